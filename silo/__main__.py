@@ -1,0 +1,3 @@
+from silo.cli.main import main
+
+main()

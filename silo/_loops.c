@@ -1,0 +1,124 @@
+/* Byte loops that NumPy cannot do quickly. loops.py has the same functions in Python. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    int64_t *data;
+    size_t used, size;
+    int failed;
+} Offsets;
+
+static void push(Offsets *offsets, int64_t offset) {
+    if (offsets->used == offsets->size) {
+        int64_t *data = realloc(offsets->data, (offsets->size * 2 + 64) * 8);
+        if (!data) {
+            offsets->failed = 1;
+            return;
+        }
+        offsets->data = data, offsets->size = offsets->size * 2 + 64;
+    }
+    offsets->data[offsets->used++] = offset;
+}
+
+static PyObject *to_bytes(Offsets *offsets) {
+    PyObject *bytes = offsets->failed ? PyErr_NoMemory()
+                                      : PyBytes_FromStringAndSize((char *)offsets->data, (Py_ssize_t)offsets->used * 8);
+    free(offsets->data);
+    return bytes;
+}
+
+static PyObject *scan_json(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer block;
+    Py_ssize_t depth, at = 0, closed = -1;
+    int in_string, escaped;
+    if (!PyArg_ParseTuple(args, "y*npp", &block, &depth, &in_string, &escaped)) return NULL;
+    const char *bytes = block.buf;
+    Offsets ends = {0};
+    Py_BEGIN_ALLOW_THREADS
+    while (at < block.len && closed < 0) {
+        if (escaped) {
+            escaped = 0, at++;
+        } else if (in_string) {
+            /* A quote ends the string unless an odd run of backslashes stands before it. */
+            const char *quote = memchr(bytes + at, '"', (size_t)(block.len - at));
+            Py_ssize_t stop = quote ? quote - bytes : block.len, run = stop;
+            while (run > at && bytes[run - 1] == '\\') run--;
+            if (quote) in_string = (stop - run) & 1;
+            else escaped = (stop - run) & 1;
+            at = stop + 1;
+        } else {
+            char byte = bytes[at++];
+            while (byte == ' ' && at + 4 < block.len && !memcmp(bytes + at, "    ", 4)) at += 4;
+            if (byte == '"') in_string = 1;
+            else if (byte == '{' || byte == '[') depth++;
+            else if (byte == ',' && !depth) push(&ends, at);
+            else if ((byte == '}' || byte == ']') && --depth < 0) closed = at - 1;
+        }
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&block);
+    return Py_BuildValue("NnnNN", to_bytes(&ends), closed, depth, PyBool_FromLong(in_string), PyBool_FromLong(escaped));
+}
+
+enum { CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE };
+
+static PyObject *scan_csv(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer block;
+    char delimiter;
+    int state;
+    if (!PyArg_ParseTuple(args, "y*ci", &block, &delimiter, &state)) return NULL;
+    const char *bytes = block.buf;
+    Offsets ends = {0};
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t at = 0; at < block.len; at++) {
+        if (state == IN_QUOTES) {
+            const char *quote = memchr(bytes + at, '"', (size_t)(block.len - at));
+            if (!quote) break;
+            at = quote - bytes, state = AFTER_QUOTE;
+        } else if (bytes[at] == '\n') {
+            push(&ends, at + 1), state = CELL_START;
+        } else if (bytes[at] == delimiter) {
+            state = CELL_START;
+        } else {
+            state = bytes[at] == '"' && state != IN_PLAIN_CELL ? IN_QUOTES : IN_PLAIN_CELL;
+        }
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&block);
+    return Py_BuildValue("Ni", to_bytes(&ends), state);
+}
+
+static PyObject *copy_segments(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer target, places, source, starts, lengths;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(args, "w*y*y*y*y*n", &target, &places, &source, &starts, &lengths, &width)) return NULL;
+    int sound = width > 0 && places.len == lengths.len && starts.len == lengths.len;
+    for (Py_ssize_t n = 0; sound && n < lengths.len / 8; n++) {
+        int64_t place = ((int64_t *)places.buf)[n], start = ((int64_t *)starts.buf)[n];
+        int64_t length = ((int64_t *)lengths.buf)[n];
+        sound = place >= 0 && start >= 0 && length >= 0 && length <= target.len / width - place &&
+                length <= source.len / width - start;
+        if (sound && length)
+            memmove((char *)target.buf + place * width, (char *)source.buf + start * width, (size_t)(length * width));
+    }
+    PyBuffer_Release(&target), PyBuffer_Release(&places), PyBuffer_Release(&source);
+    PyBuffer_Release(&starts), PyBuffer_Release(&lengths);
+    if (!sound) return PyErr_SetString(PyExc_IndexError, "a segment lies outside its array"), NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"scan_json", scan_json, METH_VARARGS, NULL},
+    {"scan_csv", scan_csv, METH_VARARGS, NULL},
+    {"copy_segments", copy_segments, METH_VARARGS, NULL},
+    {0},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "silo._loops", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__loops(void) { return PyModule_Create(&definition); }

@@ -1,0 +1,73 @@
+"""The commands that only look: doctor, inspect and verify."""
+
+import json
+from pathlib import Path
+
+import click
+
+from silo.cli.output import show_table
+from silo.errors import DatasetError
+from silo.phrases import counted, size_text
+
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_FOLDER = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+
+
+@click.command(epilog="\b\nExample:\n  silo-prep doctor --json")
+@_JSON
+def doctor(as_json: bool) -> None:
+    """Show the limits that silo sees, and where each came from."""
+    import importlib.metadata
+    import importlib.util
+
+    from silo.plan.limits import detect_limits
+
+    limits = detect_limits()
+    has_kernel = importlib.util.find_spec("silo.encode._kernel") is not None
+    version = importlib.metadata.version("tokenizers")
+    if as_json:
+        click.echo(json.dumps(vars(limits) | {"kernel": has_kernel, "tokenizers": version}))
+        return
+    show_table([
+        ("container", f"{limits.container} ({limits.sources['container']})"),
+        ("memory", f"{size_text(limits.memory_bytes)} available ({limits.sources['memory']})"),
+        ("CPUs", f"{limits.cpus:g} ({limits.sources['cpus']})"),
+        ("/dev/shm", f"{size_text(limits.shm_bytes)} free ({limits.sources['shm']})"),
+        ("kernel", "built" if has_kernel else "not built, so runs are slower. Install a C compiler, then silo again"),
+        ("tokenizers", version),
+    ])  # fmt: skip
+
+
+@click.command(epilog="\b\nExample:\n  silo-prep inspect prepared --rows 3")
+@_FOLDER
+@click.option("--rows", type=click.IntRange(0), default=0, metavar="N", help="Show the first N rows as pieces.")
+@_JSON
+def inspect(folder: Path, rows: int, as_json: bool) -> None:
+    """Show what a prepared dataset holds."""
+    from silo.load.dataset import open_dataset
+    from silo.report.inspection import describe, description_lines
+
+    description = describe(open_dataset(folder), rows)
+    if as_json:
+        click.echo(json.dumps(description))
+    else:
+        show_table(description_lines(description))
+
+
+@click.command(epilog="\b\nExample:\n  silo-prep verify prepared")
+@_FOLDER
+def verify(folder: Path) -> None:
+    """Check every shard against its checksum."""
+    from silo.report.terminal import TerminalReporter
+    from silo.store import health
+    from silo.store.manifest import RERUN, read_manifest
+
+    manifest, reporter = read_manifest(folder), TerminalReporter(quiet=False)
+    size = sum(shard.size for shard in manifest.shards)
+    with reporter.progress(size):
+        faults, are_noted = health.verify(folder, manifest, reporter.advance)
+    if faults:
+        listed = "".join(f"{folder / name} {fault}\n" for name, fault in faults.items())
+        remedy = "" if are_noted else "This could not be noted in the folder, so delete those files. "
+        raise DatasetError(f"{listed}{remedy}{RERUN}; only those files are rebuilt.")
+    show_table([("verified", f"{counted(len(manifest.shards), 'shard')}, {size_text(size)}: all whole")])

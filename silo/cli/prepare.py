@@ -1,0 +1,86 @@
+"""The five commands that prepare data."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from silo.cli import options
+from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
+from silo.cli.output import show_table
+from silo.errors import OptionError
+from silo.phrases import excerpt
+
+_ABOUT = {
+    "text": ("One text a record, for classifiers and language models.", "reviews.jsonl --label stars --max-length 256"),
+    "pairs": ("Two texts a record, such as a premise and a hypothesis.", "snli_1.0_train.jsonl --max-length 128"),
+    "parallel": ("Two line-aligned files: a source and its translation.", "train.de train.en --max-ratio 3"),
+    "words": ("Sentences with a label on each word: CoNLL-U, CoNLL or JSONL.", "en_ewt-ud-train.conllu"),
+    "retrieval": ("Questions with positive and negative passages, as in DPR.", "nq-train.json --max-hard-negatives 30"),
+}
+
+
+def task_command(name: str) -> click.Command:
+    about, example = _ABOUT[name]
+    inputs = click.Argument(
+        ["inputs"],
+        nargs=2 if name == "parallel" else -1,
+        required=True,
+        metavar="SOURCE TARGET" if name == "parallel" else "INPUT...",
+    )
+    return click.Command(
+        name,
+        params=[inputs, *options.BASICS, *options.TASK_OPTIONS[name], *options.READING[name], *options.RUNNING],
+        callback=lambda **values: _prepare(name, values),
+        help=f"{about}\n\nInputs are files, folders, globs, or - for standard input. With '-- COMMAND...' at the end, "
+        "silo-prep becomes that command when the data is ready.",
+        short_help=about,
+        epilog=f"\b\nExample:\n  silo-prep {name} {example} -o prepared -t google-bert/bert-base-cased",
+    )
+
+
+def _prepare(name: str, values: dict[str, Any]) -> None:
+    from silo import pipeline
+    from silo.report.summary import summary_lines
+    from silo.report.terminal import TerminalReporter
+    from silo.request import Request
+    from silo.sources.resolve import Paths
+    from silo.tasks.options import TASKS
+
+    context = click.get_current_context()
+    given = {
+        key: value
+        for key, value in values.items()
+        if context.get_parameter_source(key) != click.core.ParameterSource.DEFAULT
+    }
+    as_json, quiet, variable = given.pop("json", False), given.pop("quiet", False), given.pop("env", DEFAULT_VARIABLE)
+    task = TASKS[name](
+        **{option.name: given.pop(option.name) for option in options.TASK_OPTIONS[name] if option.name in given}
+    )
+    if "special" in given:
+        given["special"] = dict(map(_role_and_token, given["special"]))
+    request = Request(task=task, inputs=Paths(given.pop("inputs")), **given)
+    reporter = TerminalReporter(quiet)
+    handover = (
+        Handover(context.obj, variable, os.path.abspath(os.path.expanduser(request.out))) if context.obj else None
+    )
+    if handover and (warning := handover.check()):
+        reporter.warn(warning)
+
+    summary = pipeline.run(request, reporter)
+    if as_json:
+        click.echo(json.dumps(summary))
+    elif request.dry_run:
+        show_table([("plan", summary["plan"]["description"])])
+    elif not quiet:
+        show_table([("prepared", str(request.out)), *summary_lines(summary)])
+    if handover and not request.dry_run:
+        handover.become_command()
+
+
+def _role_and_token(text: str) -> tuple[str, str]:
+    role, _, token = text.partition("=")
+    if not token:
+        raise OptionError(f"--special: expected ROLE=TOKEN, such as pad='<pad>', got {excerpt(text)}")
+    return role, token

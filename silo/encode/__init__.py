@@ -1,0 +1,1 @@
+"""Text to ids: tokenizers, the word cache and ragged arrays."""

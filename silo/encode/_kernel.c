@@ -1,0 +1,456 @@
+/* The word cache: cuts text into words, and copies each word's ids from a bounded table.
+ *
+ * The kernel knows no tokenizer. Python says where cuts are safe (cuts.py) and encodes the words that
+ * the table lacks. Such a word leaves a hole in the output; all holes of a call are filled at its end,
+ * from one bulk request.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __GNUC__
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define PREFETCH(address)
+#endif
+
+enum {
+    SHORT_WORD = 15,    /* bytes that fit in a key, beside their count */
+    LONGEST_WORD = 120, /* longer ones seldom come again, and are not remembered */
+    INLINE_IDS = 3,
+    BLOCK = 512,        /* bytes cut at a time: enough words for their slots to arrive from memory */
+    PADDING = 16,       /* keys are read 16 bytes at a time */
+    FIRST_SLOTS = 1 << 12,
+    LEVELS = 3,         /* a text's level picks its rule */
+};
+#define HOLE 0x80000000u    /* in the output and in Slot.count, with the number of an unseen word */
+#define FORGOTTEN 0xFFFFFFFFu
+
+typedef struct {
+    uint64_t low, high; /* a short word's bytes and length; or a long word's hash, length and place in the arena */
+} Key;
+
+typedef struct {
+    Key key;                  /* high == 0 in an empty slot */
+    uint32_t count;
+    uint32_t ids[INLINE_IDS]; /* when there are more, ids[0] is their place in the arena */
+} Slot;
+
+typedef struct {
+    uint8_t after[256], before[256]; /* text is cut between bytes a and b if after[a] & before[b] */
+    uint8_t drops_space;             /* " word" and "word" have the same ids */
+} Rule;
+
+typedef struct {
+    char *data;
+    size_t used, size;
+} Buffer;
+
+typedef struct {
+    PyObject_HEAD
+    Rule rules[LEVELS];
+    Slot *slots;
+    size_t slot_count, filled, budget;
+    Buffer arena;
+    int overflowed;
+} Cache;
+
+/* One call of encode(). */
+typedef struct {
+    Buffer text, ids;
+    PyObject *unseen;
+    size_t unseen_count, hole_count;
+} Call;
+
+static uint64_t first_bytes[9]; /* masks that keep a word's first n bytes, in either byte order */
+static uint64_t last_byte;      /* 1 in the byte that no short word reaches */
+
+static int reserve(Buffer *buffer, size_t extra) {
+    if (buffer->data && buffer->used + extra <= buffer->size) return 0;
+    size_t size = (buffer->used + extra) * 3 / 2 + 64;
+    char *data = realloc(buffer->data, size);
+    if (!data) return PyErr_NoMemory(), -1;
+    buffer->data = data, buffer->size = size;
+    return 0;
+}
+
+/* ---- The table ---- */
+
+static inline uint64_t load(const void *bytes) {
+    uint64_t value;
+    memcpy(&value, bytes, 8);
+    return value;
+}
+
+static inline uint64_t mix(uint64_t a, uint64_t b) {
+    uint64_t hash = (a ^ (b << 23 | b >> 41) * 0xD6E8FEB86659FD93u) * 0x9E3779B97F4A7C15u;
+    return (hash ^ hash >> 32) * 0xC2B2AE3D27D4EB4Fu;
+}
+
+static inline int is_long(Key key) { return (key.high & last_byte * 0xFF) == last_byte * 0xFF; }
+
+/* A long word's key holds its length and arena place in the middle bytes, clear of `last_byte`. */
+static inline Key long_key(uint64_t hash, size_t length, size_t place) {
+    return (Key){hash, last_byte * 0xFF | (uint64_t)length << 8 | (uint64_t)place << 16};
+}
+
+/* Reads up to PADDING bytes past the word. */
+static inline Key key_of(const uint8_t *word, size_t length) {
+    if (length <= SHORT_WORD) {
+        size_t low = length < 8 ? length : 8;
+        return (Key){load(word) & first_bytes[low], (load(word + 8) & first_bytes[length - low]) | last_byte * length};
+    }
+    if (length > LONGEST_WORD) return (Key){0, 0};
+    uint64_t hash = load(word + length - 8);
+    for (size_t at = 0; at + 8 < length; at += 8) hash = mix(hash, load(word + at));
+    return long_key(hash, length, 0);
+}
+
+static inline size_t home(const Cache *cache, Key key) {
+    return (mix(key.low, is_long(key) ? 0 : key.high) >> 32) * cache->slot_count >> 32;
+}
+
+/* The word's slot, or the empty one where it belongs. The search starts at `at`. */
+static inline Slot *find(const Cache *cache, size_t at, Key key, const uint8_t *word, size_t length) {
+    for (;; at = at + 1 == cache->slot_count ? 0 : at + 1) {
+        Slot *slot = &cache->slots[at];
+        if (slot->key.low == key.low) {
+            if (length <= SHORT_WORD ? slot->key.high == key.high
+                                     : is_long(slot->key) && (uint8_t)(slot->key.high >> 8) == length &&
+                                           !memcmp(cache->arena.data + (uint32_t)(slot->key.high >> 16), word, length))
+                return slot;
+        }
+        if (!slot->key.high) return slot;
+    }
+}
+
+static void move_in(Cache *cache, const Slot *slot) {
+    size_t at = home(cache, slot->key);
+    while (cache->slots[at].key.high) at = at + 1 == cache->slot_count ? 0 : at + 1;
+    cache->slots[at] = *slot;
+    cache->filled++;
+}
+
+/* Half of the budget is the table's; a quarter is the arena's, and a quarter the old table's while it grows. */
+static size_t most_slots(const Cache *cache) {
+    size_t slots = cache->budget / 2 / sizeof(Slot);
+    return slots < 16 ? 16 : slots;
+}
+
+static int grow(Cache *cache) {
+    size_t most = most_slots(cache), old_count = cache->slot_count, count = most;
+    while (count / 2 > old_count && count / 2 >= FIRST_SLOTS) count /= 2;
+    Slot *old = cache->slots, *slots = calloc(count, sizeof(Slot));
+    if (!slots) return PyErr_NoMemory(), -1;
+    cache->slots = slots, cache->slot_count = count, cache->filled = 0;
+    for (size_t at = 0; at < old_count; at++)
+        if (old[at].key.high) move_in(cache, &old[at]);
+    free(old);
+    return 0;
+}
+
+static void forget_all(Cache *cache) {
+    free(cache->slots), free(cache->arena.data);
+    cache->slots = NULL, cache->arena = (Buffer){0};
+    cache->slot_count = cache->filled = 0, cache->overflowed = 0;
+}
+
+/* Keeps the short words with the fewest ids: they are the frequent ones, and need no count of hits. */
+static void evict(Cache *cache) {
+    size_t with_count[INLINE_IDS + 1] = {0}, kept = 0;
+    for (Slot *slot = cache->slots; slot < cache->slots + cache->slot_count; slot++)
+        if (slot->key.high && !is_long(slot->key) && slot->count <= INLINE_IDS) with_count[slot->count]++;
+    uint32_t below = 0;
+    while (below <= INLINE_IDS && kept + with_count[below] <= cache->slot_count * 2 / 5) kept += with_count[below++];
+    Slot *survivors = malloc((kept + 1) * sizeof(Slot)), *next = survivors;
+    if (!survivors) {
+        forget_all(cache);
+        return;
+    }
+    for (Slot *slot = cache->slots; slot < cache->slots + cache->slot_count; slot++)
+        if (slot->key.high && !is_long(slot->key) && slot->count < below) *next++ = *slot;
+    memset(cache->slots, 0, cache->slot_count * sizeof(Slot));
+    cache->filled = cache->arena.used = 0, cache->overflowed = 0;
+    while (next > survivors) move_in(cache, --next);
+    free(survivors);
+}
+
+/* Copies bytes into the arena. Returns their place, or -1 if the budget is spent. */
+static int64_t store(Cache *cache, const void *bytes, size_t count) {
+    if (cache->arena.used + count > cache->budget / 4 || reserve(&cache->arena, count) < 0) {
+        PyErr_Clear();
+        cache->overflowed = 1;
+        return -1;
+    }
+    memcpy(cache->arena.data + cache->arena.used, bytes, count);
+    cache->arena.used += count;
+    return (int64_t)(cache->arena.used - count);
+}
+
+/* ---- Cutting and looking up ---- */
+
+/* Rules see single bytes, so a cut beside a character of several is checked here. */
+static int wide_cut_is_safe(const uint8_t *cut) {
+    if (cut[0] == 0xE4) return cut[1] >= 0xB8; /* Han starts at U+4E00 */
+    if (cut[0] >= 0x80 || cut[-1] < 0x80) return 1;
+    uint32_t before = cut[-1] & 0x3F;
+    if (cut[-2] >= 0xC0) before |= (cut[-2] & 0x1Fu) << 6;
+    else if (cut[-3] >= 0xE0) before |= (cut[-2] & 0x3Fu) << 6 | (cut[-3] & 0x0Fu) << 12;
+    else return 1;
+    return !(before == 0x85 || before == 0xA0 || before == 0x1680 || before == 0x180E || before == 0x3000 ||
+             (before >= 0x2000 && before <= 0x200A) || before == 0x2028 || before == 0x2029 || before == 0x202F ||
+             before == 0x205F);
+}
+
+/* Notes a word with no ids in the table. Returns its hole, or 0 with an exception set. */
+static uint32_t add_unseen(Cache *cache, Call *call, Slot *slot, Key key, const uint8_t *word, size_t length) {
+    if (call->unseen_count >= HOLE - 1) return PyErr_NoMemory(), 0;
+    PyObject *text = PyUnicode_DecodeUTF8((const char *)word, (Py_ssize_t)length, NULL);
+    int failed = !text || PyList_Append(call->unseen, text) < 0;
+    Py_XDECREF(text);
+    if (failed) return 0;
+    uint32_t hole = HOLE | (uint32_t)call->unseen_count++;
+    if (slot && !slot->key.high) {
+        int64_t place = 0;
+        if (cache->filled + 1 >= cache->slot_count * 3 / 4) cache->overflowed = 1, place = -1;
+        else if (length > SHORT_WORD) place = store(cache, word, length);
+        if (place < 0) return hole;
+        slot->key = length > SHORT_WORD ? long_key(key.low, length, (size_t)place) : key;
+        cache->filled++;
+    }
+    if (slot) slot->count = hole;
+    return hole;
+}
+
+/* Appends the ids or holes of one text, which is followed by PADDING readable bytes. */
+static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t *text, size_t size) {
+    struct { Key key; const uint8_t *word; size_t length, home; } words[BLOCK + 1];
+    uint32_t cuts[BLOCK + 2];
+    const uint8_t *word = text;
+    for (size_t block = 0; block < size; block += BLOCK) {
+        if (cache->filled * 2 >= cache->slot_count && cache->slot_count < most_slots(cache) && grow(cache) < 0)
+            return -1;
+        const uint8_t *bytes = text + block;
+        size_t end = size - block < BLOCK ? size - block : BLOCK, cut_count = 0, word_count = 0;
+        for (size_t at = block ? 0 : 1; at < end; at++) {
+            cuts[cut_count] = (uint32_t)at;
+            cut_count += (rule->after[(bytes + at)[-1]] & rule->before[bytes[at]]) != 0;
+        }
+        if (block + end == size) cuts[cut_count++] = (uint32_t)end;
+
+        for (size_t n = 0; n < cut_count; n++) {
+            const uint8_t *cut = bytes + cuts[n];
+            if ((cut[0] | cut[-1]) & 0x80 && cut < text + size && !wide_cut_is_safe(cut)) continue;
+            word += rule->drops_space & (*word == ' ') & (cut - word > 1);
+            size_t length = (size_t)(cut - word);
+            Key key = key_of(word, length);
+            size_t at = home(cache, key);
+            PREFETCH(&cache->slots[at]);
+            words[word_count].key = key, words[word_count].home = at;
+            words[word_count].word = word, words[word_count++].length = length;
+            word = cut;
+        }
+
+        if (reserve(&call->ids, word_count * INLINE_IDS * 4) < 0) return -1;
+        uint32_t *out = (uint32_t *)(call->ids.data + call->ids.used);
+        for (size_t n = 0; n < word_count; n++) {
+            size_t length = words[n].length;
+            Slot *slot = length > LONGEST_WORD ? NULL : find(cache, words[n].home, words[n].key, words[n].word, length);
+            int known = slot && slot->key.high && slot->count != FORGOTTEN;
+            if (known && slot->count <= INLINE_IDS) {
+                memcpy(out, slot->ids, sizeof slot->ids);
+                out += slot->count;
+            } else if (known && !(slot->count & HOLE)) {
+                call->ids.used = (size_t)((char *)out - call->ids.data);
+                if (reserve(&call->ids, (slot->count + word_count * INLINE_IDS) * 4) < 0) return -1;
+                out = memcpy(call->ids.data + call->ids.used, cache->arena.data + slot->ids[0], slot->count * 4);
+                out += slot->count;
+            } else {
+                *out = known ? slot->count : add_unseen(cache, call, slot, words[n].key, words[n].word, length);
+                if (!*out++) return -1;
+                call->hole_count++;
+            }
+        }
+        call->ids.used = (size_t)((char *)out - call->ids.data);
+    }
+    return 0;
+}
+
+/* ---- Filling the holes ---- */
+
+static int remember(Cache *cache, PyObject *unseen, const uint32_t *ids, const int64_t *offsets, const char *wanted) {
+    for (Py_ssize_t n = 0; n < PyList_Size(unseen); n++) {
+        Py_ssize_t size;
+        const char *utf8 = PyUnicode_AsUTF8AndSize(PyList_GetItem(unseen, n), &size);
+        if (!utf8) return -1;
+        if (size > LONGEST_WORD) continue;
+        uint8_t word[LONGEST_WORD + PADDING] = {0};
+        size_t length = (size_t)size, count = (size_t)(offsets[n + 1] - offsets[n]);
+        Key key = key_of(memcpy(word, utf8, length), length);
+        Slot *slot = find(cache, home(cache, key), key, word, length);
+        if (!slot->key.high) continue;
+        int64_t place = wanted[n] && count > INLINE_IDS ? store(cache, ids + offsets[n], count * 4) : 0;
+        slot->count = wanted[n] && place >= 0 ? (uint32_t)count : FORGOTTEN;
+        if (slot->count <= INLINE_IDS) memcpy(slot->ids, ids + offsets[n], count * 4);
+        else slot->ids[0] = (uint32_t)place;
+    }
+    return 0;
+}
+
+static char *copy_ids(char *out, const uint32_t *ids, size_t count, int width) {
+    if (width == 4) memcpy(out, ids, count * 4);
+    else for (size_t n = 0; n < count; n++) ((uint16_t *)out)[n] = (uint16_t)ids[n];
+    return out + count * (size_t)width;
+}
+
+static size_t next_hole(const uint32_t *ids, size_t at, size_t end) {
+    const uint64_t either = (uint64_t)HOLE << 32 | HOLE;
+    while (at + 4 <= end && !((load(ids + at) | load(ids + at + 2)) & either)) at += 4;
+    while (at < end && !(ids[at] & HOLE)) at++;
+    return at;
+}
+
+/* Returns (ids, holes), and turns `ends` from places among the holes into places among the ids. */
+static PyObject *fill(const Call *call, int64_t *ends, Py_ssize_t texts, const uint32_t *new_ids,
+                      const int64_t *offsets, int width) {
+    const uint32_t *ids = (const uint32_t *)call->ids.data;
+    size_t count = call->ids.used / 4, total = count;
+    for (size_t at = 0; call->hole_count && (at = next_hole(ids, at, count)) < count; at++)
+        total += (size_t)(offsets[(ids[at] ^ HOLE) + 1] - offsets[ids[at] ^ HOLE]) - 1;
+    PyObject *result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)total * width);
+    PyObject *holes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)call->hole_count * 8);
+    if (!result || !holes) {
+        Py_XDECREF(result), Py_XDECREF(holes);
+        return NULL;
+    }
+    char *first = PyBytes_AsString(result), *out = first;
+    uint32_t *hole = (uint32_t *)PyBytes_AsString(holes);
+    size_t at = 0;
+    for (Py_ssize_t text = 0; text < texts; text++) {
+        for (size_t end = (size_t)ends[text]; at < end;) {
+            size_t stop = next_hole(ids, at, end);
+            out = copy_ids(out, ids + at, stop - at, width);
+            if ((at = stop) == end) break;
+            uint32_t word = ids[at++] ^ HOLE;
+            out = copy_ids(out, new_ids + offsets[word], (size_t)(offsets[word + 1] - offsets[word]), width);
+            *hole++ = (uint32_t)text, *hole++ = word;
+        }
+        ends[text] = (out - first) / width;
+    }
+    return Py_BuildValue("NN", result, holes);
+}
+
+static int answer_is_sound(size_t words, const uint32_t *ids, size_t ids_size, const int64_t *offsets,
+                           size_t offsets_size, size_t wanted_size) {
+    int sound = offsets_size == (words + 1) * 8 && wanted_size == words && offsets[0] == 0 &&
+                (uint64_t)offsets[words] == ids_size / 4;
+    for (size_t n = 0; sound && n < words; n++) sound = offsets[n] <= offsets[n + 1];
+    for (size_t n = 0; sound && n < ids_size / 4; n++) sound = !(ids[n] & HOLE);
+    if (!sound) PyErr_SetString(PyExc_ValueError, "the ids do not match the unseen words");
+    return sound;
+}
+
+/* ---- Python ---- */
+
+static PyObject *cache_encode(PyObject *self, PyObject *args) {
+    Cache *cache = (Cache *)self;
+    PyObject *texts, *resolve, *answer = NULL, *filled = NULL, *result = NULL;
+    const uint8_t *levels;
+    Py_ssize_t count;
+    int width;
+    if (!PyArg_ParseTuple(args, "O!y#Oi", &PyList_Type, &texts, &levels, &count, &resolve, &width)) return NULL;
+    if (count != PyList_Size(texts) || (width != 2 && width != 4))
+        return PyErr_SetString(PyExc_ValueError, "expected a level for each text, and a width of 2 or 4"), NULL;
+    if (cache->overflowed) evict(cache);
+
+    Call call = {.unseen = PyList_New(0)};
+    PyObject *offsets = PyBytes_FromStringAndSize(NULL, (count + 1) * 8), *words = NULL;
+    if (!call.unseen || !offsets || reserve(&call.ids, 0) < 0) goto done;
+    int64_t *ends = (int64_t *)PyBytes_AsString(offsets);
+    *ends++ = 0;
+    for (Py_ssize_t n = 0; n < count; n++) {
+        Py_ssize_t size;
+        const char *utf8 = PyUnicode_AsUTF8AndSize(PyList_GetItem(texts, n), &size);
+        if (!utf8 || reserve(&call.text, (size_t)size + PADDING) < 0) goto done;
+        memcpy(call.text.data, utf8, (size_t)size);
+        memset(call.text.data + size, 0, PADDING);
+        const Rule *rule = &cache->rules[levels[n] % LEVELS];
+        if (encode_text(cache, &call, rule, (const uint8_t *)call.text.data, (size_t)size) < 0) goto done;
+        ends[n] = (int64_t)(call.ids.used / 4);
+    }
+
+    const char *new_ids, *new_offsets, *wanted;
+    Py_ssize_t ids_size, offsets_size, wanted_size;
+    /* A copy, so that nothing `resolve` does to its list can matter here. */
+    if (!(words = PyList_GetSlice(call.unseen, 0, PY_SSIZE_T_MAX))) goto done;
+    if (!(answer = PyObject_CallFunctionObjArgs(resolve, words, NULL))) goto done;
+    if (!PyArg_ParseTuple(answer, "y#y#y#", &new_ids, &ids_size, &new_offsets, &offsets_size, &wanted, &wanted_size) ||
+        !answer_is_sound(call.unseen_count, (const uint32_t *)new_ids, (size_t)ids_size, (const int64_t *)new_offsets,
+                         (size_t)offsets_size, (size_t)wanted_size))
+        goto done;
+    if (cache->slots && remember(cache, call.unseen, (const uint32_t *)new_ids, (const int64_t *)new_offsets, wanted) < 0)
+        goto done;
+    if ((filled = fill(&call, ends, count, (const uint32_t *)new_ids, (const int64_t *)new_offsets, width)))
+        result = PyTuple_Pack(3, PyTuple_GetItem(filled, 0), offsets, PyTuple_GetItem(filled, 1));
+done:
+    if (!result) forget_all(cache); /* slots may still name this call's holes */
+    free(call.text.data), free(call.ids.data);
+    Py_XDECREF(call.unseen), Py_XDECREF(words), Py_XDECREF(offsets), Py_XDECREF(answer), Py_XDECREF(filled);
+    return result;
+}
+
+static PyObject *cache_set_budget(PyObject *self, PyObject *budget) {
+    Cache *cache = (Cache *)self;
+    size_t bytes = PyLong_AsSize_t(budget);
+    if (PyErr_Occurred()) return NULL;
+    cache->budget = bytes < UINT32_MAX ? bytes : UINT32_MAX;
+    if (cache->slot_count > most_slots(cache) || cache->arena.used > cache->budget / 4) forget_all(cache);
+    Py_RETURN_NONE;
+}
+
+static PyObject *cache_held_bytes(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromSize_t(((Cache *)self)->slot_count * sizeof(Slot) + ((Cache *)self)->arena.used);
+}
+
+static int cache_init(PyObject *self, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    Cache *cache = (Cache *)self;
+    const char *rules;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "y#", &rules, &size)) return -1;
+    if (size != sizeof cache->rules) return PyErr_SetString(PyExc_ValueError, "expected three rules"), -1;
+    memcpy(cache->rules, rules, sizeof cache->rules);
+    for (int level = 0; level < LEVELS; level++) /* never inside a character */
+        memset(cache->rules[level].before + 0x80, 0, 0x40);
+    forget_all(cache);
+    return 0;
+}
+
+static void cache_dealloc(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    forget_all((Cache *)self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyMethodDef methods[] = {
+    {"encode", cache_encode, METH_VARARGS, NULL},
+    {"set_budget", cache_set_budget, METH_O, NULL},
+    {"held_bytes", cache_held_bytes, METH_NOARGS, NULL},
+    {0},
+};
+static PyType_Slot type_slots[] = {{Py_tp_init, cache_init}, {Py_tp_dealloc, cache_dealloc}, {Py_tp_methods, methods}, {0}};
+static PyType_Spec type_spec = {"silo.encode._kernel.Cache", sizeof(Cache), 0, Py_TPFLAGS_DEFAULT, type_slots};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "silo.encode._kernel"};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+    for (size_t count = 0; count <= 8; count++) memset(&first_bytes[count], 0xFF, count);
+    last_byte = load((uint8_t[8]){[7] = 1});
+    PyObject *module = PyModule_Create(&definition), *type = PyType_FromSpec(&type_spec);
+    if (!module || !type || PyModule_AddObjectRef(module, "Cache", type) < 0) Py_CLEAR(module);
+    Py_XDECREF(type);
+    return module;
+}

@@ -1,0 +1,76 @@
+"""tokenizer.json as data, read without loading the tokenizer."""
+
+from typing import Any
+
+import msgspec
+
+from silo.errors import TokenizerError
+
+Step = dict[str, Any]
+
+
+class AddedToken(msgspec.Struct, frozen=True):
+    id: int
+    content: str
+    single_word: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False
+    special: bool = False
+
+
+class Model(msgspec.Struct):
+    vocab: msgspec.Raw
+    merges: msgspec.Raw = msgspec.Raw(b"")
+    unk_token: str | None = None
+    unk_id: int | None = None
+    dropout: float | None = None
+
+    @property
+    def is_unigram(self) -> bool:
+        # Older files have no "type".
+        return memoryview(self.vocab)[0] == ord("[")
+
+
+class TokenizerConfig(msgspec.Struct):
+    model: Model
+    added_tokens: list[AddedToken] = []
+    normalizer: Step | None = None
+    pre_tokenizer: Step | None = None
+    post_processor: Step | None = None
+
+    def vocabulary(self) -> dict[str, int]:
+        """Every token's id, added tokens included."""
+        if self.model.is_unigram:
+            pieces = msgspec.json.decode(self.model.vocab, type=list[tuple[str, float]])
+            ids = {piece: number for number, (piece, _) in enumerate(pieces)}
+        else:
+            ids = msgspec.json.decode(self.model.vocab, type=dict[str, int])
+        return ids | {token.content: token.id for token in self.added_tokens}
+
+    def model_size(self) -> int:
+        """One more than the model's highest id."""
+        if self.model.is_unigram:
+            return len(msgspec.json.decode(self.model.vocab, type=list[msgspec.Raw]))
+        return max(msgspec.json.decode(self.model.vocab, type=dict[str, int]).values(), default=0) + 1
+
+
+def read_config(name: str, content: bytes) -> TokenizerConfig:
+    try:
+        return msgspec.json.decode(content, type=TokenizerConfig)
+    except (ValueError, RecursionError) as error:
+        raise TokenizerError(
+            f"{name}: expected a tokenizer.json of the tokenizers library ({error}). For a vocab.txt or a "
+            "sentencepiece model, write one with transformers: "
+            "AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)."
+        ) from error
+
+
+def steps(stage: Step | None) -> list[Step]:
+    """A pipeline stage with its Sequences flattened."""
+    if not stage:
+        return []
+    if stage.get("type") != "Sequence":
+        return [stage]
+    inner = stage.get("normalizers") or stage.get("pretokenizers") or stage.get("processors") or []
+    return [step for nested in inner for step in steps(nested)]

@@ -1,0 +1,68 @@
+"""The special tokens that a tokenizer puts around one text or a pair."""
+
+import msgspec
+
+from silo.encode.config import Step, steps
+from silo.errors import TokenizerError
+
+
+class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Either fixed `ids`, or the text numbered `side`."""
+
+    ids: tuple[int, ...] = ()
+    side: int | None = None
+    type_id: int = 0
+
+
+class Template(msgspec.Struct, frozen=True):
+    pieces: tuple[Piece, ...]
+
+    @property
+    def added(self) -> int:
+        return sum(len(piece.ids) for piece in self.pieces)
+
+    @property
+    def prefix(self) -> tuple[int, ...]:
+        """The ids before the first text."""
+        first = next(at for at, piece in enumerate(self.pieces) if piece.side is not None)
+        return tuple(token for piece in self.pieces[:first] for token in piece.ids)
+
+    @property
+    def suffix(self) -> tuple[int, ...]:
+        """The ids after the last text."""
+        last = max(at for at, piece in enumerate(self.pieces) if piece.side is not None)
+        return tuple(token for piece in self.pieces[last:] for token in piece.ids)
+
+    @property
+    def has_types(self) -> bool:
+        return any(piece.type_id for piece in self.pieces)
+
+
+def read_templates(name: str, post_processor: Step | None) -> tuple[Template, Template]:
+    """The templates for one text and for a pair."""
+    first, second = Piece(side=0), Piece(side=1, type_id=1)
+    match [step for step in steps(post_processor) if step.get("type") != "ByteLevel"]:
+        case []:
+            return Template((first,)), Template((first, second))
+        case [{"type": "BertProcessing", "cls": [_, start], "sep": [_, end]}]:
+            single = (Piece((start,)), first, Piece((end,)))
+            return Template(single), Template((*single, second, Piece((end,), type_id=1)))
+        case [{"type": "RobertaProcessing", "cls": [_, start], "sep": [_, end]}]:
+            single = (Piece((start,)), first, Piece((end,)))
+            return Template(single), Template((*single, Piece((end,)), Piece(side=1), Piece((end,))))
+        case [{"type": "TemplateProcessing", "single": one, "pair": two, "special_tokens": tokens}]:
+            return _listed(one, tokens), _listed(two, tokens)
+        case unknown:
+            kinds = ", ".join(str(step.get("type")) for step in unknown)
+            raise TokenizerError(f"{name}: its post-processor ({kinds}) is not supported. Use one TemplateProcessing.")
+
+
+def _listed(items: list[Step], tokens: dict[str, Step]) -> Template:
+    pieces = []
+    for item in items:
+        if text := item.get("Sequence"):
+            pieces.append(Piece(side="AB".index(text["id"]), type_id=text["type_id"]))
+        else:
+            special = item["SpecialToken"]
+            pieces.append(Piece(tuple(tokens[special["id"]]["ids"]), type_id=special["type_id"]))
+    return Template(tuple(pieces))

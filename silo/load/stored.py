@@ -1,0 +1,108 @@
+"""One prepared folder: which shard and block hold a row, and where its record came from."""
+
+import threading
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from silo.encode.ragged import Array, offsets_of
+from silo.errors import DatasetError
+from silo.phrases import MIB
+from silo.plan.usage import mapped_bytes
+from silo.store.health import require_whole
+from silo.store.manifest import Shard, read_manifest
+from silo.store.reader import Block, LabelIndex, MappedShard
+
+MAX_MAPPED_SHARDS = 1024
+"""Far below the kernel's limit on mappings."""
+MAX_RESIDENT_BYTES = 160 * MIB
+_ROWS_BETWEEN_CHECKS = 512
+
+
+class Stored:
+    def __init__(self, path: Path, digest: str | None = None) -> None:
+        self.path, self.manifest = path, read_manifest(path)
+        if digest not in (None, self.manifest.summary["digest"]):
+            raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
+        require_whole(path, self.manifest)
+        shards = self.manifest.shards
+        self._row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
+        self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
+        self._labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
+        self._mapped: dict[int, MappedShard] = {}
+        self._lock = threading.Lock()
+        self._is_large = sum(shard.size for shard in shards) > MAX_RESIDENT_BYTES
+        self._rows_until_check, self._resident_before = 0, mapped_bytes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.path, self.manifest.summary["digest"])
+
+    def __len__(self) -> int:
+        return self._row_starts[-1]
+
+    @property
+    def record_count(self) -> int:
+        return self._record_starts[-1]
+
+    @cached_property
+    def schema(self) -> Any:
+        return self._map(0).schema
+
+    @cached_property
+    def input_starts(self) -> Array:
+        """The number of each input's first record."""
+        counts: Counter[int] = Counter()
+        for part in (part for shard in self.manifest.shards for part in shard.parts):
+            counts[part.input] += part.records
+        return offsets_of([counts[number] for number in range(len(self.manifest.provenance.inputs))])
+
+    def locate(self, rows: list[int]) -> list[tuple[Block, int]]:
+        if self._is_large:
+            self._limit_resident_pages(len(rows))
+        found, starts, mapped = [], self._row_starts, self._mapped
+        for row in rows:
+            number = bisect_right(starts, row) - 1
+            shard = mapped.get(number) or self._keep_mapped(number)
+            row -= starts[number]
+            block = bisect_right(shard.starts, row) - 1
+            found.append((shard.blocks[block], row - shard.starts[block]))
+        return found
+
+    def blocks(self) -> Iterator[tuple[Shard, Block]]:
+        for number, shard in enumerate(self.manifest.shards):
+            mapped = self._map(number)
+            for block in mapped.blocks:
+                yield shard, block
+            mapped.release_pages()
+
+    def per_row(self, measure: Callable[[Shard, Block], Array], dtype: Any) -> Array:
+        result, start = np.empty(len(self), dtype), 0
+        for shard, block in self.blocks():
+            result[start : (start := start + len(block))] = measure(shard, block)
+        return result
+
+    def _map(self, number: int) -> MappedShard:
+        return MappedShard(self.path, self.manifest.shards[number], self._record_starts[number], self._labels)
+
+    def _keep_mapped(self, number: int) -> MappedShard:
+        shard = self._map(number)
+        with self._lock:
+            if len(self._mapped) >= MAX_MAPPED_SHARDS:
+                del self._mapped[next(iter(self._mapped))]
+            self._mapped[number] = shard
+        return shard
+
+    def _limit_resident_pages(self, rows: int) -> None:
+        """Schedulers that poll resident size, as Slurm may, would take a shuffled epoch for a leak."""
+        self._rows_until_check -= rows
+        if self._rows_until_check < 0:
+            self._rows_until_check = _ROWS_BETWEEN_CHECKS
+            if mapped_bytes() - self._resident_before > MAX_RESIDENT_BYTES:
+                for shard in list(self._mapped.values()):
+                    shard.release_pages()
+                self._resident_before = mapped_bytes()

@@ -1,0 +1,151 @@
+"""Rows of one or more prepared folders, or a selection of them: what datasets and collators read from."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from silo.encode.ragged import Array, offsets_of
+from silo.encode.spec import TokenizerFacts
+from silo.load.stored import Stored
+from silo.store.manifest import RECORD_COLUMN, Shard
+from silo.store.reader import Block
+
+ID_COLUMNS = ("input_ids", "first_ids", "second_ids", "source_ids", "target_ids", "query_ids", "passage_ids")
+PASSAGE_COLUMNS = ("positive_ids", "hard_negative_ids", "negative_ids")
+WORD_LABEL_COLUMNS = ("upos", "head", "deprel", "tag")
+
+
+class Fetched(NamedTuple):
+    """Some rows, found in their blocks."""
+
+    rows: Array
+    places: list[tuple[Block, int]]
+
+    def lists(self, column: str) -> list[Array]:
+        views = ((*block.lists[column], row) for block, row in self.places)
+        return [values[offsets[row] : offsets[row + 1]] for values, offsets, row in views]
+
+    def values(self, column: str) -> Array:
+        return np.array([block.values[column][row] for block, row in self.places])
+
+
+class Table:
+    def __init__(self, stores: list[Stored], index: Array | None = None) -> None:
+        """`index` selects among the stores' rows, laid end to end."""
+        self.stores, self.index = stores, index
+        self.manifest = stores[0].manifest
+        self.options = self.manifest.provenance.recipe.options
+        self._store_starts = offsets_of([len(store) for store in stores])
+        self._record_starts = offsets_of([store.record_count for store in stores])
+        self._measures: dict[str, Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.stores, self.index)
+
+    def __len__(self) -> int:
+        return int(self._store_starts[-1]) if self.index is None else len(self.index)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Without the kept fields."""
+        return [name for name in self.stores[0].schema.names if name not in (RECORD_COLUMN, *self.options["keep"])]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digests = " ".join(store.manifest.summary["digest"] for store in self.stores)
+        selection = b"" if self.index is None else self.index.astype("<i8").tobytes()
+        return hashlib.sha256(f"{digests} {self.manifest.labels}".encode() + selection).hexdigest()[:16]
+
+    @property
+    def has_windows(self) -> bool:
+        return any(store.manifest.summary["windowed"] for store in self.stores)
+
+    def tokenizer(self, column: str) -> TokenizerFacts:
+        return self.manifest.tokenizers[-1 if column in ("target_ids", "passage_ids", *PASSAGE_COLUMNS) else 0]
+
+    def stored_rows(self, rows: Array) -> Array:
+        return rows if self.index is None else self.index[rows]
+
+    def select(self, rows: Array) -> "Table":
+        return Table(self.stores, self.stored_rows(rows))
+
+    def fetch(self, rows: Array) -> Fetched:
+        stored = self.stored_rows(rows)
+        if len(self.stores) == 1:
+            return Fetched(rows, self.stores[0].locate(stored.tolist()))
+        numbers = self._store_numbers(rows)
+        own = (stored - self._store_starts[numbers]).tolist()
+        return Fetched(
+            rows, [self.stores[number].locate([row])[0] for number, row in zip(numbers.tolist(), own, strict=True)]
+        )
+
+    def records(self, fetched: Fetched) -> Array:
+        """A number for each row's record, counted through all inputs."""
+        own = np.array([block.first_record + block.records[row] for block, row in fetched.places], np.int64)
+        return own if len(self.stores) == 1 else own + self._record_starts[self._store_numbers(fetched.rows)]
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        return [info.name for store in self.stores for info in store.manifest.provenance.inputs]
+
+    @cached_property
+    def input_starts(self) -> Array:
+        return np.concatenate(
+            [store.input_starts[:-1] + start for store, start in zip(self.stores, self._record_starts, strict=False)]
+        )
+
+    def inputs_of(self, records: Array) -> Array:
+        return self.input_starts.searchsorted(records, "right") - 1
+
+    def origin(self, row: int) -> tuple[str, int]:
+        record = self.records(self.fetch(np.array([row])))
+        source = self.inputs_of(record)[0]
+        return self.input_names[source], int(record[0] - self.input_starts[source])
+
+    def name_row(self, row: int) -> str:
+        return "row {:,} (record {:,} of {})".format(row, *reversed(self.origin(row)))
+
+    # Figures for all rows. Each reads the offsets or labels of every shard once, and is kept.
+
+    def measure(self, name: str, measure: Callable[[Shard, Block], Array], dtype: Any = np.int32) -> Array:
+        if name not in self._measures:
+            self._measures[name] = self._selected([store.per_row(measure, dtype) for store in self.stores])
+        return self._measures[name]
+
+    def lengths(self, column: str) -> Array:
+        """For a column of passages, the length of each row's longest."""
+        if column in PASSAGE_COLUMNS:
+            return self.measure(
+                column, lambda _, block: longest_in_groups(block.passages[column][0].lengths, block.passages[column][1])
+            )
+        return self.measure(column, lambda _, block: block.ragged(column).lengths)
+
+    def all_records(self) -> Array:
+        return self._selected(
+            [_records(store) + start for store, start in zip(self.stores, self._record_starts, strict=False)]
+        )
+
+    def ends_record(self) -> Array:
+        """Whether each row is the last window of its record."""
+        if not self.has_windows:
+            return np.ones(len(self), bool)
+        return self._selected([np.diff(_records(store), append=-1) != 0 for store in self.stores])
+
+    def _selected(self, per_store: list[Array]) -> Array:
+        joined = per_store[0] if len(per_store) == 1 else np.concatenate(per_store)
+        return joined if self.index is None else joined[self.index]
+
+    def _store_numbers(self, rows: Array) -> Array:
+        return self._store_starts.searchsorted(self.stored_rows(rows), "right") - 1
+
+
+def _records(store: Stored) -> Array:
+    return store.per_row(lambda _, block: block.values[RECORD_COLUMN] + np.int64(block.first_record), np.int64)
+
+
+def longest_in_groups(values: Array, offsets: Array) -> Array:
+    """0 for an empty group."""
+    return np.where(np.diff(offsets) > 0, np.maximum.reduceat(np.append(values[: offsets[-1]], 0), offsets[:-1]), 0)

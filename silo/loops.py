@@ -1,0 +1,83 @@
+"""Byte loops: from C where it was built, otherwise the slower Python here, with the same results."""
+
+import importlib
+import re
+from array import array
+from typing import Any
+
+CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE = range(4)
+
+_JSON_MARK = re.compile(rb'["{}\[\],]')
+_STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+
+
+def python_scan_json(block: bytes, depth: int, in_string: bool, escaped: bool) -> tuple[bytes, int, int, bool, bool]:
+    """Walks the inside of a JSON array or object.
+
+    Returns the int64 offsets just past each comma at depth 0, the offset of the closing bracket or -1,
+    and the state for the next block.
+    """
+    ends, at = array("q"), 0
+    while at < len(block):
+        if escaped:
+            escaped, at = False, at + 1
+        elif in_string:
+            body = _STRING_BODY.match(block, at)
+            assert body is not None
+            stop = block[body.end() : body.end() + 1]
+            in_string, escaped, at = stop != b'"', stop == b"\\", body.end() + 1
+        elif mark := _JSON_MARK.search(block, at):
+            at = mark.end()
+            if mark[0] == b'"':
+                in_string = True
+            elif mark[0] in b"{[":
+                depth += 1
+            elif mark[0] in b"}]":
+                depth -= 1
+                if depth < 0:
+                    return ends.tobytes(), at - 1, depth, False, False
+            elif depth == 0:
+                ends.append(at)
+        else:
+            break
+    return ends.tobytes(), -1, depth, in_string, escaped
+
+
+def python_scan_csv(block: bytes, delimiter: bytes, state: int) -> tuple[bytes, int]:
+    """Returns the int64 offsets just past each line feed outside quotes, and the state for the next block."""
+    ends, at = array("q"), 0
+    marks = re.compile(b"[\n" + re.escape(delimiter) + b"]")
+    while at < len(block):
+        if state == IN_QUOTES:
+            at = block.find(b'"', at) + 1
+            if not at:
+                break
+            state = AFTER_QUOTE
+        elif state != IN_PLAIN_CELL and block.startswith(b'"', at):
+            state, at = IN_QUOTES, at + 1
+        elif mark := marks.search(block, at):
+            state, at = CELL_START, mark.end()
+            if mark[0] == b"\n":
+                ends.append(at)
+        else:
+            return ends.tobytes(), IN_PLAIN_CELL
+    return ends.tobytes(), state
+
+
+def python_copy_segments(target: Any, places: Any, source: Any, starts: Any, lengths: Any, width: int) -> None:
+    """target[place : place + length] = source[start : start + length], for arrays of `width`-byte items."""
+    for place, start, length in zip(places.tolist(), starts.tolist(), lengths.tolist(), strict=True):
+        target[place : place + length] = source[start : start + length]
+
+
+scan_json, scan_csv, copy_segments = python_scan_json, python_scan_csv, python_copy_segments
+try:
+    _native = importlib.import_module("silo._loops")
+except ImportError:
+    pass
+else:
+    scan_json, scan_csv, copy_segments = _native.scan_json, _native.scan_csv, _native.copy_segments
+
+
+def offsets(packed: bytes) -> list[int]:
+    return array("q", packed).tolist()

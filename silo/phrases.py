@@ -1,0 +1,54 @@
+"""Sizes, counts and users' values as they are written in messages."""
+
+import math
+import re
+import reprlib
+from collections.abc import Iterable
+
+from silo.errors import OptionError
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
+_EXCERPT = reprlib.Repr()
+_EXCERPT.maxstring = _EXCERPT.maxother = 70
+
+
+def parse_size(size: int | str, option: str) -> int:
+    """Bytes from `512M`, `1.5GiB` or a number. Units are binary, as they are for Docker."""
+    match = _SIZE.fullmatch(str(size))
+    count = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower())) if match else 0
+    if count <= 0:
+        raise OptionError(f"{option}: expected a size such as 512M or 4G, got {excerpt(size)}")
+    return count
+
+
+def size_text(count: float) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if count >= unit:
+            return f"{count / unit:.{0 if count >= 10 * unit else 1}f} {name}"
+    return f"{count:.0f} B"
+
+
+def size_option(count: int) -> str:
+    """The smallest round value of a size option that holds `count` bytes."""
+    return f"{math.ceil(count / MIB)}M"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def excerpt(value: object) -> str:
+    """A short, quoted form of a user's value with its control characters escaped."""
+    return _EXCERPT.repr(value)
+
+
+def listing(values: Iterable[object], most: int = 20) -> str:
+    items = list(values)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(excerpt, items[:most])) + rest if items else "none"
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""What the machine allows, and how to work inside it."""

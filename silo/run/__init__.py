@@ -1,0 +1,1 @@
+"""Spans to shards: splitting, staging and the worker pool."""

@@ -1,0 +1,63 @@
+"""A span on its way to a shard, and the narrowing down of a record that kills its worker."""
+
+from dataclasses import dataclass, field
+
+from silo.errors import ResourceError, SiloError, WorkerError
+from silo.phrases import size_option, size_text
+from silo.plan.planner import Plan
+from silo.run.job import Place, Stopped
+from silo.run.splitter import Span
+
+_DEATHS_IN_A_ROW = 4
+"""In a chunk, in a small part of it, and twice in one record of that."""
+_DEATHS_IN_ALL = 20
+
+
+@dataclass(order=True)
+class Attempts:
+    number: int
+    span: Span = field(compare=False)
+    needs_bytes: int = field(default=0, compare=False)
+    suspect: Place | None = field(default=None, compare=False)
+    deaths: int = field(default=0, compare=False)
+    deaths_in_a_row: int = field(default=0, compare=False)
+
+    @property
+    def one_by_one(self) -> bool:
+        return self.deaths_in_a_row >= 2
+
+    def died(self, place: Place | None, manner: str, remedy: str) -> Stopped | None:
+        """Notes a death or a stall at `place`. Returns the error if another attempt is pointless."""
+        again = bool(place and self.suspect and place.overlaps(self.suspect))
+        self.deaths_in_a_row = self.deaths_in_a_row + 1 if again else 1
+        self.deaths, self.suspect = self.deaths + 1, place
+        if place and self.deaths_in_a_row >= _DEATHS_IN_A_ROW:
+            what = "this record" if place.is_one_record else "the records from here on"
+            return Stopped(
+                place, WorkerError, f"each of {self.deaths_in_a_row} workers that took {what} {manner}. {remedy}"
+            )
+        if self.deaths >= _DEATHS_IN_ALL or (not place and self.deaths >= 2 * _DEATHS_IN_A_ROW):
+            problem = (
+                f"{self.deaths} workers died on the span that starts here, at no one record; the last {manner}. "
+                f"{remedy}"
+            )
+            return Stopped(Place(0, 0, 0), WorkerError, problem)
+        return None
+
+
+@dataclass
+class Failure:
+    """Why the run cannot finish, and in which span."""
+
+    attempts: Attempts
+    error: SiloError | Stopped
+
+
+def too_little_memory(short: Stopped, plan: Plan) -> Stopped:
+    needed = plan.memory_for_worker(short.needs_bytes)
+    problem = (
+        f"{short.problem} needs about {size_text(needed)} of free memory, but {size_text(plan.memory_bytes)} is "
+        f"available. Give the job that much (--memory {size_option(needed)}), or shorten the record; finished "
+        "shards are kept."
+    )
+    return Stopped(short.place, ResourceError, problem)

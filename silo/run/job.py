@@ -1,0 +1,109 @@
+"""What the parent and a worker say to each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from silo.encode.spec import TokenizerSpec
+from silo.errors import InputError, SiloError
+from silo.sources.base import Format
+from silo.sources.streams import Decoding
+from silo.tasks.settle import Settled
+
+
+@dataclass(frozen=True)
+class Job:
+    """The same for every span of a run."""
+
+    settled: Settled
+    tokenizers: list[tuple[TokenizerSpec, Path]]
+    transform: bytes | None
+    out: Path
+    skip_bad: bool
+    max_record_bytes: int
+    drop_page_cache: bool
+
+    @property
+    def give_up_bytes(self) -> int:
+        """How far the end of a record is sought. Only a record that is to be skipped needs one past the limit."""
+        return max(4 * self.max_record_bytes, 2**30) if self.skip_bad else self.max_record_bytes
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Whole records of one input, between two offsets of its decoded bytes."""
+
+    input: int
+    name: str
+    location: str
+    stamp: str
+    format: Format
+    start: int
+    end: int | None
+    """None for all of a file that the worker decodes."""
+    last: bool
+    decoding: Decoding = field(default_factory=Decoding)
+    staged_at: int | None = None
+    """Where it starts in the span's staged file."""
+
+
+class Place(NamedTuple):
+    """Lines of one stretch of a span, counted from the stretch's start."""
+
+    stretch: int
+    line: int
+    last_line: int
+    is_one_record: bool = False
+
+    def overlaps(self, other: "Place") -> bool:
+        return self.stretch == other.stretch and self.line <= other.last_line and other.line <= self.last_line
+
+
+class Budget(NamedTuple):
+    chunk_bytes: int
+    cache_bytes: int
+    total_bytes: int
+    """The most that the worker may hold."""
+
+
+@dataclass(frozen=True)
+class Order:
+    stretches: list[Stretch]
+    file: str
+    """The shard's temporary name."""
+    budget: Budget
+    suspect: Place | None = None
+    """Where the last worker died. It is taken in small chunks."""
+    one_by_one: bool = False
+
+
+@dataclass(frozen=True)
+class Ready:
+    tokenizer_bytes: int
+    slow_because: str | None
+
+
+class Progress(NamedTuple):
+    bytes_done: int
+    place: Place | None
+    bytes_per_input_byte: float = 0
+
+
+class Stopped(Exception):
+    """A span cannot go on past one record. The parent works out the record's line in its file."""
+
+    def __init__(self, place: Place, kind: type[SiloError], problem: str, needs_bytes: int = 0) -> None:
+        """With `needs_bytes`, the span can go on in a worker that may hold so much."""
+        super().__init__(place, kind, problem, needs_bytes)
+        self.place, self.kind, self.problem, self.needs_bytes = place, kind, problem, needs_bytes
+
+
+def part_hasher(format: Format) -> xxhash.xxh3_128:
+    """The format is hashed too: under another header the same bytes are other records."""
+    return xxhash.xxh3_128(repr(format).encode(errors="replace"))
+
+
+def changed_input(name: str) -> InputError:
+    return InputError(f"{name}: changed while it was being read. Run the same command again once it is complete.")

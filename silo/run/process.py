@@ -1,0 +1,82 @@
+"""The parent's handle on one worker process.
+
+Workers are new interpreters, not `multiprocessing` children: nothing of the caller is forked or imported
+again, and neither a main guard nor /dev/shm is needed.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from silo.phrases import MIB
+from silo.run.channel import Channel
+from silo.run.job import Job
+
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from silo.run.worker import main; main(int(sys.argv[2]), int(sys.argv[3]))"
+)
+_ENVIRONMENT = {
+    "TOKENIZERS_PARALLELISM": "false",
+    **dict.fromkeys(("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # A chunk's buffers are reused without page faults, and a large record's go back to the system.
+    "MALLOC_MMAP_THRESHOLD_": str(4 * MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(16 * MIB),
+}
+
+
+class WorkerProcess:
+    def __init__(self, job: Job) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as stack:
+            stack.enter_context(ours)
+            path = json.dumps([os.path.abspath(folder) for folder in sys.path])
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _START, path, str(theirs.fileno()), str(os.getpid())],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # What a transform prints must not mix with the results.
+                pass_fds=[theirs.fileno()],
+                env=os.environ | _ENVIRONMENT,
+            )
+            stack.pop_all()
+        ours.setblocking(False)
+        self.pid = self._process.pid
+        self.channel = Channel(ours)
+        self.channel.send(job)
+
+    @property
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def stop(self, grace_seconds: float = 0) -> int:
+        """Returns the exit status. One that is exiting by itself is given `grace_seconds` to tell how."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace_seconds)
+        self._process.kill()
+        self.channel.close()
+        try:
+            return self._process.wait(2)
+        except subprocess.TimeoutExpired:  # Stuck in the kernel, on a dead mount say.
+            return -signal.SIGKILL
+
+
+def manner_of_death(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in tuple(signal.Signals) else f"signal {-status}"
+    return f"was killed by {name}" + (", as happens when memory runs out" if status == -signal.SIGKILL else "")
+
+
+def reap_orphans(own: set[int]) -> None:
+    """PID 1 inherits every orphan of its container, and they stay zombies until it waits for them."""
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and child.si_pid not in own:
+            os.waitpid(child.si_pid, 0)

@@ -1,0 +1,237 @@
+"""One span to one shard: read a chunk, make its rows, append them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from silo.encode.plain import EncodingFailed
+from silo.errors import InputError, ResourceError
+from silo.phrases import KIB, MIB, size_text
+from silo.run import transform
+from silo.run.engine import Engine, OutOfRoom
+from silo.run.job import Order, Place, Stopped, Stretch, changed_input, part_hasher
+from silo.sources.base import BadRecord, Blocks, Format
+from silo.sources.chunks import Chunk, Chunker, too_large
+from silo.sources.inputs import file_stamp
+from silo.sources.streams import descriptor_blocks, file_blocks
+from silo.store.counts import Counts
+from silo.store.durable import writing
+from silo.store.manifest import Part, Shard
+from silo.store.rejects import Reject
+from silo.store.writer import ShardWriter
+from silo.tasks.builder import Dropped, Ledger
+
+SUSPECT_CHUNK_BYTES = 16 * KIB
+_INPUT_BYTES_PER_ITEM = 96
+"""Short records weigh more as Python objects than as text, so a batch is limited by count too."""
+
+Report = Callable[[int, Place | None], None]
+
+
+class SpanRun:
+    def __init__(self, engine: Engine, order: Order, staged: int | None, report: Report) -> None:
+        """`staged` is the descriptor of the span's staged file. `report` hears where the work is, before it is done."""
+        self._engine, self._job, self._order, self._staged, self._report = engine, engine.job, order, staged, report
+        self._counts = Counts()
+        self._labels: dict[str, set[str]] = {}
+        self._bytes_done = 0
+        self._rejects: BinaryIO | None = None
+        self._rejects_file = order.file.replace(".tmp", ".rejects")
+        # The batch in hand: items, and for each its stretch, line and number in the span.
+        self._items: list[Any] = []
+        self._origins: list[tuple[int, int, int]] = []
+        self._item_bytes = 0
+        self._first_records: list[int] = []
+
+    def run(self) -> Shard:
+        with writing(self._job.out), contextlib.ExitStack() as self._open:
+            self._writer = ShardWriter(self._job.out / self._order.file, self._job.drop_page_cache)
+            self._open.callback(self._writer.close)
+            parts = [self._read(index, stretch) for index, stretch in enumerate(self._order.stretches)]
+            self._flush()
+            if not self._writer.rows:
+                self._build([], [])
+            self._report(self._bytes_done, None)
+            size, checksum, digest = self._writer.finish()
+            if self._rejects:
+                self._rejects.flush()
+                os.fsync(self._rejects.fileno())
+        return Shard(
+            file=self._order.file,
+            rows=self._writer.rows,
+            size=size,
+            checksum=checksum,
+            digest=digest,
+            encoder="tokenizers" if self._engine.slow_because else "kernel",
+            parts=parts,
+            counts=self._counts,
+            labels={column: sorted(names) for column, names in self._labels.items()},
+            rejects_file=self._rejects_file if self._rejects else "",
+        )
+
+    def _read(self, index: int, stretch: Stretch) -> Part:
+        self._first_records.append(self._counts.records)
+        hasher, bytes_before = part_hasher(stretch.format), self._bytes_done
+
+        def blocks() -> Blocks:
+            for block in self._blocks(stretch):
+                hasher.update(block)
+                self._bytes_done += len(block)
+                self._engine.heartbeat()
+                yield block
+
+        chunker = Chunker(stretch.format, self._chunk_bytes, self._can_hold, self._job.give_up_bytes)
+        try:
+            for chunk in chunker.chunks(blocks(), 0 if stretch.start else stretch.format.start, stretch.last):
+                place, is_large = Place(index, chunk.line, chunker.lines), chunk.size > 2 * self._chunk_bytes()
+                if is_large or self._is_suspect(place):
+                    self._flush()
+                self._report(self._bytes_done, place)
+                self._parse(stretch.format, chunk, place)
+                self._item_bytes += chunk.size
+                del chunk  # Its bytes are not needed while its records are encoded.
+                # Only small files share a batch.
+                if self._item_bytes >= self._chunk_bytes() // 2 or self._is_suspect(place):
+                    self._flush()
+        finally:
+            # A change may be the cause of any error, so it is named in its place.
+            if stretch.staged_at is None and file_stamp(stretch.location) != stretch.stamp:
+                raise changed_input(stretch.name)
+        end = stretch.start + self._bytes_done - bytes_before
+        records = self._counts.records - self._first_records[index]
+        return Part(
+            stretch.input, stretch.start, end, hasher.hexdigest(), stretch.stamp, records, chunker.lines, stretch.last
+        )
+
+    def _blocks(self, stretch: Stretch) -> Blocks:
+        if stretch.staged_at is None:
+            blocks = file_blocks(stretch.location, stretch.start, stretch.end, drop_cache=self._job.drop_page_cache)
+            return stretch.decoding.apply(blocks, stretch.name)
+        assert self._staged is not None and stretch.end is not None
+        end = stretch.staged_at + stretch.end - stretch.start
+        return descriptor_blocks(self._staged, stretch.staged_at, end, drop_cache=self._job.drop_page_cache)
+
+    def _chunk_bytes(self) -> int:
+        size = SUSPECT_CHUNK_BYTES if self._order.suspect else self._engine.budget.chunk_bytes
+        return min(size, self._job.max_record_bytes)
+
+    def _is_suspect(self, place: Place) -> bool:
+        return self._order.suspect is not None and self._order.suspect.overlaps(place)
+
+    def _can_hold(self, size: int) -> bool:
+        try:
+            self._engine.checkpoint(size if size > MIB else 0)  # Joining its blocks doubles it.
+        except OutOfRoom:
+            return False
+        return size <= self._job.max_record_bytes
+
+    def _parse(self, format: Format, chunk: Chunk, place: Place) -> None:
+        engine, counts = self._engine, self._counts
+        parsed: Iterator[tuple[int, Any]]
+        record: Any
+        if chunk.data is None and chunk.size > self._job.max_record_bytes:
+            parsed = iter([(0, too_large(self._job.max_record_bytes, fatal=chunk.size > self._job.give_up_bytes))])
+        elif chunk.data is None:
+            raise _out_of_room(place, engine.held_bytes() + 6 * chunk.size, chunk.size)
+        else:
+            try:
+                engine.checkpoint(_memory_to_parse(chunk.data) if chunk.size > 2 * self._chunk_bytes() else 0)
+            except OutOfRoom as short:
+                raise _out_of_room(place, short.needs_bytes, chunk.size) from None
+            parsed = format.records(chunk.data, chunk.last)
+        extract, change, items, origins = engine.rows.extract, engine.transform, self._items, self._origins
+        one_by_one = self._order.one_by_one and self._is_suspect(place)
+        most_items = 1 if one_by_one else max(64, self._chunk_bytes() // _INPUT_BYTES_PER_ITEM)
+        stretch, first_line = place.stretch, chunk.line
+        for line, record in parsed:
+            origin = (stretch, first_line + line, counts.records)
+            counts.records += 1
+            if one_by_one:
+                self._report(self._bytes_done, Place(stretch, origin[1], origin[1], is_one_record=True))
+            try:
+                if type(record) is BadRecord:
+                    raise record
+                if change:
+                    engine.heartbeat()
+                    record = transform.apply(change, record)
+                item = Dropped("filtered") if record is None else extract(record)
+            except BadRecord as bad:
+                if not self._job.skip_bad or bad.fatal:
+                    self._flush()  # An earlier record's fault comes first.
+                self._reject(origin, bad)
+                continue
+            if type(item) is Dropped:
+                counts.drop(item.reason)
+                continue
+            items.append(item)
+            origins.append(origin)
+            if len(items) >= most_items:
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._items:
+            self._build(self._items, self._origins)
+        self._items.clear()
+        self._origins.clear()
+        self._item_bytes = 0
+
+    def _build(self, items: list[Any], origins: list[tuple[int, int, int]]) -> None:
+        ledger = Ledger(Counts())
+        records = np.array([origin[2] for origin in origins], np.uint32)
+        try:
+            for rows in self._engine.rows.build(items, ledger):
+                self._engine.rows.note_labels(rows, self._labels)
+                self._writer.write(rows.columns, records[rows.items])
+                self._engine.heartbeat()
+        except (EncodingFailed, OutOfRoom) as error:
+            # Both come before any row is written, so halving finds the record at fault.
+            if len(items) > 1:
+                half = len(items) // 2
+                self._build(items[:half], origins[:half])
+                self._build(items[half:], origins[half:])
+            elif isinstance(error, OutOfRoom):
+                raise _out_of_room(Place(*origins[0][:2], origins[0][1]), error.needs_bytes, None) from None
+            else:
+                self._reject(origins[0], BadRecord(str(error)))
+            return
+        self._counts.add(ledger.counts)
+        for item, bad in ledger.rejected:
+            self._reject(origins[item], bad)
+
+    def _reject(self, origin: tuple[int, int, int], bad: BadRecord) -> None:
+        stretch, line, record = origin[0], origin[1] + bad.line_offset, origin[2]
+        if bad.fatal or not self._job.skip_bad:
+            ends = "" if bad.problem.endswith("\n") else ". " if not bad.fatal else "."
+            remedy = "" if bad.fatal else "To leave bad records out and list them, pass --on-bad skip."
+            raise Stopped(Place(stretch, line, line), InputError, bad.problem + ends + remedy)
+        self._counts.rejected += 1
+        if self._rejects is None:
+            self._rejects = self._open.enter_context((self._job.out / self._rejects_file).open("wb"))
+        problem = bad.problem.rstrip().encode(errors="backslashreplace").decode()
+        self._rejects.write(
+            msgspec.json.encode(Reject(stretch, line, record - self._first_records[stretch], problem)) + b"\n"
+        )
+
+
+def _memory_to_parse(data: bytes) -> int:
+    """The text as a str, the parser's copies on the way to it, and an object for each item of a list."""
+    is_ascii = data.isascii() and b"\\u" not in data
+    has_emoji = not is_ascii and any(
+        mark in data for mark in (b"\xf0", b"\xf3", b"\xf4", b"\\ud8", b"\\uD8", b"\\udb", b"\\uDB")
+    )
+    text = 1 if is_ascii else 6 if has_emoji else 3
+    objects = (
+        40 * data.count(b",")
+        + 250 * (data.count(b"{") + data.count(b"["))
+        + 80 * (data.count(b"\n") + data.count(b"\t"))
+    )
+    return (text + 1) * len(data) + objects
+
+
+def _out_of_room(place: Place, needs_bytes: int, record_bytes: int | None) -> Stopped:
+    what = f"this record of {size_text(record_bytes)}" if record_bytes else "encoding this record"
+    return Stopped(place, ResourceError, what, needs_bytes)

@@ -1,0 +1,202 @@
+"""Divides whatever is not yet done into spans, staging the inputs that only the parent can read."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+
+from silo.phrases import GIB
+from silo.plan.planner import Plan
+from silo.run.job import Job, Stretch, part_hasher
+from silo.run.reuse import ends_as_before
+from silo.run.staging import StagedFile
+from silo.sources.cursor import Cursor, Sink, discard
+from silo.sources.inputs import Input
+from silo.sources.streams import Decoding, file_blocks
+from silo.store.manifest import WORK_FOLDER, Shard
+
+FEW_INPUTS = 32
+"""Up to so many, inputs do not share shards, so that editing one never redoes another."""
+MAX_STRETCHES = 4096
+_PLAIN = Decoding()
+
+Gap = tuple[int, int | None]
+"""A range of decoded bytes that no shard covers. It ends with the input if its end is None."""
+
+
+@dataclass
+class Span:
+    stretches: list[Stretch] = field(default_factory=list)
+    staged: StagedFile | None = None
+    size: int = 0
+    """Decoded bytes, estimated where a worker decompresses."""
+    stored_size: int = 0
+    """The same as progress counts it."""
+
+    def release(self) -> None:
+        if self.staged:
+            self.staged.close()
+
+
+def find_gaps(stamps: list[str], shards: list[Shard]) -> dict[int, list[Gap]]:
+    """By input, for the inputs that have any. One without a stamp must be read whatever shards there are."""
+    parts = defaultdict(list)
+    for part in (part for shard in shards for part in shard.parts if part.stamp):
+        parts[part.input].append(part)
+    gaps: dict[int, list[Gap]] = defaultdict(list)
+    for number in range(len(stamps)):
+        done = 0
+        for part in parts[number]:
+            if part.start > done:
+                gaps[number].append((done, part.start))
+            done = part.end
+        if not (parts[number] and parts[number][-1].last):
+            gaps[number].append((done, None))
+    return dict(gaps)
+
+
+def inputs_to_stage(inputs: list[Input], gaps: dict[int, list[Gap]], cpus: float) -> set[int]:
+    """Workers decode whole files themselves where there are enough of them to go round."""
+    streams = {number for number in gaps if inputs[number].decoding != _PLAIN}
+    for_workers = {
+        number
+        for number in streams
+        if inputs[number].decoding and gaps[number] == [(0, None)] and (inputs[number].estimated_size() or 0) <= 2 * GIB
+    }
+    return streams - for_workers if len(for_workers) >= max(4, min(16, 2 * cpus)) else streams
+
+
+class Splitter:
+    def __init__(
+        self,
+        job: Job,
+        inputs: list[Input],
+        stamps: list[str],
+        plan: Callable[[], Plan],
+        on_shm_full: Callable[[], None],
+    ) -> None:
+        self._job, self._inputs, self._stamps, self._plan, self._on_shm_full = job, inputs, stamps, plan, on_shm_full
+        self._span = Span()
+        self._gave_up = False
+
+    def spans(
+        self, gaps: dict[int, list[Gap]], staged: set[int], unconfirmed: list[Shard]
+    ) -> Generator[Span | Shard, None, None]:
+        """In row order. One of the `unconfirmed` shards comes in place of a span if its input's bytes are the same."""
+        try:
+            for number, own_gaps in gaps.items():
+                stands_alone = len(self._inputs) <= FEW_INPUTS or not self._stamps[number]
+                if stands_alone or number - 1 not in gaps or own_gaps[0][0]:
+                    yield from self._close()
+                if number in staged:
+                    known = {shard.parts[0].start: shard for shard in unconfirmed if shard.parts[0].input == number}
+                    yield from self._stage(number, own_gaps, known)
+                elif self._inputs[number].decoding == _PLAIN:
+                    for gap in own_gaps:
+                        yield from self._divide(number, gap)
+                else:
+                    source = self._inputs[number]
+                    self._add(number, 0, None, True, source.stored_size() or 0, decoding=source.decoding or _PLAIN)
+                if stands_alone or self._room() <= 0:
+                    yield from self._close()
+                if self._gave_up:
+                    break  # The worker that meets this record names its line.
+            yield from self._close()
+        finally:
+            self._span.release()
+
+    def _divide(self, number: int, gap: Gap) -> Iterator[Span]:
+        source, (start, end) = self._inputs[number], gap
+        size = source.stored_size() or 0
+        stop = size if end is None else end
+        while True:
+            cut = stop
+            if stop - start > self._room() * 1.1:
+                target = start + self._room()
+                begin = target if source.format.scans_from_anywhere and target > source.format.start else start
+                cursor = Cursor(file_blocks(source.location, begin, stop), source.format, begin)
+                self._gave_up = not self._cut(cursor, target, discard)
+                cut = cursor.offset
+            self._add(number, start, cut, cut >= size, cut - start)
+            if cut < stop or end is not None:
+                yield from self._close()
+            if (start := cut) >= stop or self._gave_up:
+                return
+
+    def _stage(self, number: int, gaps: list[Gap], known: dict[int, Shard]) -> Iterator[Span | Shard]:
+        source = self._inputs[number]
+        cursor = Cursor(source.blocks(drop_cache=self._job.drop_page_cache), source.format)
+        for gap_start, gap_end in gaps:
+            cursor.advance_to(gap_start, discard, 2**62)
+            while not self._gave_up:
+                start, stored_start = cursor.offset, source.stored_position(cursor.offset) if cursor.offset else 0
+                staged = self._span.staged = self._span.staged or self._new_staged_file()
+                staged_at = staged.size
+                if (shard := known.get(start)) and self._confirms(cursor, source, shard, staged):
+                    self._span.release()
+                    self._span = Span()
+                    yield shard
+                else:
+                    # Stop where a finished shard starts, or an unconfirmed one may.
+                    stops = [offset for offset in (*known, gap_end) if offset and start < offset >= cursor.offset]
+                    target = min(stops, default=2**62)
+                    self._gave_up = not self._cut(cursor, min(target, start + self._room()), staged.write)
+                    stored = source.stored_position(cursor.offset) - stored_start
+                    self._add(number, start, cursor.offset, cursor.at_end, stored, staged_at=staged_at)
+                    if not cursor.at_end:
+                        yield from self._close()
+                if cursor.at_end or cursor.offset == gap_end:
+                    break
+
+    def _confirms(self, cursor: Cursor, source: Input, shard: Shard, staged: StagedFile) -> bool:
+        hasher, part = part_hasher(source.format), shard.parts[0]
+        cursor.advance_to(part.end, lambda block: (hasher.update(block), staged.write(block)), self._job.give_up_bytes)  # type: ignore[func-returns-value]
+        return ends_as_before(cursor, part) and hasher.hexdigest() == part.hash
+
+    def _cut(self, cursor: Cursor, target: int, sink: Sink) -> bool:
+        """Moves to the first boundary at or past `target`. False if there is none in reach."""
+        start, reach = cursor.offset, self._job.give_up_bytes
+        if not cursor.advance_to(target, sink, reach):
+            return False
+        return (cursor.at_boundary and cursor.offset > start) or cursor.advance_to_boundary(sink, reach)
+
+    def _room(self) -> int:
+        return self._plan().span_bytes - self._span.size if len(self._span.stretches) < MAX_STRETCHES else 0
+
+    def _add(
+        self,
+        number: int,
+        start: int,
+        end: int | None,
+        last: bool,
+        stored: int,
+        decoding: Decoding = _PLAIN,
+        staged_at: int | None = None,
+    ) -> None:
+        source = self._inputs[number]
+        stretch = Stretch(
+            number,
+            source.name,
+            source.location,
+            self._stamps[number],
+            source.format,
+            start,
+            end,
+            last,
+            decoding,
+            staged_at,
+        )
+        self._span.stretches.append(stretch)
+        self._span.size += (source.estimated_size() or 0) if end is None else end - start
+        self._span.stored_size += stored
+
+    def _new_staged_file(self) -> StagedFile:
+        plan = self._plan()
+        shm_bytes = plan.span_bytes if plan.staging == "shm" else 0
+        return StagedFile(self._job.out / WORK_FOLDER, shm_bytes, self._job.drop_page_cache, self._on_shm_full)
+
+    def _close(self) -> Iterator[Span]:
+        if self._span.stretches:
+            if self._span.staged:
+                self._span.staged.finish()
+            span, self._span = self._span, Span()
+            yield span

@@ -1,0 +1,130 @@
+"""The user's own function: found, fingerprinted, sent to workers and called there."""
+
+import functools
+import hashlib
+import importlib
+import os
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from silo.errors import OptionError
+from silo.phrases import excerpt
+from silo.sources.base import BadRecord, Lenient, Record
+
+Transform = Callable[[Record], Record | None]
+_MAX_DEPTH = 12
+
+
+def load_transform(transform: Transform | str) -> Transform:
+    found: Any = transform
+    if isinstance(transform, str):
+        module, _, name = transform.rpartition(":")
+        if not module or not name:
+            raise OptionError(f"--transform: expected MODULE:FUNCTION, got {excerpt(transform)}")
+        folder = os.getcwd()
+        if module.endswith(".py"):
+            folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+        if folder not in sys.path:
+            sys.path.append(folder)  # Last, so that a file there cannot stand in for a library.
+        try:
+            found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        except Exception as error:
+            raise OptionError(
+                f"--transform {transform}: cannot be imported: {type(error).__name__}: {error}"
+            ) from error
+    if not callable(found):
+        raise OptionError(f"--transform: expected a function, got {excerpt(found)}")
+    function: Transform = found
+    return function
+
+
+def pack(transform: Transform) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(transform))
+    except Exception as error:
+        raise OptionError(
+            f"transform: cannot be sent to the workers ({error}). Open files, locks and connections inside the "
+            "function."
+        ) from error
+
+
+def apply(transform: Transform, record: Record) -> Record | None:
+    try:
+        result = transform(dict(record))
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        raise BadRecord(f"the transform raised {type(error).__name__}:\n{shown}\n") from None
+    if result is not None and not isinstance(result, Mapping):
+        raise BadRecord(f"expected the transform to return a dict or None, got {excerpt(result)}", fatal=True)
+    return None if result is None else Lenient(result)
+
+
+def fingerprint(transform: Transform, version: str | int | None) -> str:
+    """Follows the function's code and the values it refers to. A pickle would differ from run to run."""
+    module = getattr(getattr(transform, "func", transform), "__module__", None)
+    content = "\0".join(_describe(transform, {module, "__main__"}, set(), 0))
+    name = getattr(transform, "__name__", type(transform).__name__)
+    suffix = "" if version is None else f", version {version}"
+    return f"{name} ({hashlib.sha256(content.encode(errors='replace')).hexdigest()[:12]}{suffix})"
+
+
+def _describe(value: Any, own_modules: set[Any], seen: set[int], depth: int) -> Iterator[str]:
+    def each(*values: Any) -> Iterator[str]:
+        for inner in values:
+            yield from _describe(inner, own_modules, seen | {id(value)}, depth + 1)
+
+    if isinstance(value, str | bytes | int | float | complex | range | os.PathLike | None):
+        yield repr(value)
+    elif depth > _MAX_DEPTH or id(value) in seen:
+        yield "..."
+    elif isinstance(value, list | tuple):
+        yield from each(len(value), *value)
+    elif isinstance(value, set | frozenset):
+        yield from sorted("".join(each(item)) for item in value)
+    elif isinstance(value, dict):
+        yield from each(*value.items())
+    elif isinstance(value, re.Pattern):
+        yield from each(value.pattern, value.flags)
+    elif isinstance(value, types.CodeType):
+        yield from each(value.co_code, value.co_consts, value.co_names)
+    elif isinstance(value, functools.partial):
+        yield from each(value.func, value.args, value.keywords)
+    elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+        yield from each(getattr(value, "__func__", value.__name__), value.__self__)
+    elif isinstance(value, types.FunctionType) and (value.__module__ in own_modules or depth <= 2):
+        used = sorted(_names_in(value.__code__) & set(value.__globals__)) if value.__module__ in own_modules else []
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        yield from each(
+            value.__code__, value.__defaults__, value.__kwdefaults__, cells, *map(value.__globals__.get, used)
+        )
+    elif isinstance(value, type) and value.__module__ in own_modules:
+        members = [
+            getattr(member, "__func__", member)
+            for name, member in vars(value).items()
+            if name[:2] != "__" or name == "__call__"
+        ]
+        yield from each(*members, *value.__bases__)
+    elif hasattr(value, "__wrapped__"):
+        yield from each(value.__wrapped__)
+    elif isinstance(value, type | types.ModuleType | types.FunctionType):
+        yield value.__name__
+    elif hasattr(value, "tobytes"):
+        yield hashlib.sha256(value.tobytes()).hexdigest()
+    else:
+        is_plain = type(value).__module__ in (*own_modules, "argparse", "types")
+        yield from each(type(value), getattr(value, "__dict__", None) if is_plain else None)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(
+        *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    )

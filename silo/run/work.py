@@ -1,0 +1,181 @@
+"""Plans the work that is left, and sees it through an executor."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from silo.errors import SiloError
+from silo.phrases import counted, size_text
+from silo.plan.limits import MemoryGauge, detect_limits
+from silo.plan.planner import Costs, Plan
+from silo.report.progress import Reporter
+from silo.request import Request
+from silo.run.attempts import Failure
+from silo.run.executor import Executor, Halted
+from silo.run.governor import Governor
+from silo.run.inline import InlineExecutor
+from silo.run.job import Job, Stopped
+from silo.run.pool import Pool
+from silo.run.setup import Setup
+from silo.run.splitter import Splitter, find_gaps, inputs_to_stage
+from silo.sources.read import place
+from silo.store.folder import OutputFolder
+from silo.store.manifest import Shard
+
+
+@dataclass
+class Outcome:
+    shards: list[Shard]
+    reused: int
+    plan: Plan
+    retries: int = 0
+    encoder: str = ""
+
+
+class Work:
+    def __init__(self, request: Request, setup: Setup, kept: list[Shard], reporter: Reporter) -> None:
+        """Raises ResourceError if what is left to do cannot fit."""
+        self._request, self._setup, self._reporter = request, setup, reporter
+        self._unconfirmed = [shard for shard in kept if not shard.parts[0].stamp]
+        self._shards = [shard for shard in kept if shard.parts[0].stamp]
+        self._gaps = find_gaps(setup.stamps, kept)
+        self._fell_back_to_disk = False
+
+        limits, gauge = detect_limits(), MemoryGauge()
+        memory = request.memory_bytes
+        is_detection_wrong = memory is not None and memory > limits.memory_bytes
+        if memory is not None:
+            limits = replace(limits, memory_bytes=memory, sources={**limits.sources, "memory": "--memory"})
+        self._staged = inputs_to_stage(setup.inputs, self._gaps, request.worker_count or limits.cpus)
+        costs = Costs(
+            input_bytes=self._bytes_left(),
+            tokenizer_bytes=sum(spec.footprint for spec in setup.tokenizers) if self._gaps else 0,
+            staged=bool(self._staged),
+            parent_reader_bytes=max((setup.inputs[number].reader_bytes for number in self._staged), default=0),
+            worker_reader_bytes=max(
+                (setup.inputs[number].reader_bytes for number in self._gaps.keys() - self._staged), default=0
+            ),
+            isolate=setup.transform is not None,
+        )
+        self._governor = Governor(limits, costs, request.worker_count, None if is_detection_wrong else gauge)
+        self._warned_of_workers = False
+        self._warn_of_fewer_workers()
+
+    @property
+    def plan(self) -> Plan:
+        return self._governor.plan
+
+    @property
+    def is_done(self) -> bool:
+        return not self._gaps
+
+    def nothing_to_do(self) -> Outcome:
+        return Outcome(self._shards, len(self._shards), self.plan, encoder=self._shards[-1].encoder)
+
+    def run(self, folder: OutputFolder, tokenizer_paths: list[Path]) -> Outcome:
+        request, setup, reporter = self._request, self._setup, self._reporter
+        job = Job(
+            settled=setup.settled,
+            tokenizers=list(zip(setup.tokenizers, tokenizer_paths, strict=True)),
+            transform=setup.transform,
+            out=folder.path,
+            skip_bad=request.on_bad == "skip",
+            max_record_bytes=request.record_limit,
+            drop_page_cache=self.plan.drop_page_cache,
+        )
+        reused, fresh = len(self._shards), []
+
+        def commit(shard: Shard) -> None:
+            fresh.append(folder.commit(shard))
+
+        reporter.note(
+            f"plan: {self.plan.describe()}" + (f"; {counted(reused, 'finished shard')} kept" if reused else "")
+        )
+        executor: Executor
+        if self.plan.in_process:
+            executor = InlineExecutor(job, self._governor, commit, reporter)
+        else:
+            executor = Pool(job, self._governor, commit, reporter, request.stall_timeout)
+        try:
+            with reporter.progress(self._stored_bytes_left()):
+                self._feed(job, executor)
+        finally:
+            executor.close()
+        shards = sorted(self._shards + fresh, key=lambda shard: shard.position)
+        if executor.failure:
+            raise _located(executor.failure, shards)
+        if executor.slow_because:
+            reporter.note(f"encoded by tokenizers alone, which is slower: {executor.slow_because}")
+        self._warn_of_fewer_workers()
+        plan = replace(self.plan, staging="disk") if self._fell_back_to_disk else self.plan
+        return Outcome(shards, len(self._shards), plan, executor.retries, (fresh or shards)[-1].encoder)
+
+    def _feed(self, job: Job, executor: Executor) -> None:
+        inputs = self._setup.inputs
+        for source in inputs:
+            source.while_waiting = executor.check
+        splitter = Splitter(job, inputs, self._setup.stamps, lambda: self.plan, self._on_shm_full)
+        spans = splitter.spans(self._gaps, self._staged, self._unconfirmed)
+        try:
+            for span in spans:
+                if isinstance(span, Shard):
+                    self._shards.append(span)
+                else:
+                    executor.submit(span)
+        except Halted:
+            pass
+        except Exception:
+            # What was read before the fault is worth keeping, and may hold an earlier one.
+            executor.finish()
+            if not executor.failure:
+                raise
+        finally:
+            spans.close()
+        executor.finish()
+
+    def _bytes_left(self) -> int | None:
+        left = 0
+        for number, gaps in self._gaps.items():
+            if (size := self._setup.inputs[number].estimated_size()) is None:
+                return None
+            source = self._setup.inputs[number]
+            # The size of a stream is a guess, and must not make what is left of it look small.
+            left += (
+                size
+                if number in self._staged or source.stored_size() != size
+                else sum((end or size) - start for start, end in gaps)
+            )
+        return left
+
+    def _stored_bytes_left(self) -> int | None:
+        sizes = [self._setup.inputs[number].stored_size() for number in self._gaps]
+        if None in sizes:
+            return None
+        is_exact = all(
+            self._setup.inputs[number].estimated_size() == size for number, size in zip(self._gaps, sizes, strict=True)
+        )
+        return self._bytes_left() if is_exact else sum(filter(None, sizes))
+
+    def _on_shm_full(self) -> None:
+        if not self._fell_back_to_disk:
+            self._fell_back_to_disk = True
+            self._reporter.notice("/dev/shm has no room now, so input is staged on disk")
+
+    def _warn_of_fewer_workers(self) -> None:
+        asked, plan = self._request.worker_count, self._governor.first_plan
+        if asked and plan.workers < asked and self._gaps and not self._warned_of_workers:
+            self._warned_of_workers = True
+            self._reporter.warn(
+                f"--workers {asked} lowered to {plan.workers}: each needs {size_text(plan.worker_bytes)}, "
+                f"and {size_text(plan.memory_bytes)} of memory is available"
+            )
+
+
+def _located(failure: Failure, shards: list[Shard]) -> SiloError:
+    """The error with its file and line. A worker knows only the line in its own stretch."""
+    if not isinstance(failure.error, Stopped):
+        return failure.error
+    stopped, stretch = failure.error, failure.attempts.span.stretches[failure.error.place.stretch]
+    parts = (part for shard in shards for part in shard.parts)
+    lines_before = sum(part.lines for part in parts if part.input == stretch.input and part.start < stretch.start)
+    where = place(stretch.name, stretch.format, lines_before + stopped.place.line)
+    return stopped.kind(f"{where}: {stopped.problem}")

@@ -1,0 +1,1 @@
+"""Bytes to records: inputs, and one file per format."""

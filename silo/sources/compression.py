@@ -1,0 +1,97 @@
+"""gzip, zstd, bz2 and xz as streams of bounded blocks.
+
+The standard library's file classes end in silence at a damaged second stream, so the loop is ours.
+"""
+
+import bz2
+import lzma
+import re
+import sys
+import zlib
+from typing import Any
+
+from silo.errors import InputError
+from silo.phrases import MIB
+from silo.sources.base import Blocks
+
+SUFFIXES = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+BLOCK_BYTES = 256 * 1024
+
+_MAGIC = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+}
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def window_bytes(kind: str, head: bytes) -> int:
+    """The memory that decompressing takes, by the stream's header."""
+    if kind == "zstd" and head.startswith(b"\x28\xb5") and len(head) >= 18:
+        if not head[4] & 0x20:
+            return (8 + (head[5] & 7)) << (7 + (head[5] >> 3))
+        # A single segment: the window is the content, whose size follows the dictionary's id.
+        start = 5 + (0, 1, 2, 4)[head[4] & 3]
+        return int.from_bytes(head[start : start + (1 << (head[4] >> 6))], "little") + 256
+    if kind == "xz":
+        for limit in (MIB + (MIB << power) for power in range(12)):
+            try:
+                lzma.LZMADecompressor(memlimit=limit).decompress(head[:1024], 1)
+                return limit
+            except lzma.LZMAError:
+                continue
+    return {"bz2": 4 * MIB, "zstd": 8 * MIB}.get(kind, 0)
+
+
+def decompress(blocks: Blocks, kind: str, name: str, window: int) -> Blocks:
+    stream: Any = None
+    for data in blocks:
+        while data or (stream is not None and not stream.needs_input):
+            if stream is None:
+                if not (data := data.lstrip(b"\0")):  # Padding after a stream is allowed.
+                    break
+                stream = _decompressor(kind, window)
+            try:
+                block, data = stream.decompress(data, BLOCK_BYTES), b""
+            except Exception as error:  # Each library has its own.
+                raise InputError(
+                    f"{name}: expected {kind} data, but it is damaged ({error}). Fetch it again."
+                ) from error
+            if block:
+                yield block
+            if stream.eof:
+                data, stream = stream.unused_data, None
+    if stream is not None:
+        raise InputError(
+            f"{name}: the {kind} data stops before its end marker, so the file is cut off. Fetch it again."
+        )
+
+
+def _decompressor(kind: str, window: int) -> Any:
+    if kind == "zstd":
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        # A later frame may not ask for much more than the plan allowed for the first.
+        most = min(31, max(27, window.bit_length()))
+        return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: most})
+    return {"gzip": _Gzip, "bz2": bz2.BZ2Decompressor, "xz": lzma.LZMADecompressor}[kind]()
+
+
+class _Gzip:
+    """zlib's decompressor with the interface of the others."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        self.needs_input, self.eof, self.unused_data = True, False, b""
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        block = self._stream.decompress(self._stream.unconsumed_tail + data, most)
+        self.needs_input = len(block) < most and not self._stream.unconsumed_tail
+        self.eof, self.unused_data = self._stream.eof, self._stream.unused_data
+        return block

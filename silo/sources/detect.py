@@ -1,0 +1,146 @@
+"""Decides how to read a file from its first bytes, its suffix and what the task expects."""
+
+import codecs
+import re
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from silo.errors import InputError
+from silo.phrases import KIB, listing
+from silo.sources import compression
+from silo.sources.base import BadRecord, Blocks, Expectation, Format, ReadOptions
+from silo.sources.conll import sniff_conll
+from silo.sources.dialect import names_wanted_columns, sniff_table
+from silo.sources.json_array import JsonArray, members
+from silo.sources.jsonl import JsonDocument, JsonLines, parse_record
+from silo.sources.streams import Decoding, encoding_of, peek
+from silo.sources.text import PlainText
+
+HEAD_BYTES = 256 * KIB
+SUFFIXES = {
+    **{f".{name}": name for name in ("jsonl", "json", "csv", "tsv", "conll", "conllu", "parquet", "arrow")},
+    ".ndjson": "jsonl",
+    ".tab": "tsv",
+    ".feather": "arrow",
+    ".arrows": "arrow",
+    ".iob": "conll",
+    ".bio": "conll",
+    ".txt": "text",
+}
+_OTHER_FILES = {
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
+    rb"%PDF-\d": "a PDF. Extract its text first",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it first",
+    rb"PAR1\x15|ARROW1\0\0|\xff\xff\xff\xff": "Parquet or Arrow data. Give it as a file, uncompressed",
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+}
+
+
+@dataclass(frozen=True)
+class Detected:
+    decoding: Decoding
+    format: Format
+    size: int | None
+    """Of the decoded bytes, if they were all seen."""
+
+
+def format_by_suffix(name: str) -> str | None:
+    path = PurePath(name.lower())
+    return SUFFIXES.get((path.with_suffix("") if path.suffix in compression.SUFFIXES else path).suffix)
+
+
+def decode_text(raw: Blocks, name: str, options: ReadOptions) -> tuple[Decoding, Blocks]:
+    """Takes off compression, and turns any encoding and line ending into UTF-8 with line feeds."""
+    head, _, blocks = peek(raw, 1024)
+    kind = compression.compression_of(head)
+    decoding = Decoding(kind, compression.window_bytes(kind, head) if kind else 0)
+    head, _, blocks = peek(decoding.apply(blocks, name), 4096)
+    for magic, what in _OTHER_FILES.items():
+        if re.match(magic, head):
+            raise InputError(f"{name}: expected text, got {what}.")
+    encoding = encoding_of(head, options.encoding, name)
+    head, _, blocks = peek(Decoding(encoding=encoding).apply(blocks, name), HEAD_BYTES)
+    first_line_feed = head.find(b"\n")
+    carriage_returns = b"\r" in head[:-1] and (
+        # A Mac spreadsheet ends rows with CR, and breaks lines inside quoted cells with LF.
+        first_line_feed < 0
+        or (b"\r\n" not in head and b'"' in head[:first_line_feed] and b"\r" in head[: head.find(b'"')])
+    )
+    blocks = Decoding(carriage_returns=carriage_returns).apply(blocks, name)
+    return replace(decoding, encoding=encoding, carriage_returns=carriage_returns), blocks
+
+
+def detect(raw: Blocks, name: str, options: ReadOptions, wanted: Expectation) -> tuple[Detected, Blocks]:
+    """Also returns the decoded stream from its start, for inputs that cannot be read twice."""
+    decoding, blocks = decode_text(raw, name, options)
+    head, whole, blocks = peek(blocks, HEAD_BYTES)
+    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    body = head[start:].lstrip()
+    kind = options.format or _guess_kind(head, start, format_by_suffix(name), options, wanted)
+    field = wanted.required[0][0]
+    found: Format
+    if kind == "text":
+        found = PlainText(start=start, record=wanted.record, field=field)
+    elif kind in ("conll", "conllu"):
+        found = sniff_conll(head, start, whole, kind, wanted)
+    elif kind in ("csv", "tsv"):
+        found = sniff_table(name, head, start, whole, "," if kind == "csv" else "\t", options, wanted)
+    elif options.format == "jsonl":
+        found = JsonLines(start=start, field=field)
+    elif body.startswith(b"[") and not _is_line_by_line(body):
+        found = JsonArray(start=head.index(b"[") + 1, field=field)
+    elif (key := _records_key(name, body, whole, kind, options, wanted)) is not None:
+        decoding = replace(decoding, json_key=key, key_is_guessed=options.json_key is None)
+        under_key = Decoding(json_key=key, key_is_guessed=decoding.key_is_guessed).apply(blocks, name)
+        head, whole, blocks = peek(under_key, HEAD_BYTES)
+        while b"[" not in head and not whole:
+            head, whole, blocks = peek(blocks, 2 * len(head))
+        found = JsonArray(start=head.index(b"[") + 1, field=field)
+    elif kind == "json" and re.match(rb"\{\s*\n", body):
+        found = JsonDocument(start=start)
+    else:
+        found = JsonLines(start=start, field=field)
+    return Detected(decoding, found, len(head) if whole else None), blocks
+
+
+def _guess_kind(head: bytes, start: int, by_suffix: str | None, options: ReadOptions, wanted: Expectation) -> str:
+    body = head[start:].lstrip()
+    if by_suffix in ("json", "jsonl"):
+        return by_suffix
+    if wanted.record != "line":
+        return "text"
+    if re.match(rb'(\[\s*)?\{\s*"(?:[^"\\\n]++|\\.)*+"\s*:', body):
+        return "json"
+    if by_suffix in ("csv", "tsv", "conll", "conllu"):
+        return by_suffix
+    if wanted.shape == "words":
+        return "conll"
+    asks_for_table = wanted.shape == "table" or options.no_header or options.delimiter or options.quoting != "auto"
+    return "tsv" if asks_for_table or names_wanted_columns(head, start, wanted) else "text"
+
+
+def _is_line_by_line(body: bytes) -> bool:
+    line, _, rest = body.partition(b"\n")
+    return bool(rest.strip()) and not isinstance(parse_record(line, ""), BadRecord)
+
+
+def _records_key(
+    name: str, body: bytes, whole: bool, kind: str, options: ReadOptions, wanted: Expectation
+) -> str | None:
+    """The key of the top object under which the records stand, unless the object is a record itself."""
+    if not body.startswith(b"{"):
+        return None
+    if options.json_key is not None:
+        return options.json_key
+    if kind == "jsonl" or _is_line_by_line(body):
+        return None
+    found = members(body)
+    arrays = [key for key, holds_records in found.items() if holds_records]
+    if wanted.is_met_by(set(found)) or (not whole and set(found) & set(wanted.names)):
+        return None
+    if len(arrays) > 1:
+        raise InputError(
+            f"{name}: expected one array of records, found them under {listing(arrays)}. Choose with --json-key."
+        )
+    return arrays[0] if arrays else None

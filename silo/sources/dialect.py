@@ -1,0 +1,153 @@
+"""Decides a table's delimiter, header and quoting from its first bytes."""
+
+import csv
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from silo.errors import InputError
+from silo.phrases import excerpt
+from silo.sources.base import Expectation, ReadOptions
+from silo.sources.table import QUOTED_CELL, QuotedTable, Table, raw_rows, split_row
+from silo.sources.text import without_ending
+
+DELIMITERS = ("\t", ",", ";", "|")
+HEADER_WITHIN_ROWS = 30
+
+
+@dataclass(frozen=True)
+class _Row:
+    start: int
+    end: int
+    cells: list[str]
+
+
+def sniff_table(
+    name: str, head: bytes, start: int, whole: bool, usual: str, options: ReadOptions, wanted: Expectation
+) -> Table:
+    """`whole` says that `head` is all of the file; `usual` is the delimiter that its suffix suggests."""
+    delimiters = [options.delimiter] if options.delimiter else sorted(DELIMITERS, key=lambda mark: mark != usual)
+    rows = {mark: _first_rows(head, start, mark, mark != "\t" and options.quoting != "none") for mark in delimiters}
+    found = None if options.no_header else _named_header(rows, wanted)
+    if found:
+        delimiter, first = found
+    else:
+        delimiter = max(delimiters, key=lambda mark: _regularity(rows[mark]))
+        width = _usual_width(rows[delimiter])
+        candidates = [row for row in rows[delimiter] if len(row.cells) == width]
+        if options.no_header:
+            first = _Row(start, start, [""] * width)
+        else:
+            # A spreadsheet pads its title to the table's width with empty cells.
+            filled = (row for row in candidates if sum(map(bool, row.cells)) >= min(2, width))
+            first = next(filled, candidates[0] if candidates else _Row(start, start, []))
+    columns = _column_names(name, first.cells, wanted)
+    quoted = options.quoting == "csv" or (options.quoting == "auto" and delimiter != "\t")
+    guessed: Literal["", "from quotes", "for want of quotes"] = ""
+    if options.quoting == "auto" and delimiter == "\t":
+        body = head[first.start :] if whole else head[first.start : head.rfind(b"\n") + 1]
+        quoted, guessed = _guess_quoting(body, whole, len(columns))
+    header = () if options.no_header else tuple(first.cells)
+    table = QuotedTable if quoted else Table
+    return table(start=first.end, columns=columns, delimiter=delimiter, header=header, guessed=guessed)
+
+
+def names_wanted_columns(head: bytes, start: int, wanted: Expectation) -> bool:
+    """Whether the file opens with a header of several columns that has the task's fields, over rows as wide."""
+    for mark in DELIMITERS:
+        rows = _first_rows(head, start, mark, mark != "\t")
+        if (
+            len(rows) > 1
+            and _named_header({mark: rows[:1]}, wanted)
+            and _usual_width(rows[1:]) == len(rows[0].cells) > 1
+        ):
+            return True
+    return False
+
+
+def _first_rows(head: bytes, start: int, delimiter: str, quoted: bool) -> list[_Row]:
+    rows = []
+    for raw in islice(raw_rows(head[start:], delimiter, quoted), 2 * HEADER_WITHIN_ROWS):
+        text = without_ending(raw).decode(errors="replace")
+        try:
+            cells = split_row(text, delimiter, True)
+        except csv.Error:
+            cells = text.split(delimiter)
+        if any(map(str.strip, cells)):
+            rows.append(_Row(start, start + len(raw), cells))
+        start += len(raw)
+    return rows
+
+
+def _plain(name: str) -> str:
+    return name.strip().strip("\ufeff").casefold()
+
+
+def _named_header(rows: dict[str, list[_Row]], wanted: Expectation) -> tuple[str, _Row] | None:
+    """The first row that names the task's fields, and its delimiter."""
+    found = []
+    for mark, candidates in rows.items():
+        for at, row in enumerate(candidates[:HEADER_WITHIN_ROWS]):
+            names = set(map(_plain, row.cells))
+            if any(set(map(_plain, fields)) <= names for fields in wanted.required):
+                # Below a row as full, this is a record that happens to hold a field's name.
+                filled = sum(map(bool, row.cells))
+                if (
+                    not any(sum(map(bool, above.cells)) == filled > 1 for above in candidates[max(0, at - 3) : at])
+                    or at < 3
+                ):
+                    found.append((mark, row))
+                break
+    return min(found, key=lambda header: header[1].start, default=None)
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _regularity(rows: list[_Row]) -> float:
+    width = _usual_width(rows)
+    return round(sum(len(row.cells) == width for row in rows) / len(rows), 1) if width > 1 else 0
+
+
+def _column_names(name: str, cells: list[str], wanted: Expectation) -> tuple[str, ...]:
+    """The header in the task's own spelling. A column without a name goes by its number."""
+    stripped = [cell.strip() for cell in cells]
+    spelling = {_plain(field): field for field in wanted.names if field not in stripped}
+    names = [spelling.get(_plain(cell), cell) or str(number) for number, cell in enumerate(stripped, 1)]
+    for column, count in Counter(names).items():
+        if count > 1 and column in wanted.names:
+            raise InputError(f"{name}: expected one column named {excerpt(column)}, found {count}. Rename the others.")
+    seen: Counter[str] = Counter()
+    for at, column in enumerate(names):
+        names[at] = f"{column}.{seen[column]}" if seen[column] else column
+        seen[column] += 1
+    return tuple(names)
+
+
+def _guess_quoting(body: bytes, whole: bool, width: int) -> tuple[bool, Literal["from quotes", "for want of quotes"]]:
+    """Whether tab-separated rows are CSV-quoted, or their quotes are text."""
+    if b'"' not in body:
+        return False, "for want of quotes"
+    lines = [line.rstrip("\r").split("\t") for line in body.decode(errors="replace").split("\n") if line.strip()]
+    opening = [cell for cells in lines for cell in cells if cell.startswith('"')]
+    if not opening:
+        return False, "from quotes"
+    if all(len(cells) == width for cells in lines):
+        # No quote is needed to hold the rows together, so only the look of the cells can tell.
+        if not all(map(QUOTED_CELL.fullmatch, opening)):
+            return False, "from quotes"
+        # A CSV writer doubles inner quotes, and leaves no cell with a quote unquoted.
+        strays = any('"' in cell and not cell.startswith('"') for cells in lines for cell in cells)
+        return any('""' in cell[1:-1] for cell in opening) or not strays, "from quotes"
+    misfits, rows = 0, list(raw_rows(body, "\t", True))
+    for row in rows if whole else rows[:-1]:
+        try:
+            misfits += (
+                bool(row.strip()) and len(split_row(without_ending(row).decode(errors="replace"), "\t", True)) != width
+            )
+        except csv.Error:
+            return False, "from quotes"
+    return misfits < sum(len(cells) != width for cells in lines), "from quotes"

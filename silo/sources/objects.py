@@ -1,0 +1,132 @@
+"""Python iterables, Arrow streams, and Parquet and Arrow files, as JSON Lines for workers to read."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from silo.errors import InputError
+from silo.phrases import MIB
+from silo.sources.base import Blocks, Expectation
+from silo.sources.compression import BLOCK_BYTES
+
+ARROW_READER_BYTES = 96 * MIB
+"""Arrow itself, a few decoded pages and a batch."""
+_BATCH_BYTES = 1 * MIB
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            pass
+    elif isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    elif type(value).__name__ in ("Decimal", "UUID"):
+        return str(value)
+    # An error only if the task uses the field.
+    return {"unsupported value": type(value).__name__}
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=_as_json, skipkeys=True).encode
+
+
+def json_lines(items: Iterable[Any], name: str) -> Blocks:
+    lines: list[bytes] = []
+    size = 0
+    for number, item in enumerate(items, 1):
+        try:
+            # A lone surrogate becomes its JSON escape, and so a bad record like one from a file.
+            lines.append(_encode(item).encode(errors="backslashreplace") + b"\n")
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{name}, item {number}: expected a str or a dict of plain values ({error}).") from error
+        size += len(lines[-1])
+        if size >= BLOCK_BYTES:
+            yield b"".join(lines)
+            lines, size = [], 0
+    yield b"".join(lines)
+
+
+def is_table(source: object) -> bool:
+    """Whether `source` exports an Arrow stream, or is a Hugging Face dataset."""
+    return hasattr(source, "__arrow_c_stream__") or (hasattr(source, "with_format") and hasattr(source, "iter"))
+
+
+def table_rows(source: Any, name: str, wanted: Expectation) -> Iterator[Any]:
+    import pyarrow as pa
+
+    try:
+        if hasattr(source, "__arrow_c_stream__"):
+            if hasattr(source, "columns") and type(source).__module__.startswith("pandas"):
+                source = source[_used(list(source.columns), wanted)]  # Arrow refuses columns of mixed types.
+            try:
+                batches = pa.RecordBatchReader.from_stream(source)
+            except (pa.ArrowInvalid, TypeError):
+                if hasattr(source, "columns"):
+                    raise
+                batches = pa.table({wanted.required[0][0]: pa.chunked_array(source)}).to_batches()
+        else:
+            batches = source.with_format("arrow").iter(batch_size=256)
+        yield from _rows(batches, wanted)
+    except pa.ArrowException as error:
+        raise InputError(f"{name}: cannot be read as an Arrow stream: {error}") from error
+
+
+def columnar_format(head: bytes) -> str | None:
+    if head.startswith(b"PAR1\x15"):
+        return "parquet"
+    return "arrow" if head.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")) else None
+
+
+def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
+    import pyarrow as pa
+
+    try:
+        if kind == "parquet":
+            import pyarrow.parquet as pq
+
+            # With a buffer, pages are read one by one and not a whole row group at once.
+            with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
+                columns = _used(file.schema_arrow.names, wanted)
+                for group in range(file.num_row_groups):
+                    about = file.metadata.row_group(group)
+                    rows = min(256, max(1, about.num_rows * _BATCH_BYTES // max(1, about.total_byte_size)))
+                    yield from _rows(file.iter_batches(rows, [group], columns, use_threads=False), wanted)
+            return
+        with pa.memory_map(path) as mapped:
+            is_stream = mapped.read(6) != b"ARROW1"
+            mapped.seek(0)
+            if is_stream:
+                yield from _rows(pa.ipc.open_stream(mapped), wanted)
+                if mapped.read_at(8, mapped.size() - 8) != b"\xff\xff\xff\xff\0\0\0\0":
+                    raise InputError(
+                        f"{path}: the Arrow stream has no end marker, so the file is cut off. Fetch it again."
+                    )
+            else:
+                reader = pa.ipc.open_file(mapped)
+                yield from _rows(map(reader.get_batch, range(reader.num_record_batches)), wanted)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path}: expected a whole {kind.title()} file ({error}). Fetch it again, or name its --format."
+        ) from error
+
+
+def _used(columns: list[str], wanted: Expectation) -> list[str]:
+    """All the columns if one is missing, so that the error can list them."""
+    used = [name for name in columns if any(name in (field, field.split(".")[0]) for field in wanted.names)]
+    complete = wanted.is_met_by(set(used)) and all({name, name.split(".")[0]} & set(used) for name in wanted.explicit)
+    return used if complete and not wanted.open_ended else columns
+
+
+def _rows(batches: Iterable[Any], wanted: Expectation) -> Iterator[Any]:
+    for batch in batches:
+        batch = batch.select(_used(batch.schema.names, wanted))
+        step = min(1024, max(1, len(batch) * _BATCH_BYTES // max(1, batch.get_total_buffer_size())))
+        for start in range(0, len(batch), step):
+            yield from batch.slice(start, step).to_pylist()

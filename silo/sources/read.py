@@ -1,0 +1,66 @@
+"""The readers on their own: records as dicts, in one process."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from silo.errors import InputError, OptionError
+from silo.phrases import KIB, MIB, excerpt, parse_size
+from silo.sources.base import DEFAULT_RECORD_BYTES, BadRecord, Expectation, Format, ReadOptions, Record
+from silo.sources.chunks import Chunker, too_large
+from silo.sources.inputs import Input
+from silo.sources.resolve import resolve_inputs
+
+SAMPLE_RECORDS = 1000
+
+
+def read(
+    inputs: Any,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    no_header: bool = False,
+    quoting: str = "auto",
+    delimiter: str | None = None,
+    json_key: str | None = None,
+    record: str = "line",
+    max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+) -> Iterator[Record]:
+    """Yields the records of `inputs` as dicts, just as a transform would get them."""
+    if record not in ("line", "paragraph", "file"):
+        raise OptionError(f"record: expected line, paragraph or file, got {excerpt(record)}")
+    options = ReadOptions(
+        format=format, encoding=encoding, no_header=no_header, quoting=quoting, delimiter=delimiter, json_key=json_key
+    )
+    limit = parse_size(max_record_bytes, "max_record_bytes")
+    sources = resolve_inputs(inputs, options, Expectation(record=record, open_ended=True))
+    return (found for source in sources for found in _records(source, limit))
+
+
+def _records(source: Input, limit: int) -> Iterator[Record]:
+    chunker = Chunker(source.format, lambda: min(limit, MIB), lambda size: size <= limit, limit)
+    for chunk in chunker.chunks(source.blocks(), source.format.start, is_last=True):
+        parsed = [(0, too_large(limit))] if chunk.data is None else source.format.records(chunk.data, chunk.last)
+        for line, record in parsed:
+            if isinstance(record, BadRecord):
+                where = place(source.name, source.format, chunk.line + line + record.line_offset)
+                raise InputError(f"{where}: {record.problem}.")
+            yield dict(record)
+
+
+def place(name: str, format: Format, lines_before: int) -> str:
+    return f"{name}, {format.unit} {lines_before + 1}"
+
+
+def sample(inputs: list[Input]) -> list[Record]:
+    """The first sound records of the first input that has any. They depend on nothing but its content."""
+    for source in inputs[:100]:
+        for size in (256 * KIB, 4 * MIB):
+            head, whole = source.head(size)
+            head = head[source.format.start :]
+            if not whole:
+                head = head[: (source.format.scanner()(head) or (0, 0))[1]]
+            parsed = (record for _, record in source.format.records(head, whole) if not isinstance(record, BadRecord))
+            if records := list(islice(parsed, SAMPLE_RECORDS)):
+                return records
+    return []

@@ -1,0 +1,132 @@
+"""From what the user passed to a list of inputs, in a stable order."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from silo.errors import InputError, OptionError
+from silo.phrases import counted, excerpt
+from silo.sources import compression, objects
+from silo.sources.base import Expectation, ReadOptions
+from silo.sources.detect import format_by_suffix
+from silo.sources.inputs import AlignedFiles, Input, Objects, Pipe, file_input
+from silo.sources.streams import unreadable
+
+_AS_TEXT = "If these strings are texts and not paths, pass iter(texts)."
+_MOST_LISTED_PATHS = 10**6
+
+
+def resolve_inputs(
+    given: Any, options: ReadOptions, wanted: Expectation, *, aligned: bool = False, out: Path | None = None
+) -> list[Input]:
+    """With `aligned`, two files are the sides of one input. Nothing inside `out` is taken from a folder or a glob."""
+    if isinstance(given, str | os.PathLike):
+        given = [Path(given) if not isinstance(given, str) else given]
+    elif objects.is_table(given):
+        return [Objects(given, wanted)]
+    elif isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
+        hint = " Choose one split of it." if isinstance(given, Mapping) else ""
+        raise OptionError(
+            f"inputs: expected paths, an iterable of str or dict, or a table, got {type(given).__name__}.{hint}"
+        )
+    elif hasattr(given, "readline"):
+        return [Objects((line.rstrip("\r\n") for line in _text_lines(given) if line.strip()), wanted)]
+    elif not isinstance(given, list | tuple):
+        items = iter(given)
+        first = list(islice(items, 1))
+        if not (first and isinstance(first[0], os.PathLike)):
+            return [Objects(chain(first, items), wanted)]
+        given = sorted(chain(first, items))  # Path.glob gives them in no fixed order.
+    elif not _are_paths(given):
+        return [Objects(given, wanted)]
+
+    if aligned and len(given) == 2:
+        options = replace(options, format="text")
+    names = [name for pattern in given for name in _expand(os.fspath(pattern), out)]
+    if names.count("-") > 1:
+        raise OptionError("standard input (-) can be read only once")
+    inputs = [Pipe(name, options, wanted) if _is_pipe(name) else file_input(name, options, wanted) for name in names]
+    if aligned and len(given) == 2:
+        if len(inputs) != 2:
+            raise InputError(f"expected one source file and one target file, got {counted(len(inputs), 'file')}")
+        return [AlignedFiles(inputs, options)]
+    return inputs
+
+
+class Paths(list[str]):
+    """Strings that are known to be paths, as those of a command line are."""
+
+
+def _text_lines(file: Any) -> Iterator[str]:
+    for line in file:
+        if not isinstance(line, str) or line.startswith('{"'):
+            raise OptionError(
+                "inputs: an open file is read as lines of plain text. Pass its path, so that its format is seen."
+            )
+        yield line
+
+
+def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
+    if isinstance(items, Paths) or (items and all(isinstance(item, os.PathLike) for item in items)):
+        return True
+    if not items or len(items) > _MOST_LISTED_PATHS or not all(isinstance(item, str | os.PathLike) for item in items):
+        return False
+    names = [os.fspath(item) for item in items]
+    if all(name == "-" or os.path.exists(name) or _looks_like_data_file(name) for name in names):
+        return True
+    if path := next((name for name in names[:100] if _looks_like_data_file(name) and os.path.exists(name)), None):
+        missing = next(name for name in names if not os.path.exists(name))
+        raise InputError(f"{excerpt(path)} is a file, but {excerpt(missing)} is not. {_AS_TEXT}")
+    return False
+
+
+def _looks_like_data_file(name: str) -> bool:
+    if len(name) > 1000 or "\n" in name or "\0" in name or (" " in name and "/" not in name.split(" ")[0]):
+        return False
+    is_pattern = "*" in name and "/" in name and " " not in name
+    return is_pattern or bool(Path(name).name and format_by_suffix(name)) or name.endswith(tuple(compression.SUFFIXES))
+
+
+def _is_pipe(name: str) -> bool:
+    return name == "-" or not stat.S_ISREG(os.stat(name).st_mode)
+
+
+def _expand(pattern: str, out: Path | None) -> list[str]:
+    if pattern == "-" or (os.path.exists(pattern) and not os.path.isdir(pattern)):
+        return [pattern]
+    pattern = os.path.expanduser(pattern)
+    matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if not matches:
+        raise InputError(
+            f"{pattern}: no file matches" if glob.has_magic(pattern) else f"{pattern}: no such file or folder"
+        )
+    found = [name for match in matches for name in (_walk(match, set()) if os.path.isdir(match) else [match])]
+    inside_out = os.path.join(os.path.realpath(out), "") if out else "\0"
+    found = [name for name in dict.fromkeys(found) if not os.path.realpath(name).startswith(inside_out)]
+    if not found:
+        raise InputError(f"{pattern}: expected data files here, found none")
+    if broken := next((name for name in found if not os.path.exists(name)), None):
+        raise InputError(f"{broken}: a link to a file that does not exist")
+    return found
+
+
+def _walk(folder: str, above: set[str]) -> Iterator[str]:
+    """Files by name, without hidden ones, markers such as _SUCCESS, and the notes that come with a dataset."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    for entry in entries:
+        if entry.name.startswith((".", "_")) or entry.name.split(".")[0].upper() in ("README", "LICENSE", "LICENCE"):
+            continue
+        if entry.is_dir():
+            yield from _walk(entry.path, above | {real})
+        elif entry.is_file() or not os.path.exists(entry.path):
+            yield entry.path

@@ -1,0 +1,1 @@
+"""The output folder: manifest, journal and shards."""

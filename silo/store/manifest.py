@@ -1,0 +1,148 @@
+"""manifest.json: what a finished dataset holds, and what it was made from."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from silo.encode.spec import TokenizerFacts
+from silo.errors import DatasetError
+from silo.phrases import listing
+from silo.store.counts import Counts
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REJECTED = "rejected.jsonl"
+TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
+WORK_FOLDER = ".silo"
+DAMAGED = f"{WORK_FOLDER}/damaged"
+RECORD_COLUMN = "record_in_shard"
+NO_LABEL = -100
+
+RERUN = "Run the command that prepared it again"
+
+
+class Part(msgspec.Struct, omit_defaults=True):
+    """A range of one input's decoded bytes."""
+
+    input: int
+    start: int
+    end: int
+    hash: str
+    stamp: str
+    """The input's size, times and inode when the hash was last found right."""
+    records: int
+    lines: int
+    last: bool = False
+
+
+class Shard(msgspec.Struct, omit_defaults=True):
+    file: str
+    rows: int
+    size: int
+    checksum: str
+    digest: str
+    encoder: str
+    parts: list[Part]
+    counts: Counts
+    labels: dict[str, list[str]] = {}
+    rejects_file: str = ""
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.parts[0].input, self.parts[0].start
+
+    @property
+    def final_name(self) -> str:
+        """Names sort in row order however the input was divided, and differ whenever the content does."""
+        source, offset = self.position
+        return f"part-{source:07d}-{offset:015d}-{self.checksum[:8]}.arrow"
+
+
+class InputInfo(msgspec.Struct):
+    name: str
+    location: str
+    likeness: str
+
+
+class Recipe(msgspec.Struct):
+    """All that decides the rows, besides the inputs."""
+
+    task: str
+    options: dict[str, Any]
+    reading: dict[str, Any]
+    word_columns: dict[str, str]
+    known_labels: dict[str, list[str]]
+    tokenizers: list[str]
+    """The SHA-256 of each tokenizer.json."""
+    special: dict[str, str]
+    transform: str | None
+
+
+class Provenance(msgspec.Struct):
+    recipe: Recipe
+    inputs: list[InputInfo]
+    max_record_bytes: int
+
+
+class Manifest(msgspec.Struct):
+    format: str
+    format_version: int
+    provenance: Provenance
+    tokenizers: list[TokenizerFacts]
+    labels: dict[str, list[str]]
+    summary: dict[str, Any]
+    shards: list[Shard]
+
+    def files(self) -> set[str]:
+        names = {name for shard in self.shards for name in (shard.file, shard.rejects_file) if name}
+        return (
+            names | set(TOKENIZER_FILES[: len(self.tokenizers)]) | ({REJECTED} if self.summary["rejected"] else set())
+        )
+
+
+class _Signature(msgspec.Struct):
+    format: Any = None
+    format_version: Any = None
+
+
+class NotOurs(DatasetError):
+    """A manifest.json that silo did not write, or that is too damaged to tell."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        if (folder / WORK_FOLDER).is_dir():
+            raise DatasetError(f"{folder}: its preparation is unfinished. {RERUN}; finished shards are kept.") from None
+        problem = (
+            f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+        )
+        raise DatasetError(f"{folder}: expected the output folder of silo-prep, but it {problem}.") from None
+    except OSError as error:
+        raise DatasetError(f"{path}: cannot be read: {error.strerror}") from error
+    try:
+        signature = msgspec.json.decode(content, type=_Signature)
+        if signature.format != "silo":
+            raise NotOurs(f"{path}: expected a manifest that silo wrote, got some other program's.")
+        if isinstance(signature.format_version, int) and signature.format_version > FORMAT_VERSION:
+            raise DatasetError(
+                f"{folder}: stored in format version {signature.format_version}, which is newer than this silo "
+                f"reads ({FORMAT_VERSION}). Upgrade silo-prep."
+            )
+        manifest = msgspec.json.decode(content, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise NotOurs(f"{path}: is damaged ({error}). Prepare the dataset again in an empty folder.") from error
+    if strays := [name for name in manifest.files() if not is_inside(name)]:
+        raise NotOurs(
+            f"{path}: expected files inside its folder, got {listing(strays)}. Prepare it again in an empty folder."
+        )
+    return manifest
+
+
+def is_inside(name: str) -> bool:
+    """Whether a stored file name stays in the dataset's folder."""
+    name = name.removeprefix(WORK_FOLDER + "/")
+    return "/" not in name and "\0" not in name and name not in ("", ".", "..")

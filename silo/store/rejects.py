@@ -1,0 +1,37 @@
+"""The list of rejected records, gathered from each shard's own."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from silo.store.manifest import InputInfo, Shard
+
+
+class Reject(msgspec.Struct, array_like=True):
+    """Counted from the start of one part of a shard, since its worker did not know what came before."""
+
+    part: int
+    line: int
+    record: int
+    problem: str
+
+
+def rejected_records(folder: Path, shards: list[Shard], inputs: list[InputInfo]) -> Iterator[dict[str, str | int]]:
+    lines: Counter[int] = Counter()
+    records: Counter[int] = Counter()
+    for shard in shards:
+        if shard.rejects_file:
+            with (folder / shard.rejects_file).open("rb") as file:
+                for reject in (msgspec.json.decode(line, type=Reject) for line in file):
+                    source = shard.parts[reject.part].input
+                    yield {
+                        "file": inputs[source].name,
+                        "line": lines[source] + reject.line + 1,
+                        "record": records[source] + reject.record,
+                        "error": reject.problem,
+                    }
+        for part in shard.parts:
+            lines[part.input] += part.lines
+            records[part.input] += part.records

@@ -1,0 +1,76 @@
+"""Writes one shard, with its checksum and digest."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from silo.phrases import MIB
+from silo.sources.streams import drop_page_cache
+from silo.store import digest
+from silo.store.columns import Column, arrow_and_hashes, digest_of
+from silo.store.manifest import RECORD_COLUMN
+
+_FLUSH_BYTES = 4 * MIB
+
+
+class _HashingFile:
+    """The little of a file that Arrow writes to."""
+
+    closed = False
+
+    def __init__(self, path: Path, on_flush: Callable[[], None]) -> None:
+        self.file = path.open("xb", buffering=64 * 1024)
+        self.checksum = xxhash.xxh3_128()
+        self.size = self._flushed = 0
+        self._on_flush = on_flush
+
+    def write(self, data: Any) -> None:
+        if self.closed:
+            return
+        self.size += self.file.write(data)
+        self.checksum.update(data)
+        if self.size - self._flushed >= _FLUSH_BYTES:
+            self._flushed = self.size
+            self._on_flush()
+
+
+class ShardWriter:
+    def __init__(self, path: Path, drop_cache: bool) -> None:
+        self._sink = _HashingFile(path, self._start_writeback)
+        self._drop_cache = drop_cache
+        self._writer: Any = None
+        self.rows = self._digest = 0
+
+    def write(self, columns: dict[str, Column], records: Column) -> None:
+        """`records` holds the number of each row's record in this shard. The digest leaves it out."""
+        arrays, hashes = zip(*map(arrow_and_hashes, columns.values()), strict=True)
+        batch = pa.RecordBatch.from_arrays([*arrays, arrow_and_hashes(records)[0]], [*columns, RECORD_COLUMN])
+        if self._writer is None:
+            options = pa.ipc.IpcWriteOptions(use_threads=False)
+            self._writer = pa.ipc.new_file(pa.PythonFile(self._sink, "w"), batch.schema, options=options)
+        if batch.num_rows:
+            self._writer.write_batch(batch)
+            self._digest = digest.extend(self._digest, digest_of(hashes), batch.num_rows)
+            self.rows += batch.num_rows
+
+    def finish(self) -> tuple[int, str, str]:
+        """Makes the file durable. Returns its size, checksum and digest."""
+        self._writer.close()
+        file = self._sink.file
+        file.flush()
+        os.fsync(file.fileno())
+        self._start_writeback()
+        return self._sink.size, self._sink.checksum.hexdigest(), f"{self._digest:016x}"
+
+    def close(self) -> None:
+        self._sink.closed = True
+        self._sink.file.close()
+
+    def _start_writeback(self) -> None:
+        # Dirty pages start on their way to the disk, which shortens the last sync; clean ones are dropped.
+        start = 0 if self._drop_cache else max(0, self._sink.size - _FLUSH_BYTES)
+        drop_page_cache(self._sink.file.fileno(), start, self._sink.size)

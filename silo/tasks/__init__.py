@@ -1,0 +1,1 @@
+"""Records to rows: options, and one builder per task."""

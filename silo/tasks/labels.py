@@ -1,0 +1,112 @@
+"""Labels as people write them, turned into class names or numbers."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from silo.errors import InputError
+from silo.phrases import excerpt, listing
+from silo.sources.base import BadRecord
+from silo.tasks.fields import MISSING, wrong_type
+
+MAX_LABELS = 100_000
+MAX_NAME_LENGTH = 500
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+")
+_FLOAT32_MAX = 3.4e38
+
+
+def is_missing(value: Any) -> bool:
+    """Absent, null, NaN, an empty cell, or the dash with which SNLI marks a pair that has no majority."""
+    return (
+        value is None or value is MISSING or value != value or (isinstance(value, str) and value.strip() in ("", "-"))
+    )
+
+
+def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool) -> str:
+    present = [value.strip() if isinstance(value, str) else value for value in values if not is_missing(value)]
+    if any(isinstance(value, list) for value in present):
+        return "multi"
+    spelled = [str(value) for value in present]
+    if not all(_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text) for text in spelled):
+        return "class"
+    if not decimal_comma and (ambiguous := next(filter(_COMMA_NUMBER.fullmatch, spelled), None)):
+        raise InputError(
+            f"field {excerpt(field)}: {excerpt(ambiguous)} may be a number or a list of labels. "
+            "Pass --decimal-comma or --label-kind multi."
+        )
+    return "class" if all(map(_INTEGER.fullmatch, spelled)) else "number"
+
+
+def ordered(names: Iterable[str]) -> list[str]:
+    """Numerically, if all are integers."""
+    names = sorted(names)
+    return sorted(names, key=int) if all(map(_INTEGER.fullmatch, names)) else names
+
+
+def class_name(field: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    if isinstance(value, str) and len(value) <= MAX_NAME_LENGTH:
+        return value.strip()
+    remedy = {float: ". For regression pass --label-kind number", list: ". For several pass --label-kind multi"}
+    bad = wrong_type(field, f"a class name of {MAX_NAME_LENGTH} characters at most", value)
+    raise BadRecord(bad.problem + remedy.get(type(value), ""))
+
+
+def number(field: str, value: Any, decimal_comma: bool) -> float:
+    text = value.strip() if isinstance(value, str) else None
+    if text is not None and _COMMA_NUMBER.fullmatch(text):
+        if not decimal_comma:
+            raise BadRecord(
+                wrong_type(field, "a number", value).problem
+                + ". If the comma is its decimal mark, pass --decimal-comma"
+            )
+        text = text.replace(",", ".")
+    found = value if isinstance(value, int | float) else float(text) if text and _NUMBER.fullmatch(text) else math.inf
+    if abs(found) > _FLOAT32_MAX:
+        raise BadRecord(wrong_type(field, "a finite number", value).problem + ". For classes pass --label-kind class")
+    return float(found)
+
+
+class Classes:
+    """Names one column's labels, and holds them to a fixed list if there is one."""
+
+    def __init__(self, field: str, known: Sequence[str] | None, ignore_unknown: bool) -> None:
+        self._field, self._ignore_unknown = field, ignore_unknown
+        self._known = None if known is None else dict.fromkeys(known)
+
+    def name(self, value: Any) -> str | None:
+        """None for an unknown label that is to be ignored."""
+        name = class_name(self._field, value)
+        if self._known is None or name in self._known:
+            return name
+        if self._ignore_unknown:
+            return None
+        raise BadRecord(
+            f"field {excerpt(self._field)}: expected one of the labels {listing(self._known)}, got {excerpt(name)}. "
+            "To store such a label as -100, pass --unknown-labels ignore"
+        )
+
+    def names(self, value: Any) -> list[str]:
+        """From a list, or from names separated by commas."""
+        values = value if isinstance(value, list) else value.split(",") if isinstance(value, str) else [value]
+        return sorted({name for item in values if not is_missing(item) and (name := self.name(item)) is not None})
+
+
+def is_fraction(value: Any) -> bool:
+    return isinstance(value, str) and "." in value and _NUMBER.fullmatch(value.strip()) is not None
+
+
+def check_count(column: str, count: int) -> None:
+    if count > MAX_LABELS:
+        raise InputError(
+            f"expected {MAX_LABELS:,} different values of {column} at most, got more. Check that it is the right "
+            "field; "
+            "for numbers pass --label-kind number, and for ids use --keep."
+        )

@@ -1,0 +1,154 @@
+"""The retrieval task."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from silo.encode.ragged import Array, Ragged, apply_template, join, offsets_of, sum_groups, template_parts
+from silo.phrases import excerpt
+from silo.sources.base import BadRecord, Record
+from silo.store.columns import Column, Lists
+from silo.tasks.builder import EMPTY, Builder, Dropped, Ledger, Rows, room_for_text
+from silo.tasks.fields import (
+    PASSAGE_FIELDS,
+    QUERY_FIELDS,
+    first_present,
+    is_blank,
+    missing_field,
+    text_field,
+    wrong_type,
+)
+from silo.tasks.options import Retrieval
+from silo.tasks.pairs import longest_first
+
+_FARM_LABELS = {"positive_ids": "positive", "hard_negative_ids": "hard_negative", "negative_ids": "negative"}
+
+
+class Passages(NamedTuple):
+    titles: list[str]
+    """Empty where a passage is not encoded as a pair."""
+    texts: list[str]
+
+
+class Question(NamedTuple):
+    query: str
+    groups: list[Passages]
+    passages_cut: int = 0
+
+
+class RetrievalBuilder(Builder[Retrieval]):
+    def extract(self, record: Record) -> Question | Dropped:
+        task = self.task
+        if task.only == "passages":
+            text_field(record, "text", "a --transform")
+            passage = self._passages("record", [record])
+            return EMPTY if is_blank(passage.titles[0] + passage.texts[0]) else Question("", [passage])
+        if (field := first_present(record, QUERY_FIELDS)) is None:
+            raise missing_field(record, "a field 'question' or 'query'", "For a corpus pass --only passages")
+        query = text_field(record, field, "a --transform")
+        query = query.removesuffix("?") if task.strip_question_mark else query
+        if task.only:
+            return EMPTY if is_blank(query) else Question(query, [])
+        groups, cut = [], 0
+        for column, most in zip(
+            PASSAGE_FIELDS, (task.max_positives, task.max_hard_negatives, task.max_negatives), strict=True
+        ):
+            field, listed = _listed(record, column)
+            groups.append(self._passages(field, listed[:most]))
+            cut += len(listed) - len(groups[-1].texts)
+        if is_blank(query):
+            return EMPTY
+        return Question(query, groups, cut) if groups[0].texts else Dropped("no_positive")
+
+    def _passages(self, field: str, listed: list[Any]) -> Passages:
+        try:
+            titles, texts = [item.get("title", "") for item in listed], [item["text"] for item in listed]
+            is_plain = {*map(type, titles), *map(type, texts)} <= {str}
+        except (AttributeError, KeyError):
+            is_plain = False
+        if not is_plain:
+            pairs = [
+                _title_and_text(f"{field}.{at}", item, self.task.title != "none") for at, item in enumerate(listed)
+            ]
+            titles, texts = [title for title, _ in pairs], [text for _, text in pairs]
+        titles = ["" if title.isspace() else title for title in titles]
+        if self.task.title == "joined":
+            texts = [f"{title} {text}" if title else text for title, text in zip(titles, texts, strict=True)]
+        return Passages(titles if self.task.title == "pair" else [""] * len(texts), texts)
+
+    def build(self, items: list[Question], ledger: Ledger) -> Iterator[Rows]:
+        columns: dict[str, Column] = {}
+        lost = np.zeros(len(items), np.int64)
+        if self.task.only != "passages":
+            encoder = self.encoders[0]
+            encoded = encoder.encode([item.query for item in items])
+            ids = encoded.ids.segments().cut(room_for_text(self.task.max_query_length, encoder.facts.single.added))
+            lost += encoded.ids.lengths - ids.lengths
+            ledger.capped(*encoded[1:])
+            columns["query_ids"] = ledger.stored(apply_template(encoder.facts.single, [ids]), encoder.facts)
+        names = {None: list(PASSAGE_FIELDS), "passages": ["passage_ids"], "queries": []}[self.task.only]
+        for at, name in enumerate(names):
+            groups = [item.groups[at] for item in items]
+            offsets = offsets_of([len(group.texts) for group in groups])
+            passages, lost_each = self._encode_passages(groups, ledger)
+            lost += sum_groups(lost_each, offsets)
+            columns[name] = passages if self.task.only else Lists(passages, offsets)
+        ledger.cut(lost)
+        ledger.counts.passages_cut += sum(item.passages_cut for item in items)
+        yield Rows(np.arange(len(items)), columns)
+
+    def _encode_passages(self, groups: list[Passages], ledger: Ledger) -> tuple[Ragged, Array]:
+        """Also returns the ids that each lost."""
+        encoder, most = self.encoders[-1], self.task.max_passage_length
+        facts = encoder.facts
+        title_texts = [title for group in groups for title in group.titles]
+        titles, texts = encoder.encode(title_texts), encoder.encode([text for group in groups for text in group.texts])
+        ledger.capped(titles.capped_words + texts.capped_words, titles.capped_tokens + texts.capped_tokens)
+        is_pair = np.fromiter(map(bool, title_texts), bool, len(title_texts))
+        title_kept, text_kept = longest_first(
+            titles.ids.lengths, texts.ids.lengths, max(0, room_for_text(most, facts.pair.added))
+        )
+        title, text = titles.ids.segments().cut(title_kept), texts.ids.segments()
+        text = text.cut(np.where(is_pair, text_kept, room_for_text(most, facts.single.added)))
+        # Each passage is laid out in both templates, with the one that does not apply left empty.
+        parts = [
+            part._replace(lengths=part.lengths * applies)
+            for template, sides, applies in ((facts.pair, [title, text], is_pair), (facts.single, [text], ~is_pair))
+            for part in template_parts(template, sides)
+        ]
+        lost = titles.ids.lengths + texts.ids.lengths - title.lengths - text.lengths
+        return ledger.stored(join(parts, facts.dtype), facts), lost
+
+
+def _listed(record: Record, column: str) -> tuple[str, list[Any]]:
+    field = first_present(record, PASSAGE_FIELDS[column])
+    if field is None and isinstance(labelled := record.get("passages"), list):
+        for at, item in enumerate(labelled):
+            if not isinstance(item, dict) or item.get("label") not in _FARM_LABELS.values():
+                raise wrong_type(f"passages.{at}", "a passage labelled positive, hard_negative or negative", item)
+        return "passages", [item for item in labelled if item["label"] == _FARM_LABELS[column]]
+    if field is None and column == "positive_ids":
+        remedy = "For questions alone pass --only queries; passages given by id must be filled in with a --transform"
+        raise missing_field(record, "a field 'positive_ctxs' or 'positive_passages'", remedy)
+    listed = [] if field is None or record[field] is None else record[field]
+    if not isinstance(listed, list):
+        raise wrong_type(field or "", "a list of passages", listed)
+    return field or "", listed
+
+
+def _title_and_text(field: str, passage: Any, uses_title: bool) -> tuple[str, str]:
+    if isinstance(passage, str):
+        return "", passage
+    if not isinstance(passage, dict):
+        raise wrong_type(field, "a passage", passage)
+    if "text" not in passage:
+        raise BadRecord(
+            f"field {excerpt(field)}: " + missing_field(passage, "'text'", "Rename it in a --transform").problem
+        )
+    title = passage.get("title") if uses_title else None
+    title = "" if title is None or title != title else title
+    for name, value in (("title", title), ("text", passage["text"])):
+        if not isinstance(value, str):
+            raise wrong_type(f"{field}.{name}", "text", value)
+    return title, passage["text"]

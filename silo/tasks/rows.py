@@ -1,0 +1,138 @@
+"""Records to rows for any task: the task's own columns, then the label and the kept fields."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from silo.encode.encoder import Encoder
+from silo.encode.ragged import offsets_of
+from silo.phrases import excerpt
+from silo.sources.base import BadRecord, Lenient, Record
+from silo.store.columns import Column, Lists
+from silo.tasks import labels
+from silo.tasks.builder import Builder, Dropped, Ledger, Rows
+from silo.tasks.fields import MISSING, lookup, missing_field
+from silo.tasks.options import Labelled
+from silo.tasks.pairs import PairsBuilder
+from silo.tasks.parallel import ParallelBuilder
+from silo.tasks.retrieval import RetrievalBuilder
+from silo.tasks.settle import Settled
+from silo.tasks.text import TextBuilder
+from silo.tasks.words import WordsBuilder
+
+BUILDERS: dict[str, type[Builder[Any]]] = {
+    "text": TextBuilder,
+    "pairs": PairsBuilder,
+    "parallel": ParallelBuilder,
+    "words": WordsBuilder,
+    "retrieval": RetrievalBuilder,
+}
+_UNKNOWN: Any = Dropped("unknown")
+
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lambda value: value.tolist()).encode
+
+
+class RowMaker:
+    def __init__(self, settled: Settled, encoders: Sequence[Encoder]) -> None:
+        task = settled.task
+        self._settled = settled
+        self._builder = BUILDERS[task.name](task, settled, encoders)
+        self._labelled = task if isinstance(task, Labelled) and task.label else None
+        if self._labelled:
+            self._field = self._labelled.label or ""
+            ignore = self._labelled.unknown_labels == "ignore"
+            self._classes = labels.Classes(self._field, settled.known_labels.get("label"), ignore)
+        self._has_extras = bool(self._labelled or task.keep)
+
+    def extract(self, record: Record) -> Any:
+        """An item for `build`, or Dropped. Raises BadRecord."""
+        item = self._builder.extract(record)
+        if self._has_extras and not isinstance(item, Dropped):
+            label = self._label(self._labelled, lookup(record, self._field)) if self._labelled else None
+            if label is None and self._labelled and not self._labelled.keep_unlabelled:
+                return Dropped("no_label")
+            item = (item, label, [self._kept(record, field) for field in self._settled.task.keep])
+        if type(record) is Lenient:
+            _check_is_text(item)
+        return item
+
+    def _label(self, task: Labelled, value: Any) -> Any:
+        if task.label_kind == "multi" and value == "":
+            return []
+        if labels.is_missing(value) or (self._settled.minus_one_is_missing and value in (-1, "-1")):
+            return None
+        if task.label_kind == "number":
+            return labels.number(self._field, value, task.decimal_comma)
+        if task.label_kind == "multi":
+            return self._classes.names(value)
+        if self._settled.integer_classes and labels.is_fraction(value):
+            raise BadRecord(
+                f"field {excerpt(self._field)}: the first labels were integers and so taken for classes, but this "
+                "one is "
+                f"{excerpt(value)}. Pass --label-kind number or --label-kind class",
+                fatal=True,
+            )
+        return self._classes.name(value) or _UNKNOWN
+
+    @staticmethod
+    def _kept(record: Record, field: str) -> str:
+        if (value := lookup(record, field)) is MISSING:
+            raise missing_field(record, f"the field {excerpt(field)}", "Name the right one with --keep")
+        try:
+            return _as_json(value)
+        except (AttributeError, TypeError, ValueError):
+            raise BadRecord(f"field {excerpt(field)}: expected a JSON value to keep, got {excerpt(value)}") from None
+
+    def build(self, items: list[Any], ledger: Ledger) -> Iterator[Rows]:
+        counts = ledger.counts
+        rows_of = np.zeros(len(items), np.int64)
+        for rows in self._builder.build([item[0] for item in items] if self._has_extras else items, ledger):
+            rows_of += np.bincount(rows.items, minlength=len(items))
+            if self._has_extras:
+                owners = [items[at] for at in rows.items.tolist()]
+                if self._labelled:
+                    rows.columns["label"] = _label_column(self._labelled, [label for _, label, _ in owners])
+                for at, field in enumerate(self._settled.task.keep):
+                    rows.columns[field] = [kept[at] for _, _, kept in owners]
+            yield rows
+        counts.rows += int(rows_of.sum())
+        counts.kept += int(np.count_nonzero(rows_of))
+        counts.windowed += int(np.count_nonzero(rows_of > 1))
+        if self._labelled:
+            counts.unknown_labels += sum(items[at][1] is _UNKNOWN for at in np.flatnonzero(rows_of).tolist())
+
+    def note_labels(self, rows: Rows, seen: dict[str, set[str]]) -> None:
+        """Adds the class names in `rows` to `seen`."""
+        names = ["label"] if self._labelled else [name for name in self._settled.columns if name != "words"]
+        for name in names:
+            column = rows.columns[name]
+            values = column.items if isinstance(column, Lists) else column
+            if isinstance(values, list):
+                seen.setdefault(name, set()).update(filter(None, values))
+                labels.check_count(name, len(seen[name]))
+
+
+def _label_column(task: Labelled, values: list[Any]) -> Column:
+    if task.label_kind == "number":
+        return np.array([math.nan if value is None else value for value in values], np.float64)
+    if task.label_kind == "multi":
+        names = [name for value in values for name in value or ()]
+        return Lists(names, offsets_of([len(value or ()) for value in values]), [value is not None for value in values])
+    return [None if value is _UNKNOWN else value for value in values]
+
+
+def _check_is_text(item: Any) -> None:
+    if isinstance(item, list | tuple | dict):
+        for inner in item.values() if isinstance(item, dict) else item:
+            _check_is_text(inner)
+    elif isinstance(item, str) and not item.isascii():
+        try:
+            item.encode()
+        except UnicodeEncodeError as error:
+            around = excerpt(item[max(0, error.start - 20) : error.start + 20])
+            raise BadRecord(
+                f"expected text, got half of a surrogate pair in {around}, as when an emoji is cut in two"
+            ) from None

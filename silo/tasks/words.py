@@ -1,0 +1,160 @@
+"""The words task."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from silo.encode.encoder import Encoder
+from silo.encode.ragged import Array, Ragged, Segments, apply_template, join, offsets_of, rank_in_group, sum_groups
+from silo.errors import TokenizerError
+from silo.phrases import counted, excerpt
+from silo.sources.base import BadRecord, Record
+from silo.store.columns import Column, Lists, Strings
+from silo.store.manifest import NO_LABEL
+from silo.tasks import labels
+from silo.tasks.builder import EMPTY, Builder, Dropped, Ledger, Rows, blocks, room_for_text
+from silo.tasks.fields import MISSING, lookup, missing_field, wrong_type
+from silo.tasks.options import Words
+from silo.tasks.settle import Settled
+
+
+class Sentence(NamedTuple):
+    columns: dict[str, list[Any]]
+    unknown_labels: int
+
+
+class WordsBuilder(Builder[Words]):
+    def __init__(self, task: Words, settled: Settled, encoders: Sequence[Encoder]) -> None:
+        super().__init__(task, settled, encoders)
+        self._classes = {
+            column: labels.Classes(field, settled.known_labels.get(column), task.unknown_labels == "ignore")
+            for column, field in settled.columns.items()
+            if column not in ("words", "head")
+        }
+        self._names: dict[str, dict[str, str | None]] = {column: {} for column in self._classes}
+
+    def extract(self, record: Record) -> Sentence | Dropped:
+        columns: dict[str, list[Any]] = {}
+        unknown = 0
+        for column, field in self.settled.columns.items():
+            values = lookup(record, field)
+            if values is MISSING:
+                option = "--word-column" if column == "words" else "--tag-column"
+                raise missing_field(record, f"the field {excerpt(field)}", f"Name the right one with {option}")
+            if not isinstance(values, list) or (column == "words" and not set(map(type, values)) <= {str}):
+                raise wrong_type(field, "a list of words" if column == "words" else "a list of labels", values)
+            if len(values) != (count := len(columns.get("words", values))):
+                raise BadRecord(
+                    f"field {excerpt(field)}: expected {counted(count, 'label')}, one a word, got {len(values)}"
+                )
+            if column == "head":
+                values = [_head(field, value, count) for value in values]
+            elif column != "words":
+                names = self._label_names(column, values)
+                if None in names:
+                    unknown += sum(
+                        name is None and not _is_missing(value) for name, value in zip(names, values, strict=True)
+                    )
+                values = names
+            columns[column] = values
+        return Sentence(columns, unknown) if columns["words"] else EMPTY
+
+    def _label_names(self, column: str, values: list[Any]) -> Strings:
+        seen = self._names[column]
+        try:
+            return [seen[value] for value in values]
+        except (KeyError, TypeError):
+            names = [None if _is_missing(value) else self._classes[column].name(value) for value in values]
+            if len(seen) < labels.MAX_LABELS:
+                seen.update((value, name) for value, name in zip(values, names, strict=True) if isinstance(value, str))
+            return names
+
+    def build(self, items: list[Sentence], ledger: Ledger) -> Iterator[Rows]:
+        task, facts = self.task, self.encoders[0].facts
+        room = room_for_text(task.max_length, facts.single.added)
+        flat = {name: list(chain.from_iterable(item.columns[name] for item in items)) for name in self.settled.columns}
+        sentences = offsets_of([len(item.columns["words"]) for item in items])
+        pieces, capped = self._encode_words(flat["words"], room)
+        totals = sum_groups(pieces.lengths, sentences)
+        kept = np.ones(len(items), bool)
+        if task.overflow == "drop":
+            ledger.drop(kept, totals > room, "too_long")
+        ledger.capped(sum_groups(capped > 0, sentences)[kept], sum_groups(capped, sentences)[kept])
+        ledger.counts.unknown_labels += sum(
+            item.unknown_labels for item, stays in zip(items, kept, strict=True) if stays
+        )
+
+        # A row is (item, first word, first labelled word, end), in words from the start of the batch.
+        rows: list[tuple[int, int, int, int]] = []
+        bounds, places = sentences.tolist(), pieces.offsets.tolist()
+        for item in np.flatnonzero(kept).tolist():
+            windows = _windows(places, bounds[item], bounds[item + 1], room, task.overlap)
+            rows += [(item, *window) for window in (windows if task.overflow == "window" else [next(windows)])]
+        owners, first, labelled, end = np.array(rows, np.int64).reshape(-1, 4).T
+        ids = Segments(pieces.values, pieces.offsets[first], pieces.offsets[end] - pieces.offsets[first])
+        if task.overflow == "truncate":
+            ledger.cut(totals[owners] - ids.lengths)
+
+        for block in blocks(ids):
+            counts = end[block] - first[block]
+            offsets = offsets_of(counts)
+            words = np.repeat(first[block], counts) + rank_in_group(counts)
+            is_labelled = (words >= np.repeat(labelled[block], counts)).tolist()
+            columns: dict[str, Column] = {
+                "input_ids": ledger.stored(apply_template(facts.single, [ids.take(block)]), facts),
+                "word_lengths": Ragged(pieces.lengths[words].astype(np.int32), offsets),
+            }
+            for name, values in flat.items():
+                chosen = [values[word] for word in words.tolist()]
+                if name == "head":
+                    columns[name] = Ragged(np.array(chosen, np.int32), offsets)
+                else:
+                    if name != "words" and task.overlap:
+                        chosen = [value if stays else None for value, stays in zip(chosen, is_labelled, strict=True)]
+                    columns[name] = Lists(chosen, offsets)
+            yield Rows(owners[block], columns)
+
+    def _encode_words(self, words: list[str], room: int) -> tuple[Ragged, Array]:
+        """At least one piece a word, and how many pieces each lost."""
+        encoder = self.encoders[0]
+        ids = encoder.encode([" " + word for word in words] if encoder.byte_level else words).ids
+        # A word longer than a whole row can only be capped, unless its sentence is to be dropped.
+        most = min(self.task.max_word_pieces or 2**62, 2**62 if self.task.overflow == "drop" else room)
+        parts = [ids.segments().cut(most)]
+        if (is_empty := ids.lengths == 0).any():
+            unknown = encoder.facts.special_ids["unk"]
+            if unknown is None:
+                word = excerpt(words[int(is_empty.argmax())])
+                raise TokenizerError(
+                    f"the word {word} has no pieces, and the tokenizer no unknown token. Name one with --special "
+                    "unk=TOKEN."
+                )
+            parts.append(Segments(np.array([unknown]), np.zeros(len(ids), np.int64), is_empty.astype(np.int64)))
+        return join(parts, encoder.facts.dtype), ids.lengths - parts[0].lengths
+
+
+def _windows(places: list[int], first: int, stop: int, room: int, overlap: int) -> Iterator[tuple[int, int, int]]:
+    """(first word, first labelled word, end). Words that a window repeats are context, and carry no label."""
+    labelled = first
+    while labelled < stop:
+        end = bisect_right(places, places[first] + room, first, stop + 1) - 1
+        yield first, labelled, end
+        if end < stop:
+            first = bisect_left(places, max(places[end] - overlap, places[end + 1] - room), first, end)
+        labelled = end
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or value in ("_", "", NO_LABEL)
+
+
+def _head(field: str, value: Any, words: int) -> int:
+    if _is_missing(value):
+        return NO_LABEL
+    head = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 10 else value
+    if type(head) is not int or not 0 <= head <= words:
+        raise wrong_type(field, f"a word's number from 0 to {words}, or _", value)
+    return head

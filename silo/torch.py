@@ -1,0 +1,78 @@
+"""A silo.Loader as a torch DataLoader, for code that expects one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils import data as torch_data
+
+from silo.load.batch import Batch
+from silo.load.batcher import Batcher, Planned
+from silo.load.loader import Loader
+
+__all__ = ["DataLoader"]
+
+
+class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
+    """Yields the loader's batches as tensors on `device`.
+
+    The main process plans each batch and counts it as it is given out, and workers only fill in its arrays.
+    So no row is repeated and `state_dict` is never stale. Arrays come back through pipes, not /dev/shm.
+    """
+
+    def __init__(
+        self,
+        loader: Loader,
+        *,
+        device: Any = "cpu",
+        num_workers: int = 0,
+        persistent_workers: bool = False,
+        prefetch_factor: int | None = None,
+        multiprocessing_context: Any = None,
+    ) -> None:
+        self.loader, self.device = loader, device
+        super().__init__(
+            _Batches(loader._batcher),
+            batch_size=None,
+            sampler=_Plans(loader),
+            collate_fn=_unchanged,
+            num_workers=num_workers,
+            persistent_workers=persistent_workers,
+            prefetch_factor=prefetch_factor,
+            multiprocessing_context=multiprocessing_context,
+        )
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = self.loader._deliver(super().__iter__()) if self.num_workers else iter(self.loader)
+        return (batch.to(self.device) for batch in batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.loader.load_state_dict(state)
+
+
+class _Plans:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __iter__(self) -> Iterator[Planned]:
+        return self._loader._plan()
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
+class _Batches:
+    def __init__(self, batcher: Batcher) -> None:
+        self._batcher = batcher
+
+    def __getitem__(self, planned: Planned) -> Batch:
+        return self._batcher.make(planned)
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
