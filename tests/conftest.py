@@ -1,0 +1,50 @@
+import dataclasses
+import itertools
+import os
+
+import pytest
+
+import silo
+from silo.run import governor
+from support.needs import ROOT
+from support.reference import BERT, tokenizer_file
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if (name.startswith("SILO_") and not name.startswith("SILO_TESTS_")) or name == "WORLD_SIZE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))  # For --transform support.hooks:…
+
+
+@pytest.fixture(scope="session")
+def bert():
+    return str(tokenizer_file(BERT))
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    """silo.prepare into a new folder, with BERT unless told otherwise."""
+    numbers = itertools.count()
+
+    def prepare(inputs, task=None, tokenizer=BERT, out=None, **options):
+        if isinstance(tokenizer, str):
+            tokenizer_file(tokenizer)
+        return silo.prepare(inputs, out or tmp_path / f"out{next(numbers)}", task, tokenizer=tokenizer, **options)
+
+    return prepare
+
+
+@pytest.fixture
+def divide(monkeypatch):
+    """Makes the plan use spans and chunks far smaller than it would choose."""
+    make_plan = governor.make_plan
+
+    def divide(span_bytes, chunk_bytes):
+        def small_plan(*arguments):
+            return dataclasses.replace(make_plan(*arguments), span_bytes=span_bytes, chunk_bytes=chunk_bytes)
+
+        monkeypatch.setattr(governor, "make_plan", small_plan)
+
+    return divide

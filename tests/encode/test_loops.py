@@ -1,0 +1,47 @@
+"""The C loops against their Python fallbacks. These tests also run under the sanitizers."""
+
+import random
+
+import numpy as np
+import pytest
+
+from silo import loops
+from support import needs
+
+
+def random_blocks(seed, alphabet):
+    rng = random.Random(seed)
+    return [bytes(rng.choices(alphabet, k=rng.randrange(30))) for _ in range(4)]
+
+
+def test_json_scanners_agree():
+    native = needs.module("silo._loops")
+    for seed in range(3000):
+        state = (seed % 3, False, False)
+        for block in random_blocks(seed, b'"""\\\\,,{[]}a     '):
+            found = native.scan_json(block, *state)
+            assert found == loops.python_scan_json(block, *state)
+            if found[1] >= 0:
+                break
+            state = found[2:]
+
+
+def test_csv_scanners_agree():
+    native = needs.module("silo._loops")
+    for seed in range(3000):
+        state = loops.CELL_START
+        for block in random_blocks(seed, b'"""\n\r^^a'):
+            found = native.scan_csv(block, b"^", state)
+            assert found == loops.python_scan_csv(block, b"^", state)
+            state = found[1]
+
+
+def test_segments_are_copied_alike_and_never_out_of_bounds():
+    native, source = needs.module("silo._loops"), np.arange(10, dtype=np.uint16)
+    for copy in (native.copy_segments, loops.python_copy_segments):
+        target = np.zeros(6, np.uint16)
+        copy(target, np.array([0, 3, 6]), source, np.array([8, 1, 10]), np.array([2, 3, 0]), 2)
+        assert target.tolist() == [8, 9, 0, 1, 2, 3]
+    for place, start, length in [(5, 0, 2), (0, 9, 2), (-1, 0, 1), (0, 0, -1), (2**62, 2**62, 2**62)]:
+        with pytest.raises(IndexError):
+            native.copy_segments(target, np.array([place]), source, np.array([start]), np.array([length]), 2)

@@ -1,0 +1,227 @@
+"""Runs under a container's limits. These need root, for namespaces and mounts."""
+
+import gzip
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import silo
+from support import commands, needs
+from support.commands import wait_for
+from support.reference import BERT, XLMR, tokenizer_file
+from support.texts import jsonl, sentences, write
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def novels(tmp_path_factory):
+    path = tmp_path_factory.mktemp("novels") / "real.jsonl"
+    subprocess.run([sys.executable, needs.shared("tools/make-corpus"), "real", path], check=True)
+    write(path.with_suffix(".gz"), gzip.compress(path.read_bytes(), 1))
+    return path
+
+
+def boxed(limits, *arguments, status=0, shell=None):
+    """Asserts that nothing was killed or left behind."""
+    prefix = [needs.root_tool("boxed"), *limits.split(), "--", *(["sh", "-c", shell, "sh"] if shell else [])]
+    done = commands.run(*arguments, "--json", prefix=prefix, status=status)
+    report = json.loads(done.stderr.splitlines()[-1].removeprefix("boxed: "))
+    assert (report["oom_kills"], report["shm_left"]) == (0, []), done.stderr
+    return json.loads(done.stdout) if status == 0 else None, done.stderr
+
+
+def with_mounts(script):
+    needs.need(os.geteuid() == 0, "mounting needs root")
+    return ["unshare", "--mount", "--propagation", "private", "sh", "-ec", script, "sh"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "suffix", "model", "workers", "staging"),
+    [
+        ("--memory 384M --shm 64M", ".jsonl", BERT, 2, "none"),
+        ("--memory 384M --shm 64M", ".gz", BERT, 2, "shm"),
+        ("--memory 384M --shm 1M", ".gz", BERT, 2, "disk"),
+        ("--memory 384M --shm none", ".gz", BERT, 2, "disk"),
+        ("--memory 640M --shm 64M", ".jsonl", XLMR, 1, "none"),
+    ],
+)
+def test_the_novels_fit(novels, tmp_path, limits, suffix, model, workers, staging):
+    summary, _ = boxed(
+        limits + " --cpus 2", "text", novels.with_suffix(suffix), "-o", tmp_path, "-t", tokenizer_file(model)
+    )
+    assert (summary["rows"], summary["retries"], summary["encoder"]) == (45_584, 0, "kernel")
+    assert (summary["plan"]["workers"], summary["plan"]["staging"]) == (
+        min(workers, len(os.sched_getaffinity(0))),
+        staging,
+    )
+
+
+def test_doctor_sees_the_limits():
+    limits, _ = boxed("--memory 384M --shm 64M --cpus 1.5", "doctor")
+    assert 330 * 2**20 < limits["memory_bytes"] <= 384 * 2**20 and "384 MiB" in limits["sources"]["memory"]
+    assert (limits["shm_bytes"], limits["cpus"]) == (64 * 2**20, 1.5)
+
+
+def test_a_job_that_cannot_fit_is_refused_without_a_kill(corpus, tmp_path):
+    _, errors = boxed(
+        "--memory 128M", "text", corpus.inputs["plain"], "-o", tmp_path / "out", "-t", tokenizer_file(XLMR), status=1
+    )
+    assert "this job needs 4" in errors and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("line", [" ".join(sentences(9000))[: 2**20], "x" * 2**20], ids=["words", "one word"])
+def test_records_that_jump_in_size(tmp_path, bert, line):
+    count = 200 if " " in line else 6
+    source = write(tmp_path / "in.txt", "a short line\n" * 100_000 + f"{line}\n" * count)
+    summary, _ = boxed("--memory 384M --cpus 2", "text", source, "-o", tmp_path / "out", "-t", bert)
+    assert summary["rows"] == 100_000 + count
+
+
+def test_millions_of_tiny_records(tmp_path, bert):
+    summary, _ = boxed(
+        "--memory 256M", "text", write(tmp_path / "in.txt", "a\n" * 3_000_000), "-o", tmp_path / "out", "-t", bert
+    )
+    assert summary["rows"] == 3_000_000
+
+
+def test_a_record_of_50_megabytes(novels, tmp_path, bert):
+    text = " ".join(json.loads(line)["text"] for line in novels.read_bytes().splitlines())[:50_000_000]
+    summary, _ = boxed(
+        "--memory 512M",
+        "text",
+        write(tmp_path / "in.jsonl", ["before", text, "after"]),
+        "-o",
+        tmp_path / "out",
+        "-t",
+        bert,
+    )
+    assert summary["rows"] == 3 and summary["tokens"] > 10_000_000
+
+
+@pytest.mark.parametrize(
+    "word", ["-!" * 2_500_000, "中" * 5_000_000, "x" * 40_000_000], ids=["marks", "han", "letters"]
+)
+def test_an_endless_word_works_or_says_what_it_needs(tmp_path, bert, word):
+    source = write(tmp_path / "in.jsonl", ["before", word])
+    summary, errors = boxed(
+        "--memory 512M",
+        "text",
+        source,
+        "-o",
+        tmp_path / "out",
+        "-t",
+        bert,
+        "--on-bad",
+        "skip",
+        status=int(word[0] == "x"),
+    )
+    assert summary["rows"] == 2 if summary else "line 2: encoding this record needs about" in errors
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "message"), [(1000, "expected a record of 256 MiB at most"), (200, "this record of 191 MiB needs")]
+)
+def test_a_small_file_that_expands_to_one_line(tmp_path, bert, megabytes, message):
+    source = write(
+        tmp_path / "in.txt.gz", gzip.compress(b"first\n") + gzip.compress(b"a " * 5_000_000) * (megabytes // 10)
+    )
+    _, errors = boxed("--memory 384M", "text", source, "-o", tmp_path / "out", "-t", bert, status=1)
+    assert f"line 2: {message}" in errors
+
+
+def test_a_neighbour_that_takes_memory(novels, tmp_path, bert):
+    neighbour = (
+        "import time\ntime.sleep(1.5)\nheld = []\nfor _ in range(54): held.append(b'x' * 5 * 2**20); "
+        "time.sleep(0.03)\ntime.sleep(99)"
+    )
+    shell = f'{shlex.join([sys.executable, "-c", neighbour])} & "$@"; status=$?; kill $!; exit $status'
+    source = write(tmp_path / "in.jsonl", novels.read_bytes() * 6)
+    summary, _ = boxed(
+        "--memory 420M --cpus 2", "text", source, "-o", tmp_path / "out", "-t", bert, "--workers", 2, shell=shell
+    )
+    assert (summary["rows"], summary["plan"]["workers"], summary["retries"]) == (6 * 45_584, 1, 0)
+
+
+def test_shm_that_fills_up_during_the_run(corpus, job, tmp_path):
+    script = 'mount -t tmpfs -o size=64M none /dev/shm; (while [ ! -e "$GATE/reached" ]; do sleep 0.02; done; '
+    script += (
+        'while [ ! -e "$GATE/done" ]; do cat /dev/zero >>/dev/shm/full 2>/dev/null || touch "$GATE/open"; done) & '
+    )
+    script += '"$@" && status=0 || status=$?; touch "$GATE/done"; wait; exit $status'
+    source = write(tmp_path / "in.gz", corpus.inputs["gzip"].read_bytes() * 20)
+    arguments = [
+        source if part == corpus.inputs["gzip"] else part for part in job("gzip", "--transform", "support.hooks:hold")
+    ]
+    done = commands.run(*arguments, prefix=with_mounts(script), env={"GATE": str(tmp_path), "HOLD_AT": "3"})
+    assert json.loads(done.stdout)["rows"] == 80_000 and "staged on disk" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["plain", "gzip"])
+def test_a_full_disk_and_then_room(corpus, job, tmp_path, kind):
+    (tmp_path / "out").mkdir()
+    script = 'mount -t tmpfs -o size=3M none "$OUT"; if "$@" --workers 1; then exit 9; fi; mount -o remount,size=64M "$OUT"; "$@"'
+    done = commands.run(*job(kind), prefix=with_mounts(script), env={"OUT": str(tmp_path / "out")})
+    summary = json.loads(done.stdout)
+    assert "the disk is full" in done.stderr and summary["digest"] == corpus.digest and summary["shards_reused"] >= 1
+
+
+def test_as_another_user_with_a_read_only_root(corpus, bert):
+    """The user keeps only the right to read, since the interpreter may be in root's home."""
+    script = "mount -t tmpfs -o mode=777 none /mnt; mount -o remount,bind,ro /; mount -o remount,bind,ro /dev/shm; "
+    script += 'exec setpriv --reuid 12345 --regid 12345 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search "$@"'
+    command = ("--", "sh", "-c", 'test ! -w /tmp && stat -c %u "$SILO_DATA/manifest.json"')
+    done = commands.run(
+        "text",
+        corpus.inputs["gzip"],
+        "-o",
+        "/mnt/out",
+        "-t",
+        bert,
+        *command,
+        prefix=with_mounts(script),
+        env={"HOME": "/none"},
+    )
+    assert corpus.digest in done.stdout and done.stdout.endswith("12345\n")
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_as_pid_1(start, tmp_path, name):
+    needs.need(os.geteuid() == 0, "a PID namespace needs root")
+    # The shell leaves an orphan behind, and then becomes silo.
+    prefix = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-c",
+        '(sleep 0.1 &); exec "$@"',
+        "sh",
+    ]
+    running = start("plain", "--transform", "support.hooks:hold", env={"HOLD_AT": "3"}, prefix=prefix)
+    wait_for((tmp_path / "reached").exists)
+    init = running.workers()[0].parent()
+    wait_for(lambda: len(init.children()) == len(running.workers()), 5)
+    init.send_signal(getattr(signal, name))
+    assert running.finish(5) == 128 + getattr(signal, name)
+
+
+def test_a_tight_run_leaves_no_page_cache(novels, tmp_path, bert):
+    needs.need(
+        subprocess.run(["stat", "-fc", "%T", tmp_path], capture_output=True, check=True).stdout != b"tmpfs\n",
+        "needs a disk",
+    )
+    source = write(tmp_path / "in.jsonl", novels.read_bytes() + jsonl(["last"]))
+    os.sync()
+    data = silo.prepare(source, tmp_path / "out", tokenizer=bert, memory="256M")
+    cached = subprocess.check_output(
+        ["fincore", "--bytes", "--noheadings", "--output", "RES", source, *data.path.glob("*.arrow")]
+    )
+    assert sum(map(int, cached.split())) < source.stat().st_size / 4

@@ -1,0 +1,1 @@
+"""What tests share: models, an independent reference, made-up text and processes."""

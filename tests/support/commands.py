@@ -1,0 +1,82 @@
+"""silo-prep as a real process."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+
+SILO = [sys.executable, "-m", "silo"]
+
+
+def run(*arguments, status=0, env=None, prefix=(), **options):
+    command = [*map(str, prefix), *SILO, *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | (env or {}), timeout=240, check=False, **options
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr or "--transform" in arguments, done.stderr
+    return done
+
+
+def summary(*arguments, **options):
+    return json.loads(run(*arguments, "--json", **options).stdout)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.005)
+    return result
+
+
+class Running:
+    """A run in the background, whose workers are watched."""
+
+    def __init__(self, *arguments, env=None, prefix=(), stdin=subprocess.DEVNULL, cwd=None):
+        self.process = subprocess.Popen(
+            [*map(str, prefix), *SILO, *map(str, arguments)],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | (env or {}),
+            cwd=cwd,
+        )
+        self._seen = set()
+
+    def workers(self):
+        with contextlib.suppress(psutil.Error):
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            self._seen.update(children)
+            return [child for child in children if "silo.run.worker" in " ".join(child.cmdline())]
+        return []
+
+    def finish(self, seconds=120):
+        """Asserts that no process is left."""
+        self.workers()
+        out, errors = self.process.communicate(timeout=seconds)
+        wait_for(lambda: not any(map(_is_alive, self._seen)), 5)
+        self.stdout, self.stderr = out.decode(), errors.decode()
+        return self.process.returncode
+
+    def summary(self):
+        assert self.finish() == 0, self.stderr
+        return json.loads(self.stdout)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
+def _is_alive(process):
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

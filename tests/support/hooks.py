@@ -1,0 +1,66 @@
+"""Transforms that let a test hold a worker at a record, or make it fail there."""
+
+import ctypes
+import os
+import threading
+import time
+from pathlib import Path
+
+
+def hold(record):
+    """At the record named by $HOLD_AT, tells its pid in $GATE/reached and waits for $GATE/open."""
+    if str(record.get("id")) == os.environ.get("HOLD_AT"):
+        gate = Path(os.environ["GATE"])
+        (gate / f"{os.getpid()}.pid").write_text(str(os.getpid()))
+        (gate / f"{os.getpid()}.pid").replace(gate / "reached")
+        while not (gate / "open").exists():
+            time.sleep(0.01)
+    return record
+
+
+def fail(record):
+    """At the record named by $FAIL_AT, fails as $FAULT says: once if there is a $GATE, else every time."""
+    if str(record.get("id")) == os.environ.get("FAIL_AT"):
+        if gate := os.environ.get("GATE"):
+            if Path(gate, "failed").exists():
+                return record
+            Path(gate, "failed").touch()
+        FAULTS[os.environ["FAULT"]]()
+    return record
+
+
+def slow(record):
+    time.sleep(0.02)
+    return record
+
+
+def _deadlock():
+    lock = threading.Lock()
+    with lock, lock:
+        pass
+
+
+def _spin():
+    while True:
+        pass
+
+
+def _panic():
+    raise type("PanicException", (BaseException,), {})("as from Rust")
+
+
+def _exit_leaving_a_child():
+    if os.fork() == 0:
+        time.sleep(1)
+    os._exit(3)
+
+
+FAULTS = {
+    "segfault": lambda: ctypes.string_at(0),
+    "exit": lambda: os._exit(0),
+    "kill": lambda: os.kill(os.getpid(), 9),
+    "panic": _panic,
+    "deadlock": _deadlock,
+    "spin": _spin,
+    "exit leaving a child": _exit_leaving_a_child,
+}
