@@ -45,7 +45,7 @@ class Governor:
         """Raises ResourceError if the job turns out not to fit."""
         if not self.has_measured:
             self.has_measured = True
-            self._costs = replace(self._costs, tokenizer_bytes=size)
+            self._costs = replace(self._costs, tokenizer_bytes=max(size, self._costs.tokenizer_bytes))
             self.first_plan = make_plan(self._limits, self._costs, self._workers)
             self._replan()
 

@@ -114,7 +114,7 @@ class Splitter:
                 target = start + self._room()
                 begin = target if source.format.scans_from_anywhere and target > source.format.start else start
                 cursor = Cursor(file_blocks(source.location, begin, stop), source.format, begin)
-                self._gave_up = not self._cut(cursor, target, discard)
+                self._gave_up = not self._cut(cursor, begin, target, discard)
                 cut = cursor.offset
             self._add(number, start, cut, cut >= size, cut - start)
             if cut < stop or end is not None:
@@ -139,7 +139,7 @@ class Splitter:
                     # Stop where a finished shard starts, or an unconfirmed one may.
                     stops = [offset for offset in (*known, gap_end) if offset and start < offset >= cursor.offset]
                     target = min(stops, default=2**62)
-                    self._gave_up = not self._cut(cursor, min(target, start + self._room()), staged.write)
+                    self._gave_up = not self._cut(cursor, start, min(target, start + self._room()), staged.write)
                     stored = source.stored_position(cursor.offset) - stored_start
                     self._add(number, start, cursor.offset, cursor.at_end, stored, staged_at=staged_at)
                     if not cursor.at_end:
@@ -152,9 +152,9 @@ class Splitter:
         cursor.advance_to(part.end, lambda block: (hasher.update(block), staged.write(block)), self._job.give_up_bytes)  # type: ignore[func-returns-value]
         return ends_as_before(cursor, part) and hasher.hexdigest() == part.hash
 
-    def _cut(self, cursor: Cursor, target: int, sink: Sink) -> bool:
-        """Moves to the first boundary at or past `target`. False if there is none in reach."""
-        start, reach = cursor.offset, self._job.give_up_bytes
+    def _cut(self, cursor: Cursor, start: int, target: int, sink: Sink) -> bool:
+        """Moves to the first boundary past `start` and not before `target`. False if there is none in reach."""
+        reach = self._job.give_up_bytes
         if not cursor.advance_to(target, sink, reach):
             return False
         return (cursor.at_boundary and cursor.offset > start) or cursor.advance_to_boundary(sink, reach)

@@ -31,7 +31,7 @@ def compression_of(head: bytes) -> str | None:
 
 def window_bytes(kind: str, head: bytes) -> int:
     """The memory that decompressing takes, by the stream's header."""
-    if kind == "zstd" and head.startswith(b"\x28\xb5") and len(head) >= 18:
+    if kind == "zstd" and head.startswith(b"\x28\xb5") and len(head) > 5:
         if not head[4] & 0x20:
             return (8 + (head[5] & 7)) << (7 + (head[5] >> 3))
         # A single segment: the window is the content, whose size follows the dictionary's id.

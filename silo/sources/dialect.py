@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Literal
 
 from silo.errors import InputError
-from silo.phrases import excerpt
+from silo.phrases import excerpt, listing
 from silo.sources.base import Expectation, ReadOptions
 from silo.sources.table import QUOTED_CELL, QuotedTable, Table, raw_rows, split_row
 from silo.sources.text import without_ending
@@ -43,6 +43,13 @@ def sniff_table(
             filled = (row for row in candidates if sum(map(bool, row.cells)) >= min(2, width))
             first = next(filled, candidates[0] if candidates else _Row(start, start, []))
     columns = _column_names(name, first.cells, wanted)
+    if columns and not (found or options.no_header or wanted.open_ended):
+        expected = " and ".join(map(excerpt, wanted.required[0])) + (" or the like" if wanted.required[1:] else "")
+        raise InputError(
+            f"{name}: expected a header with {expected}, found {listing(columns)}. Name the right columns with "
+            "--field or --fields. If the first row is a record, pass --no-header and give them by number; if the "
+            "file is plain text, pass --format text."
+        )
     quoted = options.quoting == "csv" or (options.quoting == "auto" and delimiter != "\t")
     guessed: Literal["", "from quotes", "for want of quotes"] = ""
     if options.quoting == "auto" and delimiter == "\t":
@@ -91,12 +98,11 @@ def _named_header(rows: dict[str, list[_Row]], wanted: Expectation) -> tuple[str
         for at, row in enumerate(candidates[:HEADER_WITHIN_ROWS]):
             names = set(map(_plain, row.cells))
             if any(set(map(_plain, fields)) <= names for fields in wanted.required):
-                # Below a row as full, this is a record that happens to hold a field's name.
+                # Below rows as full, this is a record that happens to hold a field's name. Only a field that
+                # must be there can outweigh a title or two of that kind.
                 filled = sum(map(bool, row.cells))
-                if (
-                    not any(sum(map(bool, above.cells)) == filled > 1 for above in candidates[max(0, at - 3) : at])
-                    or at < 3
-                ):
+                as_full = sum(sum(map(bool, above.cells)) == filled > 1 for above in candidates[:at])
+                if as_full <= (0 if wanted.open_ended else 2):
                     found.append((mark, row))
                 break
     return min(found, key=lambda header: header[1].start, default=None)

@@ -70,8 +70,7 @@ class Table(Format):
 
     def _record(self, row: bytes) -> Record | BadRecord | None:
         try:
-            # A line break in a cell is the same text whichever system saved the file.
-            text = without_ending(row).decode().replace("\r\n", "\n")
+            text = without_ending(row).decode()
             cells = split_row(text, self.delimiter, self.quoted)
         except UnicodeDecodeError as error:
             return not_utf8(error)

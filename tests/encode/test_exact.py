@@ -13,7 +13,8 @@ from support import needs
 from support.reference import BERT, GPT2, NINE, ROBERTA, T5, Reference, edited, reference, tokenizer_file
 from support.texts import awkward_texts
 
-LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+LLAMA3 += r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def new_encoder(path, cache_bytes=2**24):

@@ -68,8 +68,11 @@ def test_only_small_inputs_run_in_process():
 def test_the_first_worker_corrects_the_estimate():
     governor = Governor(Limits(GIB, 8, 0), Costs(GIB, XLMR), None, None)
     assert (governor.plan.workers, governor.workers_allowed()) == (2, 1)
-    governor.measured_tokenizer(100 * MIB)
-    assert governor.workers_allowed() == 5
+    governor.measured_tokenizer(290 * MIB)
+    assert governor.workers_allowed() == 2
+    governor = Governor(Limits(GIB, 8, 0), Costs(GIB, BERT), None, None)
+    governor.measured_tokenizer(XLMR)
+    assert governor.workers_allowed() == 2
     with pytest.raises(ResourceError, match=r"needs 2,\d+ MiB"):
         Governor(Limits(GIB, 8, 0), Costs(GIB, BERT), None, None).measured_tokenizer(2 * GIB)
 

@@ -18,7 +18,11 @@ child.start()
 child.join()
 """,
     "a thread": f"import silo, sys, threading\nthreading.Thread(target=lambda: print({PREPARE})).start()",
-    "children that reap themselves": f"import signal, silo, sys\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\nprint({PREPARE})",
+    "children that reap themselves": f"""
+import signal, silo, sys
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+print({PREPARE})
+""",
     "after a parallel encode": f"""
 import os, signal, silo, sys, threading, tokenizers
 os.environ["TOKENIZERS_PARALLELISM"] = "true"

@@ -165,7 +165,8 @@ def test_shm_that_fills_up_during_the_run(corpus, job, tmp_path):
 @pytest.mark.parametrize("kind", ["plain", "gzip"])
 def test_a_full_disk_and_then_room(corpus, job, tmp_path, kind):
     (tmp_path / "out").mkdir()
-    script = 'mount -t tmpfs -o size=3M none "$OUT"; if "$@" --workers 1; then exit 9; fi; mount -o remount,size=64M "$OUT"; "$@"'
+    script = 'mount -t tmpfs -o size=3M none "$OUT"; if "$@" --workers 1; then exit 9; fi; '
+    script += 'mount -o remount,size=64M "$OUT"; "$@"'
     done = commands.run(*job(kind), prefix=with_mounts(script), env={"OUT": str(tmp_path / "out")})
     summary = json.loads(done.stdout)
     assert "the disk is full" in done.stderr and summary["digest"] == corpus.digest and summary["shards_reused"] >= 1
@@ -174,7 +175,8 @@ def test_a_full_disk_and_then_room(corpus, job, tmp_path, kind):
 def test_as_another_user_with_a_read_only_root(corpus, bert):
     """The user keeps only the right to read, since the interpreter may be in root's home."""
     script = "mount -t tmpfs -o mode=777 none /mnt; mount -o remount,bind,ro /; mount -o remount,bind,ro /dev/shm; "
-    script += 'exec setpriv --reuid 12345 --regid 12345 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search "$@"'
+    script += "exec setpriv --reuid 12345 --regid 12345 --clear-groups "
+    script += '--inh-caps +dac_read_search --ambient-caps +dac_read_search "$@"'
     command = ("--", "sh", "-c", 'test ! -w /tmp && stat -c %u "$SILO_DATA/manifest.json"')
     done = commands.run(
         "text",

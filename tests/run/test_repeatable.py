@@ -41,7 +41,7 @@ def test_iterables(corpus, prepare):
     assert column(data)[::40] == [reference(BERT).ids(record["text"]) for record in corpus.records[::40]]
 
 
-@pytest.mark.parametrize(("model", "digest"), [(BERT, "DIGEST1"), (GPT2, "DIGEST2")])
+@pytest.mark.parametrize(("model", "digest"), [(BERT, "59773415533ae0b2"), (GPT2, "146d45902e604382")])
 def test_the_same_under_either_tokenizers_and_in_every_release(prepare, model, digest):
     records = [{"text": text, "label": len(text) % 3, "id": [at]} for at, text in enumerate(awkward_texts(0, 500))]
     assert prepare(records, silo.Text(label="label", keep=["id"]), model).summary["digest"] == digest

@@ -149,7 +149,7 @@ def test_a_crash_at_every_step_of_the_store(prepare, files, tmp_path, monkeypatc
     with monkeypatch.context() as patch:
         for name in ("fsync", "replace", "link", "unlink"):
 
-            def copy_first(*arguments, real=getattr(os, name), **options):
+            def copy_first(*arguments, real=getattr(os, name), **options):  # noqa: B008
                 copies.append(shutil.copytree(out, tmp_path / f"crash{len(copies)}"))
                 return real(*arguments, **options)
 
