@@ -1,47 +1,18 @@
 """The kernel against a model of it in Python. These tests also run under the sanitizers."""
 
 import random
-import zlib
 from array import array
-from itertools import accumulate, chain, pairwise
 
 import pytest
 
-from silo.encode import cuts
-from silo.encode.cuts import Rule
 from support import needs
+from support.kernel_model import answer, encode, made_up_ids, modelled, new_cache
 from support.texts import awkward_texts
 
-SPACES = Rule(((cuts.SOLID, cuts.SPACE),))
-FINE = Rule((*SPACES.pairs, (cuts.SOLID, cuts.LINE_END), (cuts.LETTER, cuts.PUNCTUATION)))
-RULES = [Rule(), SPACES, FINE]
 
-
-def made_up_ids(word):
-    code = zlib.crc32(word.encode())
-    return [(code >> shift) % 60000 for shift in range(code % 7)]
-
-
-def answer(words, remember=True):
-    ids = list(map(made_up_ids, words))
-    offsets = array("q", accumulate(map(len, ids), initial=0))
-    return array("I", chain.from_iterable(ids)).tobytes(), offsets.tobytes(), bytes([remember]) * len(words)
-
-
-def new_cache(budget):
-    cache = needs.module("silo.encode._kernel").Cache(b"".join(rule.tables() for rule in RULES))
-    cache.set_budget(budget)
-    return cache
-
-
-def encode(cache, texts, levels, resolve=answer, width=4):
-    ids, offsets, _ = cache.encode(texts, bytes(levels), resolve, width)
-    ids = array("I" if width == 4 else "H", ids).tolist()
-    return [ids[start:end] for start, end in pairwise(array("q", offsets))]
-
-
-def modelled(text, level):
-    return [token for word in RULES[level].pattern().split(text) if word for token in made_up_ids(word)]
+@pytest.fixture(autouse=True)
+def _kernel_is_built():
+    needs.module("silo.encode._kernel")
 
 
 @pytest.mark.parametrize("width", [2, 4])

@@ -123,9 +123,14 @@ def test_csv_spectrum():
     files = sorted(needs.shared("data/formats/csv-spectrum/csvs").iterdir())
     assert len(files) == 11
     for file in files:
-        assert list(silo.read(file)) == json.loads((file.parents[1] / "json" / f"{file.stem}.json").read_text()), (
-            file.name
-        )
+        expected = json.loads((file.parents[1] / "json" / f"{file.stem}.json").read_text())
+        if b"\r" not in file.read_bytes():  # A checkout may have normalized the files that are named crlf.
+            expected = json.loads(json.dumps(expected).replace("\\r\\n", "\\n"))
+        assert list(silo.read(file)) == expected, file.name
+
+
+def test_a_line_break_in_a_cell_stays_as_it_is(tmp_path):
+    assert list(silo.read(write(tmp_path / "a.csv", 'a,b\r\n"x\r\ny","x\ny"\r\n'))) == [{"a": "x\r\ny", "b": "x\ny"}]
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)

@@ -1,0 +1,13 @@
+"""A bare native tokenizer, which holds all ids in memory. It writes them only for the untimed check."""
+
+import importlib
+import os
+import sys
+
+library, source, tokenizer_file, out = sys.argv[1:]
+module = importlib.import_module(library)
+tokens = module.Tokenizer(tokenizer_file).encode_files(module.JsonlFileSource([source], field="text"))
+if os.environ.get("WRITE_IDS"):
+    import awkward
+
+    awkward.to_numpy(awkward.flatten(tokens)).astype("<u4").tofile(f"{out}/ids.u32")
