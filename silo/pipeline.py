@@ -1,5 +1,6 @@
 """A run, top to bottom."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def run(request: Request, reporter: Reporter) -> dict[str, Any]:
         plan = Work(request, setup, [], reporter).plan
         return {"plan": plan.as_json() | {"description": plan.describe()}}
 
-    out = Path(request.out).expanduser().absolute()
+    out = Path(os.path.expanduser(request.out)).absolute()
     with claim(out, lambda: reporter.notice(f"another process is preparing {request.out}; waiting for it")) as folder:
         skip_bad = request.on_bad == "skip"
         kept = reusable_shards(

@@ -47,6 +47,8 @@ class Request:
     stall_timeout: float = DEFAULT_STALL_SECONDS
     dry_run: bool = False
     overwrite: bool = False
+    is_init: bool = False
+    """The command runs as PID 1. A library may not reap orphans: it would take its caller's children too."""
 
     def __post_init__(self) -> None:
         if self.task is not None and type(self.task) not in TASKS.values():
@@ -126,13 +128,18 @@ def choose(request: Request) -> Choices:
     }
     if given.get("overflow") in ("truncate", "drop"):
         inherited.pop("overlap", None)
+    # Another field may hold the same labels under another name. Only another kind means other labels.
+    labels = earlier.labels
+    if given.get("label_kind", inherited.get("label_kind")) != inherited.get("label_kind") or given.get("label") == "":
+        labels = {}
+        inherited |= {"labels": None, "label_kind": None}
     task = kind(**(inherited | given))
     stored = [stored_tokenizer(folder, earlier, number) for number in range(len(earlier.tokenizers))]
     tokenizers = _present(request.tokenizer or stored[0], task.second_tokenizer or (stored[1] if stored[1:] else None))
     special = (recipe.special if request.tokenizer is None else {}) | dict(request.special or {})
     # How a file is read belongs to that file, except that columns without a header go by number in both.
     reading = ({"no_header": True} if recipe.reading.get("no_header") else {}) | reading
-    return Choices(task, tokenizers, special, reading, earlier.labels, earlier)
+    return Choices(task, tokenizers, special, reading, labels, earlier)
 
 
 def _present(*values: object) -> list[object]:

@@ -5,9 +5,11 @@ from typing import Any
 
 from torch.utils import data as torch_data
 
+from silo.errors import OptionError
 from silo.load.batch import Batch
 from silo.load.batcher import Batcher, Planned
 from silo.load.loader import Loader
+from silo.phrases import excerpt
 
 __all__ = ["DataLoader"]
 
@@ -29,6 +31,10 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         prefetch_factor: int | None = None,
         multiprocessing_context: Any = None,
     ) -> None:
+        if not isinstance(loader, Loader):
+            raise OptionError(
+                f"expected a silo.Loader, such as silo.Loader(data, batch_size=32), got {excerpt(loader)}"
+            )
         self.loader, self.device = loader, device
         super().__init__(
             _Batches(loader._batcher),
@@ -42,6 +48,7 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         )
 
     def __iter__(self) -> Iterator[Batch]:
+        self.loader._start_pass()
         batches = self.loader._deliver(super().__iter__()) if self.num_workers else iter(self.loader)
         return (batch.to(self.device) for batch in batches)
 
@@ -69,6 +76,9 @@ class _Plans:
 class _Batches:
     def __init__(self, batcher: Batcher) -> None:
         self._batcher = batcher
+
+    def __len__(self) -> int:
+        return len(self._batcher.data)
 
     def __getitem__(self, planned: Planned) -> Batch:
         return self._batcher.make(planned)

@@ -45,6 +45,8 @@ def main() -> NoReturn:
         _exit(f"error: {error}", 2 if isinstance(error, OptionError) else 1)
     except MemoryError:
         _exit("error: out of memory. Give the job more, or state the real limit with --memory.", 1)
+    except OSError as error:
+        _exit(f"error: {error}. Check the working directory, and where the output goes.", 1)
     except _Stop as stop:
         _exit(f"stopped by {signal.Signals(stop.number).name}. Run the same command to go on.", 128 + stop.number)
 

@@ -45,6 +45,7 @@ def _prepare(name: str, values: dict[str, Any]) -> None:
     from silo.report.summary import summary_lines
     from silo.report.terminal import TerminalReporter
     from silo.request import Request
+    from silo.sources.detect import format_by_suffix
     from silo.sources.resolve import Paths
     from silo.tasks.options import TASKS
 
@@ -55,12 +56,17 @@ def _prepare(name: str, values: dict[str, Any]) -> None:
         if context.get_parameter_source(key) != click.core.ParameterSource.DEFAULT
     }
     as_json, quiet, variable = given.pop("json", False), given.pop("quiet", False), given.pop("env", DEFAULT_VARIABLE)
+    if name == "parallel" and any(format_by_suffix(side) not in (None, "text") for side in given["inputs"]):
+        raise OptionError(
+            "parallel: expected two plain text files, a sentence a line. For records with two fields use pairs "
+            "--separate."
+        )
     task = TASKS[name](
         **{option.name: given.pop(option.name) for option in options.TASK_OPTIONS[name] if option.name in given}
     )
     if "special" in given:
         given["special"] = dict(map(_role_and_token, given["special"]))
-    request = Request(task=task, inputs=Paths(given.pop("inputs")), **given)
+    request = Request(task=task, is_init=os.getpid() == 1, inputs=Paths(given.pop("inputs")), **given)
     reporter = TerminalReporter(quiet)
     handover = (
         Handover(context.obj, variable, os.path.abspath(os.path.expanduser(request.out))) if context.obj else None

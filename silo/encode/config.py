@@ -25,6 +25,7 @@ class Model(msgspec.Struct):
     unk_token: str | None = None
     unk_id: int | None = None
     dropout: float | None = None
+    byte_level: bool = False
 
     @property
     def is_unigram(self) -> bool:
@@ -38,6 +39,27 @@ class TokenizerConfig(msgspec.Struct):
     normalizer: Step | None = None
     pre_tokenizer: Step | None = None
     post_processor: Step | None = None
+    piece_normalizer: Step | None = None
+
+    def splitters(self) -> list[Step]:
+        """The pre-tokenizer's steps. Those that tokenizers 1.0 saves in a layout of its own are put in the old one."""
+        found = steps(self.pre_tokenizer)
+        if self.piece_normalizer:
+            marks_words = {
+                "type": "Metaspace",
+                "prepend": "always",
+                "replacement": "▁",
+                "whitespace_match": "any_unicode",
+            }
+            at_marks = {"type": "Split", "pattern": {"String": "▁"}, "behavior": "MergedWithNext", "invert": False}
+            is_known = (self.piece_normalizer, found) == (marks_words, [at_marks])
+            found = [{"type": "WhitespaceSplit"}, {"type": "Metaspace"}] if is_known else [{"type": "unknown"}]
+        if self.model.byte_level:
+            found = [
+                *map(_with_plain_pattern, found),
+                {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
+            ]
+        return found
 
     def vocabulary(self) -> dict[str, int]:
         """Every token's id, added tokens included."""
@@ -64,6 +86,12 @@ def read_config(name: str, content: bytes) -> TokenizerConfig:
             "sentencepiece model, write one with transformers: "
             "AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)."
         ) from error
+
+
+def _with_plain_pattern(step: Step) -> Step:
+    if isinstance(regex := step.get("pattern", {}).get("Regex"), dict):
+        return {"behavior": "Isolated", "invert": False} | step | {"pattern": {"Regex": regex["pattern"]}}
+    return step
 
 
 def steps(stage: Step | None) -> list[Step]:

@@ -61,7 +61,7 @@ class Cuts(msgspec.Struct, frozen=True):
 
 
 def find_cuts(config: TokenizerConfig, unknown_id: int | None) -> Cuts:
-    normalizers, splitters = steps(config.normalizer), steps(config.pre_tokenizer)
+    normalizers, splitters = steps(config.normalizer), config.splitters()
     spaces, fine = _pipeline_rules(normalizers, splitters)
     if not spaces.pairs:
         return Cuts()

@@ -42,7 +42,7 @@ class Encoder:
         self.byte_level = spec.byte_level
         self._dtype = np.dtype(spec.facts.dtype)
         self._cap = max_word_pieces
-        self._checkpoint = checkpoint
+        self.checkpoint = checkpoint
         self._plain = PlainEncoder(backend, None, checkpoint)
         self._check_templates(backend)
         spaces = spec.cuts.spaces if self._holds(spec.cuts.spaces) else Rule()
@@ -88,7 +88,7 @@ class Encoder:
         parts, held = [], 0
         for piece in self._slices(text, level):
             # The kernel copies a piece several times over before `tokenizers` sees it.
-            self._checkpoint(held + (16 * len(piece) if len(piece) > KERNEL_CALL_CHARACTERS else 0))
+            self.checkpoint(held + (16 * len(piece) if len(piece) > KERNEL_CALL_CHARACTERS else 0))
             parts.append(self._encode_short([piece], bytes([level])))
             held += parts[-1].ids.values.nbytes
         return _regroup(self._concatenate(parts), np.array([0, len(parts)]))
@@ -109,7 +109,7 @@ class Encoder:
 
     def _through_cache(self, texts: list[str], levels: bytes) -> Encoded:
         assert self._cache is not None
-        self._checkpoint(0)
+        self.checkpoint(0)
         answers: list[Encoded] = []
 
         def resolve(words: list[str]) -> tuple[bytes, bytes, bytes]:

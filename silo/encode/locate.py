@@ -19,7 +19,7 @@ def locate_tokenizer(source: object) -> tuple[str, bytes, dict[str, Any]]:
     if not isinstance(source, str | os.PathLike):
         return _from_object(source)
     name = str(os.fspath(source))
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     try:
         if path.is_dir():
             if not (path / "tokenizer.json").is_file():

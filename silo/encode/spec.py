@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from silo.encode.config import TokenizerConfig, read_config, steps
+from silo.encode.config import TokenizerConfig, read_config
 from silo.encode.cuts import Cuts, find_cuts
 from silo.encode.locate import locate_tokenizer
 from silo.encode.template import Template, read_templates
@@ -78,7 +78,7 @@ def inspect_tokenizer(source: object, special: Mapping[str, str]) -> tuple[Token
         single=single,
         pair=pair,
     )
-    byte_level = any(step.get("type") == "ByteLevel" for step in steps(config.pre_tokenizer))
+    byte_level = any(step.get("type") == "ByteLevel" for step in config.splitters())
     model = "unigram" if config.model.is_unigram else "bpe" if len(config.model.merges) else "wordpiece"
     # Bytes per token at the peak of loading, in the hungrier of tokenizers 0.23 and 1.0.
     per_token = {"unigram": 1450, "bpe": 1000, "wordpiece": 400}[model]

@@ -50,7 +50,8 @@ def read_templates(name: str, post_processor: Step | None) -> tuple[Template, Te
         case [{"type": "RobertaProcessing", "cls": [_, start], "sep": [_, end]}]:
             single = (Piece((start,)), first, Piece((end,)))
             return Template(single), Template((*single, Piece((end,)), Piece(side=1), Piece((end,))))
-        case [{"type": "TemplateProcessing", "single": one, "pair": two, "special_tokens": tokens}]:
+        case [{"type": "TemplateProcessing", "single": one, "pair": two} as step]:
+            tokens = step.get("special_tokens", {})
             return _listed(one, tokens), _listed(two, tokens)
         case unknown:
             kinds = ", ".join(str(step.get("type")) for step in unknown)
@@ -60,7 +61,10 @@ def read_templates(name: str, post_processor: Step | None) -> tuple[Template, Te
 def _listed(items: list[Step], tokens: dict[str, Step]) -> Template:
     pieces = []
     for item in items:
-        if text := item.get("Sequence"):
+        if "seq" in item or "ids" in item:  # As tokenizers 1.0 saves it.
+            side = "AB".index(item["seq"]) if "seq" in item else None
+            pieces.append(Piece(tuple(item.get("ids", ())), side, item.get("type_id") or 0))
+        elif text := item.get("Sequence"):
             pieces.append(Piece(side="AB".index(text["id"]), type_id=text["type_id"]))
         else:
             special = item["SpecialToken"]

@@ -18,8 +18,13 @@ class Batch(dict[str, Any]):
     weight: float
     """Multiply a mean loss by it. Gradients summed over a step and averaged over ranks are then the whole step's."""
     ends_step: bool
+    has_targets: bool
+    """False if no row has a label. The batch then has weight 0 and one made-up label, so that its loss is not NaN."""
     documents: Array | None = None
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
+
+    def copy(self) -> "Batch":
+        return copy.copy(self)
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
         """The same batch with torch tensors on `device`."""

@@ -99,7 +99,7 @@ class Batcher:
         batch.sources = (
             names * count if len(names) == 1 else [names[at] for at in self._sources(batch.rows, batch.records)]
         )
-        batch.weight, batch.ends_step = planned.weight, planned.ends_step
+        batch.weight, batch.ends_step, batch.has_targets = planned.weight, planned.ends_step, planned.has_targets
         return batch
 
     def _key(self, epoch: int) -> int:

@@ -26,8 +26,9 @@ class Collator(ABC):
 
     def _check_count(self, name: str, least: int) -> None:
         value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
             raise OptionError(f"{type(self).__name__}: expected {name} of {least} or more, got {excerpt(value)}")
+        object.__setattr__(self, name, int(value))
 
     def _require(self, table: Table, column: str, what: str) -> None:
         if column not in table.columns:

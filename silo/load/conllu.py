@@ -53,7 +53,7 @@ class _Rewriter:
     def blocks(self, files: list[TextFile]) -> Iterator[bytes]:
         number = untouched = 0
         for file in files:
-            format = file.format
+            format, tail = file.format, b""
             assert isinstance(format, Conllu)
             yield file.head(format.start)[0]
             for chunk in Chunker(format, lambda: MIB, lambda size: True, 2**62).chunks(
@@ -66,7 +66,10 @@ class _Rewriter:
                     else:
                         self._fill(lines, first, record, row, f"{file.name}, line {chunk.line + first + 1}")
                     number += 1
-                yield b"".join(lines)
+                yield (text := b"".join(lines))
+                tail = (tail + text)[-8:]
+            if file is not files[-1] and tail.strip():
+                yield b"\n" * (2 - min(2, tail[len(tail.rstrip()) :].count(b"\n")))  # Or two sentences would join.
         if number != (expected := self._table.manifest.summary["records"]):
             raise DatasetError(
                 f"write_conllu: expected {counted(expected, 'sentence')} in the source, found {number:,}. It has "
@@ -101,10 +104,9 @@ class _Rewriter:
                 f"write_conllu: expected {counted(words, 'value')} of {column} for {self._table.name_row(row)}, got "
                 f"{len(values)}. Leave out the root and the padding."
             )
+        labels = self._table.manifest.labels
         names = (
-            [str(head) for head in range(words + 1)]
-            if column == "head"
-            else self._table.manifest.labels.get(column, [])
+            [str(head) for head in range(words + 1)] if column == "head" else labels.get(column, labels.get("tag", []))
         )
         cells = []
         for value in values:

@@ -134,6 +134,8 @@ class Dataset:
         write_conllu(self._table, Path(path), {name: rows for name, rows in given.items() if rows is not None}, source)
 
     def _row(self, index: int) -> int:
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"expected a row's number, got {excerpt(index)}. For several rows use select().")
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row:,} is outside a dataset of {len(self):,} rows")
@@ -142,7 +144,7 @@ class Dataset:
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
     """Opens a finished output folder. It needs no write access."""
-    stored = Stored(Path(path).expanduser().absolute())
+    stored = Stored(Path(os.path.expanduser(path)).absolute())
     return Dataset(Table([stored]), stored.manifest.summary)
 
 

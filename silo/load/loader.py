@@ -90,6 +90,7 @@ class Loader:
                 stacklevel=2,
             )
         self._batcher = Batcher(data, options)
+        self._start: _Position
         self._begin_epoch(0)
 
     @property
@@ -111,6 +112,7 @@ class Loader:
         return self.steps * self.accumulate
 
     def __iter__(self) -> Iterator[Batch]:
+        self._start_pass()
         batches = map(self._batcher.make, self._plan())
         return self._deliver(prefetched(batches) if self._prefetch else batches)
 
@@ -121,6 +123,7 @@ class Loader:
         """Goes to the start of `epoch`, unless a position in it has been restored."""
         if _count("epoch", epoch, 0) != self._epoch_number:
             self._begin_epoch(int(epoch))
+        self._position = self._start
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch given out, as a little JSON. It is the same on every rank."""
@@ -173,12 +176,20 @@ class Loader:
         # Each pass starts at `_start`, so a look at the first batch does not use it up.
         self._start = self._position = start
         self._planned_epoch: Epoch | None = None
-        self._pass = object()
 
     def _epoch(self) -> Epoch:
         if self._planned_epoch is None:
             self._planned_epoch = self._batcher.epoch(self._epoch_number, list(self._anchor))
         return self._planned_epoch
+
+    def _start_pass(self) -> None:
+        """A pass whose last batch was taken is finished, even if it was never asked for another."""
+        if self._position != self._start and not next(self._plan_from(self._epoch(), self.epoch, self._position), None):
+            self._begin_epoch(self._epoch_number + 1)
+        if self.drop_last and self._start == _Position() and not next(self._plan(), None):
+            warnings.warn(
+                "with drop_last this loader gives no batch: the data is less than one step.", SiloWarning, stacklevel=3
+            )
 
     def _plan(self) -> Iterator[Planned]:
         return self._plan_from(self._epoch(), self._epoch_number, self._start)
@@ -200,20 +211,19 @@ class Loader:
 
     def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Counts batches as the caller gets them, however far ahead they were made."""
-        self._pass = this_pass = object()
-        self._position = self._start
 
-        def counted() -> Iterator[Batch]:
+        def counted(position: _Position, epoch: Epoch) -> Iterator[Batch]:
+            size = self.world_size * self.accumulate
             for batch in batches:
-                if self._pass is this_pass:
-                    start, within = self._position.step_start, self._position.within_step
-                    size = self.world_size * self.accumulate
-                    self._position = _Position(start + size) if batch.ends_step else _Position(start, within + 1)
+                start, within = position.step_start, position.within_step
+                position = _Position(start + size) if batch.ends_step else _Position(start, within + 1)
+                if self._planned_epoch is epoch:
+                    self._position = position
                 yield batch
-            if self._pass is this_pass:
+            if self._planned_epoch is epoch:
                 self._begin_epoch(self._epoch_number + 1)
 
-        return counted()
+        return counted(self._start, self._epoch())
 
     def _data_id(self) -> str:
         draws = f" {self.data.counts}" if isinstance(self.data, Mix) else ""
@@ -234,8 +244,10 @@ def _count(name: str, value: Any, least: int) -> int:
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     launched = os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or "1"
     size = 1 if world_size is None else _count("world_size", world_size, 1)
-    if rank is None and launched.isdecimal() and int(launched) > 1 and world_size != 1:
-        message = f"WORLD_SIZE is {launched}, but the loader was given no rank, so every process gets the same batches."
+    is_launched = launched.isdecimal() and int(launched) > 1
+    if rank is None and (size > 1 or (is_launched and world_size is None)):
+        several = f"WORLD_SIZE is {launched}" if is_launched else f"world_size is {size}"
+        message = f"{several}, but the loader was given no rank, so every process gets the same batches."
         warnings.warn(message + " Pass rank= and world_size=.", SiloWarning, stacklevel=3)
     own = 0 if rank is None else _count("rank", rank, 0)
     if own >= size:

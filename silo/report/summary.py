@@ -12,6 +12,7 @@ from silo.store.manifest import REJECTED, Manifest, Shard
 
 TRUNCATION_WARNING_SHARE = 0.05
 CAP_WARNING_SHARE = 0.02
+UNLABELLED_WARNING_SHARE = 0.1
 
 
 def summarise(shards: list[Shard], reused: int, retries: int, encoder: str, plan: dict[str, Any]) -> dict[str, Any]:
@@ -84,6 +85,10 @@ def advice(manifest: Manifest, is_like_another: bool) -> Iterator[str]:
         yield (
             f"{counted(summary['windowed'], 'labelled record')} became several windows, and each window carries "
             "its record's label."
+        )
+    if (unlabelled := summary["dropped"].get("no_label", 0)) > summary["records"] * UNLABELLED_WARNING_SHARE:
+        yield (
+            f"{counted(unlabelled, 'record')} dropped for having no label. If '-' is a label here, list it in --labels."
         )
     if summary["rejected"]:
         yield f"{counted(summary['rejected'], 'bad record')} left out; see {REJECTED} in the output."

@@ -1,5 +1,6 @@
 """A span on its way to a shard, and the narrowing down of a record that kills its worker."""
 
+import time
 from dataclasses import dataclass, field
 
 from silo.errors import ResourceError, SiloError, WorkerError
@@ -11,6 +12,7 @@ from silo.run.splitter import Span
 _DEATHS_IN_A_ROW = 4
 """In a chunk, in a small part of it, and twice in one record of that."""
 _DEATHS_IN_ALL = 20
+_WAITS, _WAIT_SECONDS = 10, 3
 
 
 @dataclass(order=True)
@@ -21,6 +23,13 @@ class Attempts:
     suspect: Place | None = field(default=None, compare=False)
     deaths: int = field(default=0, compare=False)
     deaths_in_a_row: int = field(default=0, compare=False)
+    not_before: float = field(default=0, compare=False)
+    waits: int = field(default=0, compare=False)
+
+    def waits_for_memory(self) -> bool:
+        """Puts the next attempt off. False once that has been done long enough."""
+        self.waits, self.not_before = self.waits + 1, time.monotonic() + _WAIT_SECONDS
+        return self.waits <= _WAITS
 
     @property
     def one_by_one(self) -> bool:

@@ -4,7 +4,6 @@ The caller's thread only reads input, since that may block for as long as a pipe
 """
 
 import contextlib
-import os
 import select
 import signal
 import socket
@@ -48,10 +47,16 @@ class _Slot:
 
 class Pool(Executor):
     def __init__(
-        self, job: Job, governor: Governor, commit: Callable[[Shard], None], reporter: Reporter, stall_timeout: float
+        self,
+        job: Job,
+        governor: Governor,
+        commit: Callable[[Shard], None],
+        reporter: Reporter,
+        stall_timeout: float,
+        reaps_orphans: bool,
     ) -> None:
         super().__init__(job, governor, commit, reporter)
-        self._stall_timeout = stall_timeout
+        self._stall_timeout, self._reaps_orphans = stall_timeout, reaps_orphans
         self._slots: list[_Slot] = []
         self._waiting: list[Attempts] = []
         self._submitted = self._failed_starts = 0
@@ -149,7 +154,7 @@ class Pool(Executor):
             pass
         budget = self._governor.budget(allowed)
         for slot in (slot for slot in self._slots if slot.is_ready):
-            if not slot.attempts and self._waiting:
+            if not slot.attempts and self._waiting and self._waiting[0].not_before <= time.monotonic():
                 slot.attempts = self._waiting.pop(0)
                 order, staged = self._order(slot.attempts, budget), slot.attempts.span.staged
                 slot.file, slot.place, slot.silent_seconds = order.file, None, 0
@@ -222,6 +227,8 @@ class Pool(Executor):
             if self._governor.workers_allowed(needs):
                 attempts.needs_bytes = needs
                 self._take_back(slot)
+            elif needs <= self._governor.first_plan.pool_bytes and attempts.waits_for_memory():
+                self._take_back(slot)  # A neighbour has the memory now, and may let go of it.
             else:
                 self._fail(slot, too_little_memory(message, self._governor.plan))
         else:
@@ -241,7 +248,7 @@ class Pool(Executor):
                 self._bury(slot, stalled=True)
         staged = sum(attempts.span.staged.shm_bytes for attempts in self._in_flight() if attempts.span.staged)
         self._governor.watch(staged + sum(held_bytes(slot.process.pid) for slot in self._slots))
-        if os.getpid() == 1:
+        if self._reaps_orphans:
             reap_orphans({slot.process.pid for slot in self._slots})
 
     def _is_loading(self, slot: _Slot) -> bool:

@@ -38,7 +38,10 @@ def reusable_shards(
     damaged = known_damage(folder.path)
     candidates = []
     for old, shards in earlier:
-        if old.recipe != new.recipe:
+        if (old.recipe, old.special_ids) != (
+            new.recipe,
+            new.special_ids,
+        ) or old.max_record_bytes > new.max_record_bytes:
             continue
         numbers = _follow_inputs(old.inputs, new.inputs)
         rejects_alike = skip_bad and old.max_record_bytes == new.max_record_bytes

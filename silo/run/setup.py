@@ -56,6 +56,10 @@ def set_up(request: Request, reporter: Reporter) -> Setup:
     check_lengths(settled.task, [spec.facts for spec in tokenizers])
     for note in settled.notes:
         reporter.note(note)
+    for warning in settled.warnings:
+        reporter.warn(warning)
+    if isinstance(first, Table) and first.title_lines:
+        reporter.note(f"{inputs[0].name}: its header is taken from line {first.title_lines + 1}")
 
     recipe = Recipe(
         task=settled.task.name,
@@ -68,7 +72,8 @@ def set_up(request: Request, reporter: Reporter) -> Setup:
         transform=fingerprint,
     )
     infos = [InputInfo(_storable(source.name), _storable(source.location), source.likeness()) for source in inputs]
-    return Setup(settled, tokenizers, files, inputs, stamps, packed, Provenance(recipe, infos, request.record_limit))
+    provenance = Provenance(recipe, infos, request.record_limit, [spec.facts.special_ids for spec in tokenizers])
+    return Setup(settled, tokenizers, files, inputs, stamps, packed, provenance)
 
 
 def _tokenizers(choices: Choices) -> tuple[list[TokenizerSpec], list[bytes]]:

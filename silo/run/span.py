@@ -44,7 +44,8 @@ class SpanRun:
         # The batch in hand: items, and for each its stretch, line and number in the span.
         self._items: list[Any] = []
         self._origins: list[tuple[int, int, int]] = []
-        self._item_bytes = 0
+        self._item_bytes = self._made_bytes = 0
+        self._rejected: list[Reject] = []
         self._first_records: list[int] = []
 
     def run(self) -> Shard:
@@ -146,7 +147,7 @@ class SpanRun:
         extract, change, items, origins = engine.rows.extract, engine.transform, self._items, self._origins
         one_by_one = self._order.one_by_one and self._is_suspect(place)
         most_items = 1 if one_by_one else max(64, self._chunk_bytes() // _INPUT_BYTES_PER_ITEM)
-        stretch, first_line = place.stretch, chunk.line
+        stretch, first_line, most_bytes = place.stretch, chunk.line, 2 * self._chunk_bytes()
         for line, record in parsed:
             origin = (stretch, first_line + line, counts.records)
             counts.records += 1
@@ -160,7 +161,7 @@ class SpanRun:
                     record = transform.apply(change, record)
                 item = Dropped("filtered") if record is None else extract(record)
             except BadRecord as bad:
-                if not self._job.skip_bad or bad.fatal:
+                if not self._job.skip_bad or bad.fatal or len(self._rejected) >= 1000:
                     self._flush()  # An earlier record's fault comes first.
                 self._reject(origin, bad)
                 continue
@@ -169,15 +170,22 @@ class SpanRun:
                 continue
             items.append(item)
             origins.append(origin)
-            if len(items) >= most_items:
+            if change:
+                self._made_bytes += transform.text_size(item)
+            if len(items) >= most_items or self._made_bytes > most_bytes:
                 self._flush()
 
     def _flush(self) -> None:
         if self._items:
             self._build(self._items, self._origins)
+        if self._rejected:
+            if self._rejects is None:
+                self._rejects = self._open.enter_context((self._job.out / self._rejects_file).open("wb"))
+            self._rejects.write(msgspec.json.Encoder().encode_lines(sorted(self._rejected)))
+        self._rejected.clear()
         self._items.clear()
         self._origins.clear()
-        self._item_bytes = 0
+        self._item_bytes = self._made_bytes = 0
 
     def _build(self, items: list[Any], origins: list[tuple[int, int, int]]) -> None:
         ledger = Ledger(Counts())
@@ -209,12 +217,8 @@ class SpanRun:
             remedy = "" if bad.fatal else "To leave bad records out and list them, pass --on-bad skip."
             raise Stopped(Place(stretch, line, line), InputError, bad.problem + ends + remedy)
         self._counts.rejected += 1
-        if self._rejects is None:
-            self._rejects = self._open.enter_context((self._job.out / self._rejects_file).open("wb"))
         problem = bad.problem.rstrip().encode(errors="backslashreplace").decode()
-        self._rejects.write(
-            msgspec.json.encode(Reject(stretch, line, record - self._first_records[stretch], problem)) + b"\n"
-        )
+        self._rejected.append(Reject(stretch, line, record - self._first_records[stretch], problem))
 
 
 def _memory_to_parse(data: bytes) -> int:

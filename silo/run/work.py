@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from silo.errors import SiloError
+from silo.errors import OutputError, SiloError
 from silo.phrases import counted, size_text
 from silo.plan.limits import MemoryGauge, detect_limits
 from silo.plan.planner import Costs, Plan
@@ -94,7 +94,7 @@ class Work:
         if self.plan.in_process:
             executor = InlineExecutor(job, self._governor, commit, reporter)
         else:
-            executor = Pool(job, self._governor, commit, reporter, request.stall_timeout)
+            executor = Pool(job, self._governor, commit, reporter, request.stall_timeout, request.is_init)
         try:
             with reporter.progress(self._stored_bytes_left()):
                 self._feed(job, executor)
@@ -103,6 +103,7 @@ class Work:
         shards = sorted(self._shards + fresh, key=lambda shard: shard.position)
         if executor.failure:
             raise _located(executor.failure, shards)
+        _require_whole_inputs(shards, setup)
         if executor.slow_because:
             reporter.note(f"encoded by tokenizers alone, which is slower: {executor.slow_because}")
         self._warn_of_fewer_workers()
@@ -168,6 +169,22 @@ class Work:
                 f"--workers {asked} lowered to {plan.workers}: each needs {size_text(plan.worker_bytes)}, "
                 f"and {size_text(plan.memory_bytes)} of memory is available"
             )
+
+
+def _require_whole_inputs(shards: list[Shard], setup: Setup) -> None:
+    """The last guard against rows that are lost or doubled in silence."""
+    position = (0, 0)
+    for part in (part for shard in shards for part in shard.parts):
+        if (part.input, part.start) != position:
+            break
+        position = (part.input + 1, 0) if part.last else (part.input, part.end)
+    else:
+        if position == (len(setup.inputs), 0):
+            return
+    name = setup.inputs[min(position[0], len(setup.inputs) - 1)].name
+    raise OutputError(
+        f"{name}: the shards do not join up at byte {position[1]:,}. Prepare it again in an empty folder."
+    )
 
 
 def _located(failure: Failure, shards: list[Shard]) -> SiloError:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from silo.errors import OptionError
+from silo.errors import InputError, OptionError
 from silo.phrases import counted, excerpt
 from silo.sources.base import BadRecord, Expectation, Format, Parsed, Record, Scanner, not_utf8
 from silo.sources.text import ParagraphScanner, paragraphs
@@ -100,10 +100,10 @@ def _cells(line: str, tabs: bool) -> list[str]:
 
 
 def _is_metadata(line: str) -> bool:
-    return line.startswith("# ") and re.match(r"# \w[\w. ]* = ", line) is not None
+    return line.startswith("# ") and re.match(r"# (\w[\w. ]* = |\w+=\S|new(doc|par)\b)", line) is not None
 
 
-def sniff_conll(head: bytes, start: int, whole: bool, named: str | None, wanted: Expectation) -> Format:
+def sniff_conll(name: str, head: bytes, start: int, whole: bool, named: str | None, wanted: Expectation) -> Format:
     lines = head[start:].decode(errors="replace").split("\n")
     lines = [line.rstrip("\r") for line in lines[: 200 if whole else min(200, len(lines) - 1)]]
     lines = [line for line in lines if line.strip() and not line.startswith(("# ", "-DOCSTART-"))]
@@ -115,6 +115,14 @@ def sniff_conll(head: bytes, start: int, whole: bool, named: str | None, wanted:
     tabs = bool(lines) and all("\t" in line.strip() for line in lines)
     widths = [len(_cells(line, tabs)) for line in lines]
     width = max(widths, key=widths.count, default=1)
+    if (
+        wanted.word_column is None
+        and width > 2
+        and [_cells(line, tabs)[0] for line in lines[:3]] in (list("123"), list("012"))
+    ):
+        raise InputError(
+            f"{name}: its first column counts 1, 2, 3, so it hardly holds the words. Name theirs with --word-column."
+        )
     word = _column("--word-column", wanted.word_column, ("",) * width) or 0
     tag = _column("--tag-column", wanted.tag_column, ("",) * width)
     if tag is None and word != width - 1:

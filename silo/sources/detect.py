@@ -47,7 +47,8 @@ class Detected:
 
 def format_by_suffix(name: str) -> str | None:
     path = PurePath(name.lower())
-    return SUFFIXES.get((path.with_suffix("") if path.suffix in compression.SUFFIXES else path).suffix)
+    path = path.with_suffix("") if path.suffix in compression.SUFFIXES else path
+    return "conll" if path.name.endswith(".conll.txt") else SUFFIXES.get(path.suffix)
 
 
 def decode_text(raw: Blocks, name: str, options: ReadOptions) -> tuple[Decoding, Blocks]:
@@ -78,12 +79,12 @@ def detect(raw: Blocks, name: str, options: ReadOptions, wanted: Expectation) ->
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     body = head[start:].lstrip()
     kind = options.format or _guess_kind(head, start, format_by_suffix(name), options, wanted)
-    field = wanted.required[0][0]
+    field = "text" if wanted.open_ended else wanted.required[0][0]
     found: Format
     if kind == "text":
         found = PlainText(start=start, record=wanted.record, field=field)
     elif kind in ("conll", "conllu"):
-        found = sniff_conll(head, start, whole, kind, wanted)
+        found = sniff_conll(name, head, start, whole, kind, wanted)
     elif kind in ("csv", "tsv"):
         found = sniff_table(name, head, start, whole, "," if kind == "csv" else "\t", options, wanted)
     elif options.format == "jsonl":
@@ -112,9 +113,9 @@ def _guess_kind(head: bytes, start: int, by_suffix: str | None, options: ReadOpt
         return "text"
     if re.match(rb'(\[\s*)?\{\s*"(?:[^"\\\n]++|\\.)*+"\s*:', body):
         return "json"
-    if by_suffix in ("csv", "tsv", "conll", "conllu"):
+    if by_suffix in ("csv", "conll", "conllu") or (by_suffix == "tsv" and wanted.shape != "words"):
         return by_suffix
-    if wanted.shape == "words":
+    if wanted.shape == "words" or re.match(rb"(#.*\n)*+1(-\d+)?(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}\n", body):
         return "conll"
     asks_for_table = wanted.shape == "table" or options.no_header or options.delimiter or options.quoting != "auto"
     return "tsv" if asks_for_table or names_wanted_columns(head, start, wanted) else "text"
@@ -137,6 +138,17 @@ def _records_key(
         return None
     found = members(body)
     arrays = [key for key, holds_records in found.items() if holds_records]
+    field = re.escape(wanted.required[0][0].encode())
+    if (
+        arrays
+        and wanted.is_met_by(set(found))
+        and not options.format
+        and re.search(rb'\[\s*\{[^{}]*"%s"\s*:' % field, body)
+    ):
+        raise InputError(
+            f"{name}: this may be one record, or hold its records under {listing(arrays)}. "
+            "Pass --format json for the first, or --json-key for the second."
+        )
     if wanted.is_met_by(set(found)) or (not whole and set(found) & set(wanted.names)):
         return None
     if len(arrays) > 1:

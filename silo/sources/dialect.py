@@ -1,6 +1,7 @@
 """Decides a table's delimiter, header and quoting from its first bytes."""
 
 import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +23,11 @@ class _Row:
     end: int
     cells: list[str]
 
+    @property
+    def reach(self) -> int:
+        """Up to the last cell with anything in it. A spreadsheet pads a title with empty ones."""
+        return max(at for at, cell in enumerate(self.cells, 1) if cell.strip())
+
 
 def sniff_table(
     name: str, head: bytes, start: int, whole: bool, usual: str, options: ReadOptions, wanted: Expectation
@@ -35,13 +41,11 @@ def sniff_table(
     else:
         delimiter = max(delimiters, key=lambda mark: _regularity(rows[mark]))
         width = _usual_width(rows[delimiter])
-        candidates = [row for row in rows[delimiter] if len(row.cells) == width]
-        if options.no_header:
-            first = _Row(start, start, [""] * width)
-        else:
-            # A spreadsheet pads its title to the table's width with empty cells.
-            filled = (row for row in candidates if sum(map(bool, row.cells)) >= min(2, width))
-            first = next(filled, candidates[0] if candidates else _Row(start, start, []))
+        first = _Row(start, start, [""] * width * options.no_header)
+        if rows[delimiter] and not options.no_header:
+            reaches = [row.reach for row in rows[delimiter]]
+            reach = min(width, max(sorted(reaches), key=reaches.count))
+            first = next((row for row in rows[delimiter] if reach <= row.reach <= width), rows[delimiter][0])
     columns = _column_names(name, first.cells, wanted)
     if columns and not (found or options.no_header or wanted.open_ended):
         expected = " and ".join(map(excerpt, wanted.required[0])) + (" or the like" if wanted.required[1:] else "")
@@ -54,10 +58,17 @@ def sniff_table(
     guessed: Literal["", "from quotes", "for want of quotes"] = ""
     if options.quoting == "auto" and delimiter == "\t":
         body = head[first.start :] if whole else head[first.start : head.rfind(b"\n") + 1]
-        quoted, guessed = _guess_quoting(body, whole, len(columns))
+        quoted, guessed = _guess_quoting(name, body, whole, len(columns))
     header = () if options.no_header else tuple(first.cells)
     table = QuotedTable if quoted else Table
-    return table(start=first.end, columns=columns, delimiter=delimiter, header=header, guessed=guessed)
+    return table(
+        start=first.end,
+        columns=columns,
+        delimiter=delimiter,
+        header=header,
+        title_lines=head.count(b"\n", 0, first.start),
+        guessed=guessed,
+    )
 
 
 def names_wanted_columns(head: bytes, start: int, wanted: Expectation) -> bool:
@@ -92,20 +103,25 @@ def _plain(name: str) -> str:
 
 
 def _named_header(rows: dict[str, list[_Row]], wanted: Expectation) -> tuple[str, _Row] | None:
-    """The first row that names the task's fields, and its delimiter."""
-    found = []
-    for mark, candidates in rows.items():
-        for at, row in enumerate(candidates[:HEADER_WITHIN_ROWS]):
-            names = set(map(_plain, row.cells))
-            if any(set(map(_plain, fields)) <= names for fields in wanted.required):
-                # Below rows as full, this is a record that happens to hold a field's name. Only a field that
-                # must be there can outweigh a title or two of that kind.
-                filled = sum(map(bool, row.cells))
-                as_full = sum(sum(map(bool, above.cells)) == filled > 1 for above in candidates[:at])
-                if as_full <= (0 if wanted.open_ended else 2):
-                    found.append((mark, row))
-                break
-    return min(found, key=lambda header: header[1].start, default=None)
+    """The row that names the task's fields, and its delimiter. One with several columns goes before a lone word."""
+    found = [
+        (mark, row)
+        for mark, candidates in rows.items()
+        for at, row in enumerate(candidates[:HEADER_WITHIN_ROWS])
+        if any(set(map(_plain, fields)) <= set(map(_plain, row.cells)) for fields in wanted.required)
+        and _stands_as_header(row, candidates[:at], wanted)
+    ]
+    return min(found, key=lambda header: (header[1].reach == 1, header[1].start), default=None)
+
+
+def _stands_as_header(row: _Row, above: list[_Row], wanted: Expectation) -> bool:
+    """Below rows as wide it is a record that happens to hold a field's name, unless something else tells."""
+    as_wide = sum(other.reach >= row.reach for other in above)
+    if not as_wide:
+        return True
+    names_several = len(set(map(_plain, row.cells)) & set(map(_plain, wanted.names))) > 1
+    follows_a_gap = above[-1].end < row.start
+    return as_wide <= 3 and (names_several or follows_a_gap or above[-1].cells[0].startswith("sep="))
 
 
 def _usual_width(rows: list[_Row]) -> int:
@@ -133,7 +149,9 @@ def _column_names(name: str, cells: list[str], wanted: Expectation) -> tuple[str
     return tuple(names)
 
 
-def _guess_quoting(body: bytes, whole: bool, width: int) -> tuple[bool, Literal["from quotes", "for want of quotes"]]:
+def _guess_quoting(
+    name: str, body: bytes, whole: bool, width: int
+) -> tuple[bool, Literal["from quotes", "for want of quotes"]]:
     """Whether tab-separated rows are CSV-quoted, or their quotes are text."""
     if b'"' not in body:
         return False, "for want of quotes"
@@ -142,6 +160,11 @@ def _guess_quoting(body: bytes, whole: bool, width: int) -> tuple[bool, Literal[
     if not opening:
         return False, "from quotes"
     if all(len(cells) == width for cells in lines):
+        if width == 1 and (cell := re.search(rb'(?m)^"(?:[^"\n]|"")*\n(?:[^"]|"")*"\r?$', body)):
+            shown = excerpt(cell[0].decode(errors="replace"))
+            raise InputError(
+                f"{name}: {shown} may be one quoted cell or several rows. Pass --quoting csv or --quoting none."
+            )
         # No quote is needed to hold the rows together, so only the look of the cells can tell.
         if not all(map(QUOTED_CELL.fullmatch, opening)):
             return False, "from quotes"

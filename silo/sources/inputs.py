@@ -86,9 +86,17 @@ class _OnDisk(Input):
         self.name, self.location = name, os.path.realpath(name)
         self._options, self._wanted = options, wanted
         self.size = int(self.stamp().split(":")[0])
+        self._estimate: int | None = None
 
     def stamp(self) -> str:
         return file_stamp(self.location)
+
+    def _size_or_guess(self, stored: int, guess: int) -> int:
+        """A small file may expand to any size, so it is read far enough to tell whether it is small."""
+        if self._estimate is None:
+            head, whole = self.head(SMALL_STREAM_BYTES) if stored < SMALL_STREAM_BYTES else (b"", False)
+            self._estimate = len(head) if whole else max(2 * len(head), guess)
+        return self._estimate
 
     def likeness(self) -> str:
         ends = [*file_blocks(self.location, 0, 4 * KIB), *file_blocks(self.location, max(0, self.size - 4 * KIB))]
@@ -131,10 +139,7 @@ class TextFile(_OnDisk):
     def estimated_size(self) -> int:
         if self._detected.size is not None or not self.decoding.compression:
             return self._detected.size or self.size
-        if self.size < SMALL_STREAM_BYTES:
-            head, whole = self.head(SMALL_STREAM_BYTES)
-            return len(head) if whole else max(2 * len(head), self.size * _USUAL_COMPRESSION)
-        return self.size * _USUAL_COMPRESSION
+        return self._size_or_guess(self.size, self.size * _USUAL_COMPRESSION)
 
 
 class ColumnarFile(_OnDisk):
@@ -148,13 +153,18 @@ class ColumnarFile(_OnDisk):
 
     @property
     def reader_bytes(self) -> int:
-        return objects.ARROW_READER_BYTES
+        # A page is held compressed, decompressed and, if it is a dictionary, decoded.
+        return objects.ARROW_READER_BYTES + 3 * self._sizes[1]
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        return objects.parquet_sizes(self.location, self._wanted) if self._kind == "parquet" else (self.size, 0)
 
     def blocks(self, *, drop_cache: bool = False) -> Blocks:
         return objects.json_lines(objects.file_rows(self.location, self._kind, self._wanted), self.name)
 
     def estimated_size(self) -> int:
-        return self.size * (_USUAL_COMPRESSION if self._kind == "parquet" else 1)
+        return self._size_or_guess(self._sizes[0], self._sizes[0])
 
 
 def file_input(name: str, options: ReadOptions, wanted: Expectation) -> Input:

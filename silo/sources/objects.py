@@ -9,8 +9,10 @@ from silo.phrases import MIB
 from silo.sources.base import Blocks, Expectation
 from silo.sources.compression import BLOCK_BYTES
 
-ARROW_READER_BYTES = 96 * MIB
-"""Arrow itself, a few decoded pages and a batch."""
+ARROW_READER_BYTES = 64 * MIB
+"""Arrow itself and a batch."""
+_VALUES_A_PAGE = 1024
+"""Writers look at a page's size only after so many values."""
 _BATCH_BYTES = 1 * MIB
 
 
@@ -63,8 +65,10 @@ def table_rows(source: Any, name: str, wanted: Expectation) -> Iterator[Any]:
 
     try:
         if hasattr(source, "__arrow_c_stream__"):
-            if hasattr(source, "columns") and type(source).__module__.startswith("pandas"):
-                source = source[_used(list(source.columns), wanted)]  # Arrow refuses columns of mixed types.
+            if type(source).__module__.startswith("pandas"):
+                # Row by row, because Arrow refuses a column of mixed types.
+                yield from _pandas_rows(source, wanted)
+                return
             try:
                 batches = pa.RecordBatchReader.from_stream(source)
             except (pa.ArrowInvalid, TypeError):
@@ -78,10 +82,48 @@ def table_rows(source: Any, name: str, wanted: Expectation) -> Iterator[Any]:
         raise InputError(f"{name}: cannot be read as an Arrow stream: {error}") from error
 
 
+def _pandas_rows(source: Any, wanted: Expectation) -> Iterator[Any]:
+    frame = source.rename(columns=str) if hasattr(source, "columns") else source.to_frame(wanted.required[0][0])
+    frame = frame[_used(list(frame.columns), wanted)]
+    for start in range(0, len(frame), 256):
+        rows = frame.iloc[start : start + 256].astype(object)
+        yield from rows.where(rows.notna(), None).to_dict("records")
+
+
 def columnar_format(head: bytes) -> str | None:
     if head.startswith(b"PAR1\x15"):
         return "parquet"
     return "arrow" if head.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")) else None
+
+
+def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
+    """The bytes of the used columns by the footer, and those of the pages that are open at one time."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        footer = pq.read_metadata(path)
+        used = set(_used(footer.schema.to_arrow_schema().names, wanted))
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise _not_whole(path, "parquet", error) from error
+    total = pages = 0
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        chunks = [
+            chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema.split(".")[0] in used
+        ]
+        total += sum(chunk.total_uncompressed_size for chunk in chunks)
+        pages = max(
+            pages,
+            sum(
+                chunk.total_uncompressed_size * _VALUES_A_PAGE // max(_VALUES_A_PAGE, chunk.num_values)
+                for chunk in chunks
+            ),
+        )
+    return total, pages
+
+
+def _not_whole(path: str, kind: str, error: Exception) -> InputError:
+    return InputError(f"{path}: expected a whole {kind.title()} file ({error}). Fetch it again, or name its --format.")
 
 
 def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
@@ -95,8 +137,9 @@ def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
             with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
                 columns = _used(file.schema_arrow.names, wanted)
                 for group in range(file.num_row_groups):
-                    about = file.metadata.row_group(group)
-                    rows = min(256, max(1, about.num_rows * _BATCH_BYTES // max(1, about.total_byte_size)))
+                    # The footer's sizes say nothing of values that a dictionary repeats, so a few rows are weighed.
+                    first = next(file.iter_batches(4, [group], columns, use_threads=False), None)
+                    rows = min(256, max(1, 4 * _BATCH_BYTES // max(1, first.nbytes if first else 0)))
                     yield from _rows(file.iter_batches(rows, [group], columns, use_threads=False), wanted)
             return
         with pa.memory_map(path) as mapped:
@@ -112,9 +155,7 @@ def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
                 reader = pa.ipc.open_file(mapped)
                 yield from _rows(map(reader.get_batch, range(reader.num_record_batches)), wanted)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path}: expected a whole {kind.title()} file ({error}). Fetch it again, or name its --format."
-        ) from error
+        raise _not_whole(path, kind, error) from error
 
 
 def _used(columns: list[str], wanted: Expectation) -> list[str]:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,8 +18,9 @@ from silo.sources.detect import format_by_suffix
 from silo.sources.inputs import AlignedFiles, Input, Objects, Pipe, file_input
 from silo.sources.streams import unreadable
 
-_AS_TEXT = "If these strings are texts and not paths, pass iter(texts)."
+_AS_TEXT = "If these strings are texts and not paths, pass them as dicts: {'text': …}."
 _MOST_LISTED_PATHS = 10**6
+_NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_info|state)\.json", re.DOTALL)
 
 
 def resolve_inputs(
@@ -35,18 +37,25 @@ def resolve_inputs(
             f"inputs: expected paths, an iterable of str or dict, or a table, got {type(given).__name__}.{hint}"
         )
     elif hasattr(given, "readline"):
-        return [Objects((line.rstrip("\r\n") for line in _text_lines(given) if line.strip()), wanted)]
+        if not (isinstance(name := getattr(given, "name", None), str) and os.path.isfile(name)):
+            return [Objects((line.rstrip("\r\n") for line in _text_lines(given) if line.strip()), wanted)]
+        # Its format shows only in the file itself.
+        encoding = options.encoding or getattr(given, "encoding", None)
+        given, options = [name], replace(options, encoding=encoding)
     elif not isinstance(given, list | tuple):
         items = iter(given)
         first = list(islice(items, 1))
-        if not (first and isinstance(first[0], os.PathLike)):
+        if not (
+            first and (isinstance(first[0], os.PathLike) or (isinstance(first[0], str) and os.path.isfile(first[0])))
+        ):
             return [Objects(chain(first, items), wanted)]
-        given = sorted(chain(first, items))  # Path.glob gives them in no fixed order.
+        given = sorted(chain(first, items), key=str)  # A set or a glob has no fixed order.
     elif not _are_paths(given):
         return [Objects(given, wanted)]
 
     if aligned and len(given) == 2:
-        options = replace(options, format="text")
+        aligned = all((options.format or format_by_suffix(os.fspath(side))) in (None, "text") for side in given)
+        options = replace(options, format="text") if aligned else options
     names = [name for pattern in given for name in _expand(os.fspath(pattern), out)]
     if names.count("-") > 1:
         raise OptionError("standard input (-) can be read only once")
@@ -79,7 +88,7 @@ def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
     names = [os.fspath(item) for item in items]
     if all(name == "-" or os.path.exists(name) or _looks_like_data_file(name) for name in names):
         return True
-    if path := next((name for name in names[:100] if _looks_like_data_file(name) and os.path.exists(name)), None):
+    if path := next((name for name in names[:100] if os.path.isfile(name) and "." in name), None):
         missing = next(name for name in names if not os.path.exists(name))
         raise InputError(f"{excerpt(path)} is a file, but {excerpt(missing)} is not. {_AS_TEXT}")
     return False
@@ -88,7 +97,7 @@ def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
 def _looks_like_data_file(name: str) -> bool:
     if len(name) > 1000 or "\n" in name or "\0" in name or (" " in name and "/" not in name.split(" ")[0]):
         return False
-    is_pattern = "*" in name and "/" in name and " " not in name
+    is_pattern = "*" in name and " " not in name and ("/" in name or ("*." in name and bool(glob.glob(name))))
     return is_pattern or bool(Path(name).name and format_by_suffix(name)) or name.endswith(tuple(compression.SUFFIXES))
 
 
@@ -110,6 +119,12 @@ def _expand(pattern: str, out: Path | None) -> list[str]:
     found = [name for name in dict.fromkeys(found) if not os.path.realpath(name).startswith(inside_out)]
     if not found:
         raise InputError(f"{pattern}: expected data files here, found none")
+    is_data = {name: format_by_suffix(name) is not None for name in found}
+    if len(set(is_data.values())) > 1 and any(map(os.path.isdir, matches)):
+        data, other = (next(name for name in found if is_data[name] == kind) for kind in (True, False))
+        raise InputError(
+            f"{pattern}: holds {other} beside data such as {data}. Choose the files with a glob, or list them."
+        )
     if broken := next((name for name in found if not os.path.exists(name)), None):
         raise InputError(f"{broken}: a link to a file that does not exist")
     return found
@@ -124,7 +139,7 @@ def _walk(folder: str, above: set[str]) -> Iterator[str]:
     except OSError as error:
         raise unreadable(folder, error) from error
     for entry in entries:
-        if entry.name.startswith((".", "_")) or entry.name.split(".")[0].upper() in ("README", "LICENSE", "LICENCE"):
+        if _NOT_DATA.fullmatch(entry.name):
             continue
         if entry.is_dir():
             yield from _walk(entry.path, above | {real})

@@ -53,6 +53,7 @@ class Table(Format):
     columns: tuple[str, ...]
     delimiter: str
     header: tuple[str, ...] = ()
+    title_lines: int = 0
     guessed: Literal["", "from quotes", "for want of quotes"] = ""
     """How `--quoting auto` decided, where it did."""
 

@@ -34,27 +34,34 @@ def temporary_name(work: Path, suffix: str = ".tmp") -> Path:
     return work / (uuid.uuid4().hex + suffix)
 
 
-def write_atomically(path: Path, blocks: Iterable[bytes], work: Path) -> None:
+def synced_file(blocks: Iterable[bytes], work: Path) -> Path:
+    """A temporary file that a rename can put in place."""
     temporary = temporary_name(work)
     try:
         with temporary.open("wb") as file:
             file.writelines(blocks)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
-    sync(path.parent)
+        raise
+    return temporary
 
 
-def link_or_copy(source: Path, target: Path, work: Path) -> None:
+def twin_of(source: Path, work: Path) -> Path:
+    """A temporary link to `source`, or a copy where the file system has no links."""
     temporary = temporary_name(work)
     try:
         os.link(source, temporary)
     except OSError:
         shutil.copyfile(source, temporary)
         sync(temporary)
-    temporary.replace(target)
+    return temporary
+
+
+def write_atomically(path: Path, blocks: Iterable[bytes], work: Path) -> None:
+    synced_file(blocks, work).replace(path)
+    sync(path.parent)
 
 
 def sync(path: Path) -> None:

@@ -11,15 +11,16 @@ from pathlib import Path
 
 import msgspec
 
-from silo.errors import OutputError
+from silo.errors import OutputError, SiloError
 from silo.phrases import listing
 from silo.store import durable, lock
-from silo.store.health import tokenizer_faults
+from silo.store.health import checksum_of, tokenizer_faults
 from silo.store.journal import Entry, Journal
 from silo.store.manifest import (
     DAMAGED,
     MANIFEST,
     REJECTED,
+    SHARD_NAME,
     TOKENIZER_FILES,
     WORK_FOLDER,
     Manifest,
@@ -33,8 +34,9 @@ _LOCK, _JOURNAL = f"{WORK_FOLDER}/lock", f"{WORK_FOLDER}/journal.jsonl"
 
 
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.work = path, path / WORK_FOLDER
+    def __init__(self, path: Path, write_error: SiloError | None) -> None:
+        """With a `write_error` the folder is not locked, and serves only if it holds the dataset already."""
+        self.path, self.work, self._write_error = path, path / WORK_FOLDER, write_error
         self.manifest = _finished(path)
         with durable.writing(path):
             self.journal = Journal.read(path / _JOURNAL)
@@ -42,9 +44,11 @@ class OutputFolder:
 
     def begin(self, provenance: Provenance, shards: list[Shard], tokenizers: list[bytes]) -> list[Path]:
         """Starts a run that may reuse `shards`. Returns where workers find the tokenizers."""
-        self._refuse_to_replace([*TOKENIZER_FILES[: len(tokenizers)], REJECTED])
+        if self._write_error:
+            raise self._write_error
         paths = [durable.temporary_name(self.work, ".json") for _ in tokenizers]
         with durable.writing(self.path):
+            self._own_or_refuse(tokenizers)
             self._sweep(self._published() | _files_of(self.journal.shards) | _files_of(shards))
             self.journal.restart(provenance, shards)
             self._sweep(self._published() | _files_of(shards))
@@ -70,14 +74,22 @@ class OutputFolder:
         manifest = msgspec.structs.replace(manifest, shards=shards)
         with durable.writing(self.path):
             self.journal.append(Entry(owned=sorted(manifest.files() - self.journal.owned)))
-            for source, shard in zip(sources, shards, strict=True):
-                if source != shard.file:
-                    durable.link_or_copy(self.path / source, self.path / shard.file, self.work)
-            for name, content in zip(TOKENIZER_FILES, tokenizers, strict=False):
-                durable.write_atomically(self.path / name, [content], self.work)
-            if manifest.summary["rejected"]:
-                durable.write_atomically(self.path / REJECTED, rejected, self.work)
-            durable.write_atomically(self.path / MANIFEST, [msgspec.json.encode(manifest), b"\n"], self.work)
+            # All that can fail for lack of room comes first. Only renames touch the old dataset.
+            moved = (
+                (source, shard.file) for source, shard in zip(sources, shards, strict=True) if source != shard.file
+            )
+            ready = {name: durable.twin_of(self.path / source, self.work) for source, name in moved}
+            contents: dict[str, Iterable[bytes]] = {
+                name: [content] for name, content in zip(TOKENIZER_FILES, tokenizers, strict=False)
+            }
+            contents |= {REJECTED: rejected} if manifest.summary["rejected"] else {}
+            ready |= {name: durable.synced_file(blocks, self.work) for name, blocks in contents.items()}
+            last = durable.synced_file([msgspec.json.encode(manifest), b"\n"], self.work)
+            for name, temporary in ready.items():
+                temporary.replace(self.path / name)
+            durable.sync(self.path)
+            last.replace(self.path / MANIFEST)
+            durable.sync(self.path)
             self.manifest = manifest
             self._sweep(manifest.files())
             (self.path / DAMAGED).unlink(missing_ok=True)
@@ -85,6 +97,10 @@ class OutputFolder:
 
     def is_published(self, provenance: Provenance, shards: list[Shard]) -> bool:
         """Whether the folder holds just this dataset, with nothing to mend or clear away."""
+        if self._write_error and self.manifest:
+            # Inputs that were only touched or moved are no reason to write.
+            same_inputs = len(provenance.inputs) == len(self.manifest.provenance.inputs)
+            return same_inputs and [shard.file for shard in shards] == [shard.file for shard in self.manifest.shards]
         return (
             self.manifest is not None
             and (self.manifest.provenance, self.manifest.shards) == (provenance, shards)
@@ -110,11 +126,21 @@ class OutputFolder:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
 
-    def _refuse_to_replace(self, names: list[str]) -> None:
-        if foreign := [name for name in names if name not in self.journal.owned and (self.path / name).exists()]:
-            raise OutputError(
-                f"{self.path}: silo would replace {listing(foreign)}, which it did not write. Move that away."
-            )
+    def _own_or_refuse(self, tokenizers: list[bytes]) -> None:
+        """If the manifest was deleted, silo's files are still known by their content."""
+        contents = dict(zip(TOKENIZER_FILES, tokenizers, strict=False))
+        for name in sorted(set(os.listdir(self.path)) - self.journal.owned):
+            if shard := SHARD_NAME.fullmatch(name):
+                is_ours = checksum_of(self.path / name).startswith(shard["checksum"])
+            elif name in contents or name == REJECTED:
+                is_ours = name in contents and (self.path / name).read_bytes() == contents[name]
+            else:
+                continue
+            if not is_ours:
+                raise OutputError(
+                    f"{self.path / name}: has the name of one of silo's files, but is not known as one. Move it away."
+                )
+            self.journal.owned.add(name)
 
 
 @contextlib.contextmanager
@@ -129,18 +155,26 @@ def claim(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFolder]:
         raise OutputError(
             f"{path}: holds {listing(sorted(names), 3)}, and is not silo's folder. Choose a new or empty --out."
         )
-    with lock.exclusive(path / _LOCK, on_wait):
-        folder = OutputFolder(path)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(lock.exclusive(path / _LOCK, on_wait))
+            write_error = None
+        except OSError as error:
+            write_error = durable.write_failure(path, error)
+            if not _finished(path):
+                raise write_error from error
+        folder = OutputFolder(path, write_error)
         try:
             yield folder
         except BaseException:
-            folder.tidy_after_failure()
-            with contextlib.suppress(OSError):
-                if not folder.manifest and not folder.journal.path.exists():
-                    (path / _LOCK).unlink()
-                    folder.work.rmdir()
-                    if not existed:
-                        path.rmdir()
+            if not write_error:
+                folder.tidy_after_failure()
+                with contextlib.suppress(OSError):
+                    if WORK_FOLDER not in names and not folder.manifest and not folder.journal.path.exists():
+                        (path / _LOCK).unlink()
+                        folder.work.rmdir()
+                        if not existed:
+                            path.rmdir()
             raise
 
 

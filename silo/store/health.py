@@ -72,13 +72,19 @@ def verify(folder: Path, manifest: Manifest, advance: Callable[[int], None]) -> 
     return faults, known_damage(folder) >= set(faults)
 
 
-def _content_fault(folder: Path, shard: Shard, advance: Callable[[int], None]) -> str | None:
+def checksum_of(path: Path, advance: Callable[[int], None] = lambda count: None) -> str:
     checksum = xxhash.xxh3_128()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(MIB):
+            checksum.update(block)
+            advance(len(block))
+    return checksum.hexdigest()
+
+
+def _content_fault(folder: Path, shard: Shard, advance: Callable[[int], None]) -> str | None:
     try:
-        with (folder / shard.file).open("rb", buffering=0) as file:
-            while block := file.read(MIB):
-                checksum.update(block)
-                advance(len(block))
+        return (
+            None if checksum_of(folder / shard.file, advance) == shard.checksum else "is damaged: its checksum differs"
+        )
     except OSError as error:
         return f"cannot be read ({error.strerror})"
-    return None if checksum.hexdigest() == shard.checksum else "is damaged: its checksum differs"

@@ -8,30 +8,49 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from silo.errors import OutputError
-from silo.store.durable import writing
+
+_TRIES_WHILE_REMOVED = 20
+_held: set[int] = set()
+
+
+def _let_go_in_child() -> None:
+    """A process that the caller forks during a run would otherwise keep the lock for as long as it lives."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 @contextlib.contextmanager
 def exclusive(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """`on_wait` is called once if another process has the lock."""
-    descriptor, has_waited = None, False
-    while descriptor is None:
-        with writing(path.parent.parent):
-            descriptor = _try_lock(path)
-        if descriptor is None:
+    """`on_wait` is called once if another process has the lock. Raises OSError if the lock's file cannot be written."""
+    has_waited, misses = False, 0
+    while True:
+        try:
+            descriptor = _lock(path)
+            break
+        except BlockingIOError:
             if not has_waited:
                 on_wait()
-            has_waited = True
+            has_waited, misses = True, 0
             time.sleep(0.1)
+        except FileNotFoundError:
+            # A holder that fails before writing anything removes the lock's folder.
+            if (misses := misses + 1) > _TRIES_WHILE_REMOVED:
+                raise
+            time.sleep(0.01)
+    _held.add(descriptor)
     try:
         yield
     finally:
-        os.close(descriptor)
+        if descriptor in _held:
+            _held.remove(descriptor)
+            os.close(descriptor)
 
 
-def _try_lock(path: Path) -> int | None:
-    # A holder that failed before writing anything removes the lock's folder, at any point of this.
-    with contextlib.ExitStack() as stack, contextlib.suppress(BlockingIOError, FileNotFoundError):
+def _lock(path: Path) -> int:
+    with contextlib.ExitStack() as stack:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         stack.callback(os.close, descriptor)
@@ -45,7 +64,7 @@ def _try_lock(path: Path) -> int | None:
                 "each other's work. Mount it with locking on (Lustre: -o flock), or prepare on a local disk and "
                 "move the folder here."
             ) from error
-        if os.path.samestat(os.fstat(descriptor), path.stat()):
-            stack.pop_all()
-            return descriptor
-    return None
+        if not os.path.samestat(os.fstat(descriptor), path.stat()):
+            raise FileNotFoundError(path)
+        stack.pop_all()
+        return descriptor

@@ -1,5 +1,6 @@
 """manifest.json: what a finished dataset holds, and what it was made from."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ WORK_FOLDER = ".silo"
 DAMAGED = f"{WORK_FOLDER}/damaged"
 RECORD_COLUMN = "record_in_shard"
 NO_LABEL = -100
+SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
 
 RERUN = "Run the command that prepared it again"
 
@@ -83,6 +85,8 @@ class Provenance(msgspec.Struct):
     recipe: Recipe
     inputs: list[InputInfo]
     max_record_bytes: int
+    special_ids: list[dict[str, int | None]]
+    """They come from settings beside tokenizer.json, which may change while it does not."""
 
 
 class Manifest(msgspec.Struct):

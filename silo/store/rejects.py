@@ -9,7 +9,7 @@ import msgspec
 from silo.store.manifest import InputInfo, Shard
 
 
-class Reject(msgspec.Struct, array_like=True):
+class Reject(msgspec.Struct, array_like=True, order=True):
     """Counted from the start of one part of a shard, since its worker did not know what came before."""
 
     part: int

@@ -1,5 +1,7 @@
 """Labels as people write them, turned into class names or numbers."""
 
+import ast
+import contextlib
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -26,12 +28,28 @@ def is_missing(value: Any) -> bool:
     )
 
 
-def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool) -> str:
-    present = [value.strip() if isinstance(value, str) else value for value in values if not is_missing(value)]
-    if any(isinstance(value, list) for value in present):
+def is_missing_number(value: Any) -> bool:
+    """These spellings would be class names in any other column."""
+    return is_missing(value) or (isinstance(value, str) and value.strip().lower() in ("nan", "na", "n/a", "null"))
+
+
+def are_whole(values: Sequence[Any]) -> bool:
+    return all(
+        re.fullmatch(r"[-+]?\d+([.,]0*)?", str(value).strip()) for value in values if not is_missing_number(value)
+    )
+
+
+def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool, has_names: bool) -> str:
+    if any(isinstance(value, list) or _written_list(value) is not None for value in values):
         return "multi"
-    spelled = [str(value) for value in present]
-    if not all(_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text) for text in spelled):
+    spelled = [str(value).strip() for value in values if not is_missing_number(value)]
+    words = [text for text in spelled if not (_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))]
+    if words and not has_names and sum(map(is_fraction, spelled)) > len(spelled) / 2:
+        raise InputError(
+            f"field {excerpt(field)}: most labels are decimal numbers, but {excerpt(words[0])} is not. "
+            "Pass --label-kind number or --label-kind class."
+        )
+    if words or has_names:
         return "class"
     if not decimal_comma and (ambiguous := next(filter(_COMMA_NUMBER.fullmatch, spelled), None)):
         raise InputError(
@@ -39,6 +57,14 @@ def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool) -> str:
             "Pass --decimal-comma or --label-kind multi."
         )
     return "class" if all(map(_INTEGER.fullmatch, spelled)) else "number"
+
+
+def _written_list(value: Any) -> list[Any] | None:
+    """The list in a cell such as ['a', 'b'], as pandas saves one."""
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]") and len(value) < 10**5:
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return items if isinstance(items := ast.literal_eval(value), list) else None
+    return None
 
 
 def ordered(names: Iterable[str]) -> list[str]:
@@ -81,11 +107,17 @@ class Classes:
         self._field, self._ignore_unknown = field, ignore_unknown
         self._known = None if known is None else dict.fromkeys(known)
 
+    def lists(self, value: Any) -> bool:
+        """A label that the user has listed is one, even if it looks like a mark for none."""
+        return self._known is not None and isinstance(value, str | int) and str(value).strip() in self._known
+
     def name(self, value: Any) -> str | None:
         """None for an unknown label that is to be ignored."""
         name = class_name(self._field, value)
         if self._known is None or name in self._known:
             return name
+        if (whole := name.removesuffix(".0")) in self._known and _INTEGER.fullmatch(whole):
+            return whole
         if self._ignore_unknown:
             return None
         raise BadRecord(
@@ -95,6 +127,7 @@ class Classes:
 
     def names(self, value: Any) -> list[str]:
         """From a list, or from names separated by commas."""
+        value = listed if (listed := _written_list(value)) is not None else value
         values = value if isinstance(value, list) else value.split(",") if isinstance(value, str) else [value]
         return sorted({name for item in values if not is_missing(item) and (name := self.name(item)) is not None})
 

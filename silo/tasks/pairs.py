@@ -59,7 +59,7 @@ class PairsBuilder(Builder[Pairs]):
         other = encoded.ids.segments().take(2 * owners + 1 - long_side).cut(other_kept[owners])
         lost = other_length[owners] - other.lengths
         if task.overflow == "window":
-            rows, long = fixed_windows(long, long_room, task.overlap)
+            rows, long = fixed_windows(long, long_room, task.overlap, encoder)
         elif task.overflow == "sentences":
             long_texts = [texts[at] for at in (2 * owners + long_side).tolist()]
             rows, long = sentence_windows(long, long_room, task.overlap, long_texts, encoder)

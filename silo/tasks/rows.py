@@ -62,10 +62,11 @@ class RowMaker:
     def _label(self, task: Labelled, value: Any) -> Any:
         if task.label_kind == "multi" and value == "":
             return []
-        if labels.is_missing(value) or (self._settled.minus_one_is_missing and value in (-1, "-1")):
-            return None
         if task.label_kind == "number":
-            return labels.number(self._field, value, task.decimal_comma)
+            return None if labels.is_missing_number(value) else labels.number(self._field, value, task.decimal_comma)
+        is_missing = labels.is_missing(value) or (self._settled.minus_one_is_missing and value in (-1, "-1"))
+        if is_missing and not self._classes.lists(value):
+            return None
         if task.label_kind == "multi":
             return self._classes.names(value)
         if self._settled.integer_classes and labels.is_fraction(value):

@@ -28,18 +28,19 @@ class Settled:
     """The labels were taken for classes only because the first ones were integers."""
     minus_one_is_missing: bool = False
     notes: tuple[str, ...] = ()
-
-    def decisions(self) -> dict[str, Any]:
-        return {"options": self.task.options(), "columns": self.columns, "known_labels": self.known_labels}
+    warnings: tuple[str, ...] = ()
 
 
 def expectation(task: Task, has_transform: bool) -> Expectation:
     label = (task.label,) if isinstance(task, Labelled) and task.label else ()
-    common = Expectation(shape="table", explicit=(*label, *task.keep), open_ended=has_transform)
+    # A transform may make any field out of a line of text.
+    common = Expectation(
+        shape="text" if has_transform else "table", explicit=(*label, *task.keep), open_ended=has_transform
+    )
     if isinstance(task, Text):
         return replace(
             common,
-            shape="table" if common.explicit and task.record == "line" else "text",
+            shape=common.shape if common.explicit or task.field != "text" else "text",
             required=((task.field,),),
             record=task.record,
         )
@@ -123,9 +124,15 @@ def _settle_label(
             "Name it with --label, or pass --keep-unlabelled."
         )
     if task.label_kind is None:
-        kind: Any = labels.decide_kind(task.label or "", values, task.decimal_comma)
-        task = replace(task, label_kind="class" if task.labels and kind == "number" else kind)
+        kind: Any = labels.decide_kind(task.label or "", values, task.decimal_comma, bool(task.labels))
+        task = replace(task, label_kind=kind)
         integers = all(str(value).strip().lstrip("+-").isdecimal() for value in values if not labels.is_missing(value))
+        if task.label_kind == "number" and labels.are_whole(values):
+            warning = (
+                f"the labels in {task.label} are taken for numbers, though the first are all whole. For classes "
+                "pass --label-kind class."
+            )
+            settled = replace(settled, warnings=(warning,))
         settled = replace(settled, integer_classes=integers and not task.labels)
     return replace(settled, task=task)
 

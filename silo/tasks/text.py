@@ -33,7 +33,7 @@ class TextBuilder(Builder[Text]):
         ids = encoded.ids.segments().take(owners)
 
         if task.overflow == "window":
-            rows, ids = fixed_windows(ids, np.full(len(owners), room), task.overlap)
+            rows, ids = fixed_windows(ids, np.full(len(owners), room), task.overlap, encoder)
             owners = owners[rows]
         elif task.overflow == "sentences":
             texts = [items[owner] for owner in owners.tolist()]

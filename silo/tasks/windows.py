@@ -15,15 +15,18 @@ _SENTENCE_END = re.compile(
     r"|\S(?=[^\S\n]{0,8}\n[^\S\n]{0,8}\n)"
 )
 _SENTENCES_A_CALL = 2000
+_BYTES_A_WINDOW = 128
+"""The index arrays that describe it, here and in the task."""
 
 
-def fixed_windows(ids: Segments, room: Array, overlap: int) -> tuple[Array, Segments]:
+def fixed_windows(ids: Segments, room: Array, overlap: int, encoder: Encoder) -> tuple[Array, Segments]:
     """Windows of `room` ids that start every `room - overlap`, up to the first that reaches the end.
 
     Returns the sequence that each window is from, and the windows.
     """
     step = np.maximum(1, room - overlap)
     counts = 1 + np.maximum(0, -((room - ids.lengths) // step))
+    encoder.checkpoint(int(counts.sum()) * _BYTES_A_WINDOW)
     owners = np.repeat(np.arange(len(counts)), counts)
     starts = rank_in_group(counts) * step[owners]
     return owners, Segments(

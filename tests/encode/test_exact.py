@@ -5,12 +5,13 @@ import json
 from pathlib import Path
 
 import pytest
+import tokenizers
 
 from silo.encode.backend import Backend
 from silo.encode.encoder import Encoder
 from silo.encode.spec import inspect_tokenizer
 from support import needs
-from support.reference import BERT, GPT2, NINE, ROBERTA, T5, Reference, edited, reference, tokenizer_file
+from support.reference import BERT, GPT2, NINE, ROBERTA, SMOLLM, T5, Reference, edited, reference, tokenizer_file
 from support.texts import awkward_texts
 
 LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -127,6 +128,15 @@ def test_cuts_follow_the_configuration(tmp_path, name):
     assert (encoder.slow_because is None) == takes_kernel
     extra = ["new york", "NEW\0 York", "<sep>", "x-y", "X-\0Y", "york2", "the a", ".\n", "<\u0338"]
     assert_exact(encoder, Reference(path), awkward_texts(5, 2500, extra))
+
+
+@pytest.mark.parametrize("name", [ROBERTA, T5, SMOLLM, "a prefix space", "Llama 3's pattern", "Metaspace alone"])
+def test_a_file_saved_by_this_version_of_tokenizers(tmp_path, name):
+    original = edited(VARIANTS[name][0], tmp_path, VARIANTS[name][1]) if name in VARIANTS else str(tokenizer_file(name))
+    tokenizers.Tokenizer.from_file(original).save(saved := str(tmp_path / "saved.json"))
+    encoder = new_encoder(saved)
+    assert (name in VARIANTS or encoder.slow_because is None) and encoder.byte_level == new_encoder(original).byte_level
+    assert_exact(encoder, Reference(saved), awkward_texts(6, 1500))
 
 
 def test_the_plain_path_is_exact_too(monkeypatch, bert):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import random
@@ -169,6 +170,16 @@ def test_state_from_other_data_or_options_is_refused(datasets):
     for wrong, message in [({"epoch": 1}, "expected a state"), (state | {"version": 2}, "Upgrade")]:
         with pytest.raises(silo.DatasetError, match=message):
             silo.Loader(data, batch_size=4).load_state_dict(wrong)
+
+
+def test_taking_exactly_every_batch_finishes_an_epoch_and_a_peek_spoils_no_pass(datasets):
+    expected, loader = (silo.Loader(datasets["text"], batch_size=4) for _ in range(2))
+    for _ in range(2):
+        assert plain(itertools.islice(loader, len(loader))) == plain(expected)
+    batches, others = iter(loader), iter(expected)
+    for _ in range(3):
+        next(iter(loader))
+        assert plain([next(batches)]) == plain([next(others)]) and loader.state_dict() == expected.state_dict()
 
 
 def test_epochs_and_peeking(datasets):

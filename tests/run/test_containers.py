@@ -8,6 +8,8 @@ import signal
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import silo
@@ -133,6 +135,37 @@ def test_a_small_file_that_expands_to_one_line(tmp_path, bert, megabytes, messag
     )
     _, errors = boxed("--memory 384M", "text", source, "-o", tmp_path / "out", "-t", bert, status=1)
     assert f"line 2: {message}" in errors
+
+
+@pytest.mark.parametrize(("distinct", "status"), [(True, 1), (False, 0)])
+def test_parquet_with_long_texts_fits_or_is_refused(tmp_path, bert, distinct, status):
+    texts = [f"{number * distinct} " + "a heron " * 50_000 for number in range(400)]
+    pq.write_table(pa.table({"text": texts}), tmp_path / "in.parquet")
+    summary, errors = boxed(
+        "--memory 384M", "text", tmp_path / "in.parquet", "-o", tmp_path / "out", "-t", bert, status=status
+    )
+    assert summary["rows"] == 400 if summary else "to decode the input" in errors
+
+
+def test_a_transform_that_returns_far_more_than_it_gets(tmp_path, bert):
+    options = ("--transform", "support.hooks:expand", "--max-length", 8)
+    summary, _ = boxed(
+        "--memory 256M", "text", write(tmp_path / "in.txt", "a\n" * 1500), "-o", tmp_path / "out", "-t", bert, *options
+    )
+    assert summary["rows"] == 1500
+
+
+def test_millions_of_windows_of_one_record_say_what_they_need(tmp_path, bert):
+    options = ("--max-length", 8, "--overflow", "window", "--overlap", 5)
+    source = write(tmp_path / "in.txt", "a heron " * 2_000_000)
+    _, errors = boxed("--memory 256M", "text", source, "-o", tmp_path / "out", "-t", bert, *options, status=1)
+    assert "line 1: encoding this record needs about" in errors
+
+
+def test_a_finished_output_may_be_read_only(corpus, job, tmp_path):
+    script = '"$@" >/dev/null; mount --bind "$OUT" "$OUT"; mount -o remount,bind,ro "$OUT"; "$@"; ! "$@" --max-length 9 --overwrite'
+    done = commands.run(*job("plain"), prefix=with_mounts(script), env={"OUT": str(tmp_path / "out")})
+    assert json.loads(done.stdout)["digest"] == corpus.digest and "Read-only file system" in done.stderr
 
 
 def test_a_neighbour_that_takes_memory(novels, tmp_path, bert):

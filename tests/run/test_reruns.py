@@ -2,8 +2,10 @@ import errno
 import fcntl
 import gzip
 import json
+import multiprocessing
 import os
 import shutil
+import time
 
 import pytest
 
@@ -208,6 +210,42 @@ def test_damage_is_found_and_rebuilt(rerun, files, tmp_path, damage):
     assert target.name in commands.run("verify", out, status=1).stderr
     assert rerun(files) == (3 if damage == "tokenizer" else 2, 3)
     assert "all whole" in commands.run("verify", out).stdout
+
+
+def test_a_deleted_manifest_leaves_no_stale_shard(rerun, divide, files, tmp_path):
+    rerun(files)
+    (tmp_path / "out" / "manifest.json").unlink()
+    divide(5000, 1000)
+    assert rerun(files)[0] == 0
+
+
+def test_settings_beside_the_tokenizer_and_a_lower_limit_are_heeded(prepare, rerun, files, tmp_path):
+    tokenizer = edited(BERT, tmp_path / "tokenizer", lambda config: None)
+    assert prepare(files, tokenizer=tokenizer, out=tmp_path / "out").special_ids["eos"] == 102
+    write(tmp_path / "tokenizer" / "tokenizer_config.json", '{"eos_token": "[MASK]"}')
+    assert prepare(files, tokenizer=tokenizer, out=tmp_path / "out").special_ids["eos"] == 103
+    out = prepare(["short", "long " * 300]).path
+    assert len(prepare(["short", "long " * 300], out=out, on_bad="skip", max_record_bytes="1K")) == 1
+
+
+def test_a_process_forked_during_a_run_does_not_keep_its_lock(prepare, corpus, tmp_path):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True)
+
+    def records():
+        yield from corpus.records
+        child.start()
+
+    try:
+        prepare(records(), out=tmp_path / "out")
+        with (tmp_path / "out" / ".silo" / "lock").open() as lock:
+            assert fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB) is None and child.is_alive()
+    finally:
+        child.kill()
+
+
+def test_an_output_that_cannot_be_made_is_no_wait(prepare):
+    with pytest.raises(silo.OutputError, match="cannot be written"):
+        prepare(["a heron"], out="/proc/absent/out")
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(prepare, files):

@@ -46,6 +46,14 @@ def test_on_the_command_line(tmp_path, bert):
     assert "cannot be imported" in commands.run(*job[:-1], "clean:absent", status=2, cwd=tmp_path).stderr
 
 
+def test_a_change_in_another_module_of_the_users_is_seen(tmp_path, bert):
+    write(tmp_path / "clean.py", "import helper\ndef body(record):\n    return {'text': helper.cut(record['body'])}\n")
+    job = ("text", write(tmp_path / "in.jsonl", RECORDS), "-o", "out", "-t", bert, "--transform", "clean:body")
+    for code, status in [("text", 0), ("text  # the same", 0), ("text[:2]", 1)]:
+        write(tmp_path / "helper.py", f"def cut(text):\n    return {code}\n")
+        commands.run(*job, status=status, cwd=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("transform", "error", "message"),
     [

@@ -191,10 +191,21 @@ def test_folders_and_globs_have_a_stable_order(tmp_path):
     for missing, message in [
         (f"{tmp_path}/*.csv", "no file matches"),
         (["absent.jsonl"], "no such file"),
-        ([str(tmp_path / "b.txt"), "typo"], "iter"),
+        ([str(tmp_path / "b.txt"), "typo"], "as dicts"),
     ]:
         with pytest.raises(silo.InputError, match=message):
             names(missing)
+
+
+def test_paths_are_never_taken_for_texts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "a.en", "one\n")
+    with write(tmp_path / "b.csv", "text\none\n").open() as file:
+        for inputs in ({"a.en"}, iter(["a.en"]), ["*.en"], file):
+            assert list(silo.read(inputs)) == [{"text": "one"}]
+    for inputs, message in [(["a.en", "aa.en"], "'aa.en' is not"), (".", r"a\.en beside data such as")]:
+        with pytest.raises(silo.InputError, match=message):
+            list(silo.read(inputs))
 
 
 def test_a_named_pipe_and_compressed_standard_input(tmp_path, prepare, bert):

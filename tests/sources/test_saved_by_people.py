@@ -137,4 +137,31 @@ def test_several_arrays_need_a_key(tmp_path):
 
 def test_a_file_that_is_one_object(tmp_path):
     path = write(tmp_path / "a.json", '{\n "text": "a",\n "comments": [{"text": "b"}]\n}\n')
-    assert [record["text"] for record in silo.read(path)] == ["a"]
+    with pytest.raises(silo.InputError, match="--format json for the first, or --json-key"):
+        list(silo.read(path))
+    assert [record["text"] for record in silo.read(path, format="json")] == ["a"]
+    assert list(silo.read(write(path, '{\n "text": "a"\n}'))) == [{"text": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field", "message"),
+    [
+        ("a.csv", "id,message,type\n1,hello,text\n2,look,image\n3,bye,text\n", "text", "found 'id', 'message', 'type'"),
+        ("a.csv", "apple\npear\ntext\nkiwi\n", "text", "--no-header"),
+        ("a.txt", "id\tbody\n1\thello\n", "content", "found 'id', 'body'"),
+        ("a.tsv", 'text\n"line one\nline two"\nplain\n', "text", "--quoting csv or --quoting none"),
+    ],
+)
+def test_what_would_be_misread_is_refused(prepare, tmp_path, name, content, field, message):
+    with pytest.raises(silo.InputError, match=message):
+        prepare(write(tmp_path / name, content), silo.Text(field=field))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["Review,,\nid,review,n\n1,good,5\n", "Review\nid,review\n1,good\n", ",review\n0,good\n", "id,review\n1,good,\n"],
+)
+def test_headers_with_titles_gaps_and_trailing_commas(prepare, tmp_path, content):
+    path = write(tmp_path / "a.csv", content + content.splitlines()[-1])
+    assert [record["review"] for record in silo.read(path)] == ["good"] * 2
+    assert column(prepare(path, silo.Text(field="review"))) == [reference(BERT).ids("good")] * 2

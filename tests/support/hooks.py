@@ -34,6 +34,10 @@ def slow(record):
     return record
 
 
+def expand(record):
+    return {"text": record["text"] + " heron" * 30_000}
+
+
 def _deadlock():
     lock = threading.Lock()
     with lock, lock:

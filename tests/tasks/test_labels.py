@@ -26,6 +26,10 @@ def labelled(*labels):
         ([["b", "a"], [], "b", None], {"keep_unlabelled": True}, ["a", "b"], [[0, 1], [], [1], [-100]]),
         (["a, b", ""], {"label_kind": "multi"}, ["a", "b"], [[0, 1], []]),
         ([1, "2.5", 1e-3, None], {"keep_unlabelled": True}, None, [1.0, 2.5, 0.001, -100.0]),
+        (["+", "-"], {"labels": "+,-"}, ["+", "-"], [0, 1]),
+        (["1.0", "0"], {"labels": "0,1"}, ["0", "1"], [1, 0]),
+        (["['x', 'y']", "[]"], {}, ["x", "y"], [[0, 1], []]),
+        (["0.5", "NaN"], {"keep_unlabelled": True}, None, [0.5, -100.0]),
         (["2,5", 3], {"decimal_comma": True}, None, [2.5, 3.0]),
     ],
 )
@@ -41,6 +45,7 @@ def test_kinds(prepare, values, options, names, rows):
         (["1"] * 1500 + ["2.5"], "item 1501.*--label-kind number"),
         (["a"] * 1500 + [["a"]], "item 1501.*--label-kind multi"),
         ([0.5] * 1500 + ["high"], "item 1501.*expected a finite number"),
+        (["0.5", "1.5", "high"], "most labels are decimal numbers"),
         (["1,2"], "--decimal-comma or --label-kind multi"),
     ],
 )

@@ -44,6 +44,11 @@ def test_a_bad_byte_names_its_side(prepare, tmp_path):
         prepare([write(tmp_path / "a", "x\ny\n"), write(tmp_path / "b", b"x\ncaf\xe9\n")], silo.Parallel())
 
 
+def test_two_files_of_records_are_not_aligned_as_lines(prepare, tmp_path):
+    files = [write(tmp_path / name, [{"source": "one", "target": "un"}]) for name in ("a.jsonl", "b.jsonl")]
+    assert column(prepare(files, silo.Parallel()), "target_ids") == [reference(BERT).ids("un")] * 2
+
+
 def test_records_with_two_fields(prepare):
     data = prepare(
         [{"translation": {"en": "one", "fr": "un"}}], silo.Parallel(fields=["translation.en", "translation.fr"])

@@ -146,6 +146,7 @@ def test_trees_are_dropped_and_never_cut(prepare, tmp_path):
         ),
         ("a.conllu", TREE.replace("nos\tyo\t", "nos yo "), "line 4: expected 10 columns"),
         ("a.conllu", TREE.replace("\r\n\r\n", "\r\n").replace("\r\n\r\n", "\r\n"), "line 8: expected the word id 4"),
+        ("a.tsv", "1\ta\tO\n2\tb\tO\n3\tc\tO\n", "--word-column"),
         ("a.conll", "a O\nb O\n\nc\n", "line 4: expected 2 columns"),
         ("a.jsonl", [{"words": ["a", "b"], "tags": ["O"]}], "expected 2 labels, one a word, got 1"),
         ("a.jsonl", [{"words": "a b"}], "expected a list of words"),
@@ -171,6 +172,14 @@ def test_predictions_change_no_other_byte(prepare, tmp_path):
     write(source, TREE.replace("Vamos", "Vamo"))
     with pytest.raises(silo.DatasetError, match="has changed"):
         data.write_conllu(out, head=[[2, 0, 2], [0]])
+
+
+def test_tags_are_written_back_to_several_inputs(prepare, tmp_path):
+    data = prepare(
+        [write(tmp_path / name, TREE[1:]) for name in ("a.conllu", "b.conllu")], silo.Words(tag_column="upos")
+    )
+    data.write_conllu(tmp_path / "out.conllu", upos=column(data, "tag"))
+    assert (tmp_path / "out.conllu").read_bytes().decode() == TREE[1:] + "\n\n" + TREE[1:]
 
 
 def test_gold_labels_reproduce_a_treebank(prepare, tmp_path):
