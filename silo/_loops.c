@@ -93,6 +93,20 @@ static PyObject *scan_csv(PyObject *module, PyObject *args) {
     return Py_BuildValue("Ni", to_bytes(&ends), state);
 }
 
+static PyObject *count_lines(PyObject *module, PyObject *data) {
+    (void)module;
+    char *bytes;
+    Py_ssize_t size, count = 0;
+    if (PyBytes_AsStringAndSize(data, &bytes, &size) < 0) return NULL;
+    for (Py_ssize_t start = 0; start < size; start += 224) { /* A count of one byte lets the compiler use vectors. */
+        uint8_t found = 0;
+        Py_ssize_t stop = size - start < 224 ? size : start + 224;
+        for (Py_ssize_t at = start; at < stop; at++) found += bytes[at] == '\n';
+        count += found;
+    }
+    return PyLong_FromSsize_t(count);
+}
+
 static PyObject *copy_segments(PyObject *module, PyObject *args) {
     (void)module;
     Py_buffer target, places, source, starts, lengths;
@@ -116,6 +130,7 @@ static PyObject *copy_segments(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {
     {"scan_json", scan_json, METH_VARARGS, NULL},
     {"scan_csv", scan_csv, METH_VARARGS, NULL},
+    {"count_lines", count_lines, METH_O, NULL},
     {"copy_segments", copy_segments, METH_VARARGS, NULL},
     {0},
 };

@@ -64,19 +64,25 @@ def python_scan_csv(block: bytes, delimiter: bytes, state: int) -> tuple[bytes, 
     return ends.tobytes(), state
 
 
+def python_count_lines(data: bytes) -> int:
+    return data.count(b"\n")
+
+
 def python_copy_segments(target: Any, places: Any, source: Any, starts: Any, lengths: Any, width: int) -> None:
     """target[place : place + length] = source[start : start + length], for arrays of `width`-byte items."""
     for place, start, length in zip(places.tolist(), starts.tolist(), lengths.tolist(), strict=True):
         target[place : place + length] = source[start : start + length]
 
 
-scan_json, scan_csv, copy_segments = python_scan_json, python_scan_csv, python_copy_segments
+scan_json, scan_csv = python_scan_json, python_scan_csv
+count_lines, copy_segments = python_count_lines, python_copy_segments
 try:
     _native = importlib.import_module("silo._loops")
 except ImportError:
     pass
 else:
-    scan_json, scan_csv, copy_segments = _native.scan_json, _native.scan_csv, _native.copy_segments
+    scan_json, scan_csv = _native.scan_json, _native.scan_csv
+    count_lines, copy_segments = _native.count_lines, _native.copy_segments
 
 
 def offsets(packed: bytes) -> list[int]:

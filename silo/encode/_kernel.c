@@ -9,11 +9,14 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #ifdef __GNUC__
 #define PREFETCH(address) __builtin_prefetch(address)
+#define LIKELY(condition) __builtin_expect(condition, 1)
 #else
 #define PREFETCH(address)
+#define LIKELY(condition) (condition)
 #endif
 
 enum {
@@ -64,8 +67,8 @@ typedef struct {
     size_t unseen_count, hole_count;
 } Call;
 
-static uint64_t first_bytes[9]; /* masks that keep a word's first n bytes, in either byte order */
-static uint64_t last_byte;      /* 1 in the byte that no short word reaches */
+static Key first_bytes[SHORT_WORD + 1]; /* masks that keep a word's first n bytes, in either byte order */
+#define LAST_BYTE load((const uint8_t[8]){[7] = 1}) /* 1 in the byte that no short word reaches */
 
 static int reserve(Buffer *buffer, size_t extra) {
     if (buffer->data && buffer->used + extra <= buffer->size) return 0;
@@ -89,18 +92,18 @@ static inline uint64_t mix(uint64_t a, uint64_t b) {
     return (hash ^ hash >> 32) * 0xC2B2AE3D27D4EB4Fu;
 }
 
-static inline int is_long(Key key) { return (key.high & last_byte * 0xFF) == last_byte * 0xFF; }
+static inline int is_long(Key key) { return (key.high & LAST_BYTE * 0xFF) == LAST_BYTE * 0xFF; }
 
-/* A long word's key holds its length and arena place in the middle bytes, clear of `last_byte`. */
+/* A long word's key holds its length and arena place in the middle bytes, clear of `LAST_BYTE`. */
 static inline Key long_key(uint64_t hash, size_t length, size_t place) {
-    return (Key){hash, last_byte * 0xFF | (uint64_t)length << 8 | (uint64_t)place << 16};
+    return (Key){hash, LAST_BYTE * 0xFF | (uint64_t)length << 8 | (uint64_t)place << 16};
 }
 
 /* Reads up to PADDING bytes past the word. */
 static inline Key key_of(const uint8_t *word, size_t length) {
-    if (length <= SHORT_WORD) {
-        size_t low = length < 8 ? length : 8;
-        return (Key){load(word) & first_bytes[low], (load(word + 8) & first_bytes[length - low]) | last_byte * length};
+    if (LIKELY(length <= SHORT_WORD)) {
+        const Key *mask = &first_bytes[length];
+        return (Key){load(word) & mask->low, (load(word + 8) & mask->high) | LAST_BYTE * length};
     }
     if (length > LONGEST_WORD) return (Key){0, 0};
     uint64_t hash = load(word + length - 8);
@@ -139,20 +142,34 @@ static size_t most_slots(const Cache *cache) {
     return slots < 16 ? 16 : slots;
 }
 
+/* A mapping is zeroed, keeps each slot within one cache line, and can have huge pages. */
+static Slot *map_slots(size_t count) {
+    void *slots = mmap(NULL, count * sizeof(Slot), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (slots == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    madvise(slots, count * sizeof(Slot), MADV_HUGEPAGE);
+#endif
+    return slots;
+}
+
+static void unmap_slots(Slot *slots, size_t count) {
+    if (slots) munmap(slots, count * sizeof(Slot));
+}
+
 static int grow(Cache *cache) {
     size_t most = most_slots(cache), old_count = cache->slot_count, count = most;
     while (count / 2 > old_count && count / 2 >= FIRST_SLOTS) count /= 2;
-    Slot *old = cache->slots, *slots = calloc(count, sizeof(Slot));
+    Slot *old = cache->slots, *slots = map_slots(count);
     if (!slots) return PyErr_NoMemory(), -1;
     cache->slots = slots, cache->slot_count = count, cache->filled = 0;
     for (size_t at = 0; at < old_count; at++)
         if (old[at].key.high) move_in(cache, &old[at]);
-    free(old);
+    unmap_slots(old, old_count);
     return 0;
 }
 
 static void forget_all(Cache *cache) {
-    free(cache->slots), free(cache->arena.data);
+    unmap_slots(cache->slots, cache->slot_count), free(cache->arena.data);
     cache->slots = NULL, cache->arena = (Buffer){0};
     cache->slot_count = cache->filled = 0, cache->overflowed = 0;
 }
@@ -232,11 +249,15 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
     for (size_t block = 0; block < size; block += BLOCK) {
         if (cache->filled * 2 >= cache->slot_count && cache->slot_count < most_slots(cache) && grow(cache) < 0)
             return -1;
+        Slot *slots = cache->slots;
         const uint8_t *bytes = text + block;
         size_t end = size - block < BLOCK ? size - block : BLOCK, cut_count = 0, word_count = 0;
-        for (size_t at = block ? 0 : 1; at < end; at++) {
+        uint8_t after = block ? rule->after[bytes[-1]] : 0;
+#pragma GCC unroll 8
+        for (size_t at = 0; at < end; at++) {
             cuts[cut_count] = (uint32_t)at;
-            cut_count += (rule->after[(bytes + at)[-1]] & rule->before[bytes[at]]) != 0;
+            cut_count += (after & rule->before[bytes[at]]) != 0;
+            after = rule->after[bytes[at]];
         }
         if (block + end == size) cuts[cut_count++] = (uint32_t)end;
 
@@ -247,7 +268,7 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
             size_t length = (size_t)(cut - word);
             Key key = key_of(word, length);
             size_t at = home(cache, key);
-            PREFETCH(&cache->slots[at]);
+            PREFETCH(&slots[at]);
             words[word_count].key = key, words[word_count].home = at;
             words[word_count].word = word, words[word_count++].length = length;
             word = cut;
@@ -256,9 +277,21 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
         if (reserve(&call->ids, word_count * INLINE_IDS * 4) < 0) return -1;
         uint32_t *out = (uint32_t *)(call->ids.data + call->ids.used);
         for (size_t n = 0; n < word_count; n++) {
+            Key key = words[n].key;
+            Slot *first = &slots[words[n].home];
+            if (LIKELY(((first->key.low ^ key.low) | (first->key.high ^ key.high)) == 0 && first->count <= INLINE_IDS &&
+                       words[n].length <= SHORT_WORD)) {
+                memcpy(out, first->ids, sizeof first->ids);
+                out += first->count;
+                continue;
+            }
             size_t length = words[n].length;
-            Slot *slot = length > LONGEST_WORD ? NULL : find(cache, words[n].home, words[n].key, words[n].word, length);
+            Slot *slot = length > LONGEST_WORD ? NULL : find(cache, words[n].home, key, words[n].word, length);
             int known = slot && slot->key.high && slot->count != FORGOTTEN;
+            if (known && slot != first) { /* Frequent words end up where the search starts. */
+                Slot displaced = *first;
+                *first = *slot, *slot = displaced, slot = first;
+            }
             if (known && slot->count <= INLINE_IDS) {
                 memcpy(out, slot->ids, sizeof slot->ids);
                 out += slot->count;
@@ -268,7 +301,7 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
                 out = memcpy(call->ids.data + call->ids.used, cache->arena.data + slot->ids[0], slot->count * 4);
                 out += slot->count;
             } else {
-                *out = known ? slot->count : add_unseen(cache, call, slot, words[n].key, words[n].word, length);
+                *out = known ? slot->count : add_unseen(cache, call, slot, key, words[n].word, length);
                 if (!*out++) return -1;
                 call->hole_count++;
             }
@@ -447,8 +480,7 @@ static PyType_Spec type_spec = {"silo.encode._kernel.Cache", sizeof(Cache), 0, P
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "silo.encode._kernel"};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
-    for (size_t count = 0; count <= 8; count++) memset(&first_bytes[count], 0xFF, count);
-    last_byte = load((uint8_t[8]){[7] = 1});
+    for (size_t count = 0; count <= SHORT_WORD; count++) memset(&first_bytes[count], 0xFF, count);
     PyObject *module = PyModule_Create(&definition), *type = PyType_FromSpec(&type_spec);
     if (!module || !type || PyModule_AddObjectRef(module, "Cache", type) < 0) Py_CLEAR(module);
     Py_XDECREF(type);

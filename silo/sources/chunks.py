@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from silo.loops import count_lines
 from silo.phrases import size_text
 from silo.sources.base import BadRecord, Blocks, Format
 
@@ -59,7 +60,7 @@ class Chunker:
                 begun, begun_size, begun_lines, block = [], 0, 0, block[last:]
             begun.append(block)
             begun_size += len(block)
-            begun_lines += block.count(b"\n")
+            begun_lines += count_lines(block)
             if whole_size >= self._chunk_bytes():
                 yield self._chunk(whole)
                 whole_size = 0
@@ -84,7 +85,7 @@ class Chunker:
         data = b"".join(blocks)
         blocks.clear()
         chunk = Chunk(data, len(data), self.lines, last)
-        self.lines += data.count(b"\n")
+        self.lines += count_lines(data)
         return chunk
 
     def _unheld(self, size: int, lines: int, last: bool) -> Chunk:

@@ -52,7 +52,7 @@ class JsonArray(Format):
         line = counted = start = 0
         for end in [*ends, closed_at] if closed_at >= 0 else ends:
             start = _skip_space(chunk, start)
-            line, counted = line + chunk.count(b"\n", counted, start), start
+            line, counted = line + loops.count_lines(chunk[counted:start]), start
             if start < end:
                 record = parse_record(chunk[start:end], self.field)
                 if isinstance(record, BadRecord) and "valid JSON" in record.problem:

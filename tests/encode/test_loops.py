@@ -36,6 +36,12 @@ def test_csv_scanners_agree():
             state = found[1]
 
 
+def test_line_counts_agree():
+    native = needs.module("silo._loops")
+    for data in [b"\n" * 1000, *(b"a\nb" * count for count in range(200))]:
+        assert native.count_lines(data) == loops.python_count_lines(data)
+
+
 def test_segments_are_copied_alike_and_never_out_of_bounds():
     native, source = needs.module("silo._loops"), np.arange(10, dtype=np.uint16)
     for copy in (native.copy_segments, loops.python_copy_segments):

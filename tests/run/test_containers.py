@@ -163,7 +163,8 @@ def test_millions_of_windows_of_one_record_say_what_they_need(tmp_path, bert):
 
 
 def test_a_finished_output_may_be_read_only(corpus, job, tmp_path):
-    script = '"$@" >/dev/null; mount --bind "$OUT" "$OUT"; mount -o remount,bind,ro "$OUT"; "$@"; ! "$@" --max-length 9 --overwrite'
+    script = '"$@" >/dev/null; mount --bind "$OUT" "$OUT"; mount -o remount,bind,ro "$OUT"; '
+    script += '"$@"; ! "$@" --max-length 9 --overwrite'
     done = commands.run(*job("plain"), prefix=with_mounts(script), env={"OUT": str(tmp_path / "out")})
     assert json.loads(done.stdout)["digest"] == corpus.digest and "Read-only file system" in done.stderr
 
