@@ -122,9 +122,11 @@ def _pipeline_rules(normalizers: list[Step], splitters: list[Step]) -> tuple[Rul
     if (pattern := _byte_level_pattern(splitters)) and kinds <= {"NFC"}:
         if splitters[-1].get("add_prefix_space", True):
             return spaces, spaces
-        # Llama 3's pattern joins punctuation to the line ends after it.
-        line_end = (SOLID if pattern == _GPT2_PATTERN else LETTER, LINE_END)
-        return spaces, Rule((*spaces.pairs, line_end, (LETTER, PUNCTUATION)))
+        if pattern == _GPT2_PATTERN:  # Only an apostrophe can start a match that goes on into letters.
+            more = ((SOLID, LINE_END), (r"[!-&(-/:-@\[-`{-~]", LETTER))
+            return spaces, Rule((*spaces.pairs, (LETTER, PUNCTUATION), *more))
+        # Llama 3's pattern joins punctuation to the letters or line ends after it.
+        return spaces, Rule((*spaces.pairs, (LETTER, PUNCTUATION), (LETTER, LINE_END)))
 
     if len(splitters) == 1 and first.get("type") == "Metaspace" and first.get("split", True):
         strips_right = {"type": "Strip", "strip_left": False, "strip_right": True}
