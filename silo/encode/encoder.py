@@ -43,12 +43,14 @@ class Encoder:
         self._dtype = np.dtype(spec.facts.dtype)
         self._cap = max_word_pieces
         self.checkpoint = checkpoint
-        self._plain = PlainEncoder(backend, None, checkpoint)
+        self._plain = PlainEncoder(backend, checkpoint)
         self._check_templates(backend)
         spaces = spec.cuts.spaces if self._holds(spec.cuts.spaces) else Rule()
         # A capped word must reach the cap in one piece.
         fine = spec.cuts.fine if spaces.pairs and not self._cap and self._holds(spec.cuts.fine) else spaces
-        self._plain = PlainEncoder(backend, spec.cuts.separator, checkpoint)
+        shows_words = fine.drops_space and spec.model == "wordpiece"
+        word_starts = backend.word_starts(spec.facts.vocab_size) if shows_words else None
+        self._plain = PlainEncoder(backend, checkpoint, spec.cuts.separator, word_starts)
         self._rules = (Rule(), spaces, fine)
         self._patterns = [rule.pattern() for rule in self._rules]
         self._guards = [(SPACES, _Guards(fine.guards)), (WHOLE, _Guards(spaces.guards))]

@@ -84,8 +84,7 @@ class Collation(ABC):
         return self.special_id("eos" if ids["pad"] is None and ids["eos"] is not None else "pad", "Padding", column)
 
     def pad_ids(self, rows: Sequence[Array], column: str, prefix: str = "") -> Arrays:
-        ids, mask = pad(rows, self.pad_id(column), self.multiple)
-        attention = mask.astype(np.int64)
+        ids, attention = pad(rows, self.pad_id(column), self.multiple)
         attention[:, 0] = 1  # Attention over nothing is NaN.
         return {f"{prefix}input_ids": ids, f"{prefix}attention_mask": attention}
 
@@ -96,10 +95,14 @@ class Collation(ABC):
 
 
 def pad(rows: Sequence[Array], fill: int = NO_LABEL, multiple: int = 1) -> tuple[Array, Array]:
-    """The rows as one int64 array, and where in it they are."""
+    """The rows as one int64 array, and one that is 1 where they are."""
     lengths = list(map(len, rows))
     width = -(-max(1, *lengths) // multiple) * multiple
-    mask = np.arange(width, dtype=np.int32) < np.array(lengths, np.int32)[:, None]
-    padded = np.full(mask.shape, fill, np.int64)
-    padded[mask] = np.concatenate(rows)
-    return padded, mask
+    padded = np.full((len(rows), width), fill, np.int64)
+    for number, row in enumerate(rows):
+        padded[number, : len(row)] = row
+    # Each row of the mask is a window on ones followed by zeros.
+    step = np.zeros(2 * width, np.int64)
+    step[:width] = 1
+    windows = np.ndarray((width + 1, width), np.int64, step, strides=step.strides * 2)
+    return padded, windows[width - np.array(lengths)]

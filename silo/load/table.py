@@ -25,8 +25,11 @@ class Fetched(NamedTuple):
     places: list[tuple[Block, int]]
 
     def lists(self, column: str) -> list[Array]:
-        views = ((*block.lists[column], row) for block, row in self.places)
-        return [values[offsets[row] : offsets[row + 1]] for values, offsets, row in views]
+        found = []
+        for block, row in self.places:
+            values, offsets = block.lists[column]
+            found.append(values[offsets[row] : offsets[row + 1]])
+        return found
 
     def values(self, column: str) -> Array:
         return np.array([block.values[column][row] for block, row in self.places])

@@ -77,7 +77,7 @@ class _WordLabels(Collation):
         return {
             **self.pad_ids(fetched.lists("input_ids"), "input_ids"),
             "word_starts": (self._prefix + lengths.cumsum(axis=1) - lengths) * is_word,
-            "word_mask": is_word.astype(np.int64),
+            "word_mask": is_word,
             **{column: pad(fetched.lists(column))[0] for column in self._columns},
         }
 

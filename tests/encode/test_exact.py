@@ -113,6 +113,7 @@ VARIANTS = {
     "a normalized token with a space": (BERT, adding("new york", normalized=True), False),
     "a normalized token with punctuation": (BERT, adding("x-y", normalized=True), True),
     "a normalized token of Han": (BERT, adding("中文", normalized=True), False),
+    "a token inside words": (BERT, adding("own", normalized=True), True),
     "a single-word token": (BERT, adding("york2", single_word=True), True),
     "a token that strips to the right": (ROBERTA, adding("<sep>", rstrip=True), True),
     "a token that strips to the left": (T5, adding("<sep>", lstrip=True), True),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -63,8 +64,6 @@ finally:
 
 
 def test_a_generator_is_read_in_the_callers_thread_and_only_a_bounded_way_ahead(prepare, divide, corpus, tmp_path):
-    import threading
-
     def records():
         for number, record in enumerate(corpus.records * 2):
             assert threading.current_thread() is threading.main_thread()

@@ -171,15 +171,15 @@ def test_a_finished_output_may_be_read_only(corpus, job, tmp_path):
 
 def test_a_neighbour_that_takes_memory(novels, tmp_path, bert):
     neighbour = (
-        "import time\ntime.sleep(1.5)\nheld = []\nfor _ in range(54): held.append(b'x' * 5 * 2**20); "
-        "time.sleep(0.03)\ntime.sleep(99)"
+        "import time\ntime.sleep(1)\nheld = []\nfor _ in range(54): held.append(b'x' * 5 * 2**20); "
+        "time.sleep(0.06)\ntime.sleep(99)"
     )
     shell = f'{shlex.join([sys.executable, "-c", neighbour])} & "$@"; status=$?; kill $!; exit $status'
-    source = write(tmp_path / "in.jsonl", novels.read_bytes() * 6)
+    source = write(tmp_path / "in.jsonl", novels.read_bytes() * 10)
     summary, _ = boxed(
         "--memory 420M --cpus 2", "text", source, "-o", tmp_path / "out", "-t", bert, "--workers", 2, shell=shell
     )
-    assert (summary["rows"], summary["plan"]["workers"], summary["retries"]) == (6 * 45_584, 1, 0)
+    assert (summary["rows"], summary["plan"]["workers"], summary["retries"]) == (10 * 45_584, 1, 0)
 
 
 def test_shm_that_fills_up_during_the_run(corpus, job, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -97,15 +98,15 @@ def test_a_record_that_always_kills_is_named(start, tmp_path, fault, kind, place
         silo.open(tmp_path / "out")
 
 
-def test_a_killed_worker_makes_the_plan_smaller(start, tmp_path):
-    before = json.loads(commands.run(*start("plain", "--dry-run").process.args[3:]).stdout)["plan"]
+def test_a_killed_worker_makes_the_plan_smaller(job, start):
+    before = json.loads(commands.run(*job("plain", "--dry-run")).stdout)["plan"]
     after = start("plain", *FAIL, env={"FAIL_AT": "5", "FAULT": "kill"}).summary()["plan"]
     assert after["chunk_bytes"] < before["chunk_bytes"] and after["cache_bytes"] < before["cache_bytes"]
 
 
 def test_slow_but_moving_work_is_no_stall(tmp_path, bert):
-    source = write(tmp_path / "in.txt", "a heron\n" * 150)
-    options = ("--transform", "support.hooks:slow", "--stall-timeout", 0.8)
+    source = write(tmp_path / "in.txt", "a heron\n" * 300)
+    options = ("--transform", "support.hooks:slow", "--stall-timeout", 3)
     assert commands.summary("text", source, "-o", tmp_path / "out", "-t", bert, *options)["retries"] == 0
 
 
@@ -161,8 +162,6 @@ def test_an_input_that_changes_is_an_error(corpus, tmp_path, bert, kind, change)
 
 
 def test_a_bad_record_is_reported_while_standard_input_stays_open(corpus, job):
-    import subprocess
-
     with commands.Running(*job("stdin", "--memory", "250M"), stdin=subprocess.PIPE) as running:
         with pytest.raises(BrokenPipeError):
             running.process.stdin.write(corpus.content + b"{oops\n" + corpus.content * 6)

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import random
@@ -132,8 +133,6 @@ def test_a_corpus_and_questions_are_encoded_as_in_training(prepare):
 
 
 def test_a_corpus_with_csv_quoting(prepare):
-    import csv
-
     path = needs.shared("data/retrieval/xorqa_collection.tsv")
     with path.open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))

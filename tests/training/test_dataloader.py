@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -40,8 +41,6 @@ def test_workers_repeat_no_row_and_leave_no_stale_position(data, options):
 
 
 def test_no_dev_shm_is_needed(data, tmp_path):
-    import subprocess
-
     script = write(
         tmp_path / "train.py",
         "import silo, sys\nprint(len(list(silo.torch.DataLoader(silo.Loader(silo.open(sys.argv[1]), batch_size=8)))))",

@@ -1,0 +1,26 @@
+"""Without the C extensions silo gives the same result, and says why it is slower."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import silo
+from support import commands
+from support.texts import sentences, write
+
+
+@pytest.mark.parametrize("name", ["in.json", "in.csv"])
+def test_the_python_fallbacks(tmp_path, bert, name):
+    shutil.copytree(Path(silo.__file__).parent, tmp_path / "bare" / "silo", ignore=shutil.ignore_patterns("*.so"))
+    texts = sentences(300)
+    content = (
+        json.dumps([{"text": text} for text in texts])
+        if name == "in.json"
+        else "text\n" + "".join(f'"{text}"\n' for text in texts)
+    )
+    job = ("text", write(tmp_path / name, content), "-t", bert, "--workers", 2, "--json", "-o")
+    slow = commands.run(*job, tmp_path / "slow", env={"PYTHONPATH": str(tmp_path / "bare")}, cwd=tmp_path)
+    fast = json.loads(commands.run(*job, tmp_path / "fast").stdout)
+    assert "installed without its C kernel" in slow.stderr and json.loads(slow.stdout)["digest"] == fast["digest"]
