@@ -95,14 +95,13 @@ class Collation(ABC):
 
 
 def pad(rows: Sequence[Array], fill: int = NO_LABEL, multiple: int = 1) -> tuple[Array, Array]:
-    """The rows as one int64 array, and one that is 1 where they are."""
+    """Rows of one type as an int64 array, and one that is 1 where they are."""
     lengths = list(map(len, rows))
     width = -(-max(1, *lengths) // multiple) * multiple
-    padded = np.full((len(rows), width), fill, np.int64)
+    # Filled in the stored type, where that holds `fill`, and widened once: a cast for each row takes longer.
+    padded = np.full((len(rows), width), fill, rows[0].dtype if fill >= 0 else np.int64)
     for number, row in enumerate(rows):
         padded[number, : len(row)] = row
-    # Each row of the mask is a window on ones followed by zeros.
-    step = np.zeros(2 * width, np.int64)
-    step[:width] = 1
-    windows = np.ndarray((width + 1, width), np.int64, step, strides=step.strides * 2)
-    return padded, windows[width - np.array(lengths)]
+    step = b"\1" * width + b"\0" * width
+    mask = np.frombuffer(b"".join([step[width - length : 2 * width - length] for length in lengths]), np.uint8)
+    return padded.astype(np.int64, copy=False), mask.astype(np.int64).reshape(padded.shape)

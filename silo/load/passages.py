@@ -13,8 +13,6 @@ from silo.load.randomness import hashed, key_of, shuffled
 from silo.load.table import PASSAGE_COLUMNS, Fetched, Table
 from silo.phrases import excerpt
 
-_NOTHING = np.empty(0, np.uint16)
-
 
 @dataclass(frozen=True)
 class Passages(Collator):
@@ -68,7 +66,7 @@ class _Passages(Collation):
                 start, end = offsets[row : row + 2].tolist()
                 is_drawn = column != "positive_ids" or self._draws_positive
                 picks = shuffled(row_keys[column][number], end - start)[:count].tolist() if is_drawn else [0]
-                chosen += [passages[start + pick] for pick in picks] + [_NOTHING] * (count - len(picks))
+                chosen += [passages[start + pick] for pick in picks] + [passages.values[:0]] * (count - len(picks))
                 is_real += [1] * len(picks) + [0] * (count - len(picks))
         shape = (len(fetched.rows), sum(self._counts.values()))
         flat = self.pad_ids(chosen, "positive_ids", "passage_")
