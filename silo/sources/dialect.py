@@ -120,7 +120,8 @@ def _stands_as_header(row: _Row, above: list[_Row], wanted: Expectation) -> bool
     if not as_wide:
         return True
     names_several = len(set(map(_plain, row.cells)) & set(map(_plain, wanted.names))) > 1
-    follows_a_gap = above[-1].end < row.start
+    has_numbers = any(cell.strip().replace(".", "").isdecimal() for cell in row.cells)
+    follows_a_gap = above[-1].end < row.start and not (has_numbers or wanted.open_ended)
     return as_wide <= 3 and (names_several or follows_a_gap or above[-1].cells[0].startswith("sep="))
 
 

@@ -45,10 +45,7 @@ def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool, has_name
     spelled = [str(value).strip() for value in values if not is_missing_number(value)]
     words = [text for text in spelled if not (_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))]
     if words and not has_names and sum(map(is_fraction, spelled)) > len(spelled) / 2:
-        raise InputError(
-            f"field {excerpt(field)}: most labels are decimal numbers, but {excerpt(words[0])} is not. "
-            "Pass --label-kind number or --label-kind class."
-        )
+        return "number"  # The few others are then bad records, with their lines.
     if words or has_names:
         return "class"
     if not decimal_comma and (ambiguous := next(filter(_COMMA_NUMBER.fullmatch, spelled), None)):

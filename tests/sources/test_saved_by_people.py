@@ -135,6 +135,12 @@ def test_several_arrays_need_a_key(tmp_path):
             list(silo.read(path, json_key="test"))
 
 
+def test_a_record_after_a_blank_line_is_no_header(prepare, tmp_path):
+    assert list(silo.read(write(tmp_path / "a.csv", 'a,b\n\nx"",text\n\n'))) == [{"a": 'x""', "b": "text"}]
+    with pytest.raises(silo.InputError, match="found 'id', 'type'"):
+        prepare(write(tmp_path / "a.csv", "id,type\n\n1,text\n\n2,image\n"))
+
+
 def test_a_file_that_is_one_object(tmp_path):
     path = write(tmp_path / "a.json", '{\n "text": "a",\n "comments": [{"text": "b"}]\n}\n')
     with pytest.raises(silo.InputError, match="--format json for the first, or --json-key"):

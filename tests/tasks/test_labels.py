@@ -45,7 +45,7 @@ def test_kinds(prepare, values, options, names, rows):
         (["1"] * 1500 + ["2.5"], "item 1501.*--label-kind number"),
         (["a"] * 1500 + [["a"]], "item 1501.*--label-kind multi"),
         ([0.5] * 1500 + ["high"], "item 1501.*expected a finite number"),
-        (["0.5", "1.5", "high"], "most labels are decimal numbers"),
+        (["0.5", "1.5", "high"], "item 3.*expected a finite number"),
         (["1,2"], "--decimal-comma or --label-kind multi"),
     ],
 )
