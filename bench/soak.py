@@ -71,6 +71,7 @@ def soak_once(rng, sources, out, tokenizer, seconds, tally):
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         tally["hangs"] += 1
+        print(f"a hang on {source} after: {fault}", file=sys.stderr)
         return None
     if process.returncode:
         print(errors.decode(), file=sys.stderr)

@@ -11,8 +11,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
 
 from silo.phrases import MIB
+from silo.plan.cgroup import read_text
 from silo.run.channel import Channel
 from silo.run.job import Job
 
@@ -33,7 +37,7 @@ _ENVIRONMENT = {
 class WorkerProcess:
     def __init__(self, job: Job) -> None:
         ours, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as stack:
+        with theirs, _waking_stopped_children(), contextlib.ExitStack() as stack:
             stack.enter_context(ours)
             path = json.dumps([os.path.abspath(folder) for folder in sys.path])
             self._process = subprocess.Popen(
@@ -42,6 +46,9 @@ class WorkerProcess:
                 stdout=2,  # What a transform prints must not mix with the results.
                 pass_fds=[theirs.fileno()],
                 env=os.environ | _ENVIRONMENT,
+                # Until the worker has tied itself to this process. If it is stopped before then and this
+                # process dies, the kernel hangs up on its orphaned group.
+                process_group=0,
             )
             stack.pop_all()
         ours.setblocking(False)
@@ -66,6 +73,28 @@ class WorkerProcess:
             return self._process.wait(2)
         except subprocess.TimeoutExpired:  # Stuck in the kernel, on a dead mount say.
             return -signal.SIGKILL
+
+
+@contextlib.contextmanager
+def _waking_stopped_children() -> Iterator[None]:
+    """Popen waits for its child's exec, and so for ever if the child is stopped before that."""
+    children, started = Path(f"/proc/self/task/{threading.get_native_id()}/children"), threading.Event()
+
+    def wake() -> None:
+        while not started.wait(0.5):
+            for pid in read_text(children).split()[-1:]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGCONT)
+
+    waker = threading.Thread(target=wake, name="silo-waker", daemon=True)
+    with contextlib.suppress(RuntimeError):  # At the limit on processes, Popen gives the clearer error.
+        waker.start()
+    try:
+        yield
+    finally:
+        started.set()
+        if waker.is_alive():
+            waker.join()
 
 
 def manner_of_death(status: int) -> str:

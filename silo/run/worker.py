@@ -38,6 +38,8 @@ def _die_with(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if os.getppid() != parent:
         os._exit(0)
+    with contextlib.suppress(OSError):
+        os.setpgid(0, os.getpgid(parent))  # So that Ctrl-Z suspends the whole job.
 
 
 class Worker:

@@ -1,5 +1,6 @@
 """Kinds of fault × stages × kinds of input. Every cell ends in the undisturbed digest or in the right error."""
 
+import functools
 import json
 import os
 import signal
@@ -170,3 +171,25 @@ def test_a_bad_record_is_reported_while_standard_input_stays_open(corpus, job):
             running.process.stdin.write(b"\n")
             running.process.stdin.flush()
         assert running.process.wait(60) == 1 and b"<stdin>, line 4001" in running.process.stderr.read()
+
+
+def test_a_worker_stopped_before_its_first_line_does_not_outlive_a_killed_parent(start, tmp_path):
+    write(
+        tmp_path / "site" / "sitecustomize.py", "import os, sys\nif '-P' in sys.orig_argv: os.kill(os.getpid(), 19)\n"
+    )
+    running = start("plain", env={"PYTHONPATH": str(tmp_path / "site")}, prefix=["setsid"])
+    wait_for(lambda: [worker.status() for worker in running.workers()] == ["stopped"] * 2)
+    workers = running.workers()
+    running.process.kill()
+    try:
+        assert running.finish(5) == -signal.SIGKILL
+    except BaseException:
+        for worker in workers:
+            worker.kill()
+        raise
+
+
+def test_a_child_stopped_before_it_is_a_worker_does_not_stop_the_supervisor(prepare, monkeypatch):
+    stop = functools.partial(subprocess.Popen, preexec_fn=lambda: os.kill(os.getpid(), signal.SIGSTOP))
+    monkeypatch.setattr(subprocess, "Popen", stop)
+    assert len(prepare(["a heron"], workers=2)) == 1
