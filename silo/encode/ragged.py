@@ -52,10 +52,6 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
-def ragged_of(rows: Sequence[Array], dtype: DTypeLike) -> Ragged:
-    return Ragged(np.concatenate([np.empty(0, dtype), *rows], dtype=dtype), offsets_of([len(row) for row in rows]))
-
-
 def concatenate(parts: Sequence[Ragged], dtype: DTypeLike) -> Ragged:
     if len(parts) == 1:
         return Ragged(parts[0].values.astype(dtype, copy=False), parts[0].offsets)
