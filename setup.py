@@ -3,10 +3,11 @@
 from setuptools import Extension, setup
 
 
-def native(module: str) -> Extension:
+def native(module: str, *headers: str) -> Extension:
     return Extension(
         module,
         [module.replace(".", "/") + ".c"],
+        depends=list(headers),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
         optional=True,
@@ -14,6 +15,6 @@ def native(module: str) -> Extension:
 
 
 setup(
-    ext_modules=[native("silo.encode._kernel"), native("silo._loops")],
+    ext_modules=[native("silo.encode._kernel", "silo/encode/speller.h"), native("silo._loops")],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,8 +1,8 @@
 /* The word cache: cuts text into words, and copies each word's ids from a bounded table.
  *
- * The kernel knows no tokenizer. Python says where cuts are safe (cuts.py) and encodes the words that
- * the table lacks. Such a word leaves a hole in the output; all holes of a call are filled at its end,
- * from one bulk request.
+ * Python says where cuts are safe (cuts.py). A word that the table lacks goes to the speller. One that the
+ * speller declines leaves a hole in the output; all holes of a call are filled at its end, from one bulk
+ * request to Python.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "speller.h"
 
 #ifdef __GNUC__
 #define PREFETCH(address) __builtin_prefetch(address)
@@ -58,6 +60,10 @@ typedef struct {
     size_t slot_count, filled, budget;
     Buffer arena;
     int overflowed;
+    PyObject *speller_owner;
+    const Speller *speller;
+    uint8_t leads[3];
+    int most_spelled; /* a word of more ids must reach Python */
 } Cache;
 
 /* One call of encode(). */
@@ -221,24 +227,40 @@ static int wide_cut_is_safe(const uint8_t *cut) {
              before == 0x205F);
 }
 
-/* Notes a word with no ids in the table. Returns its hole, or 0 with an exception set. */
-static uint32_t add_unseen(Cache *cache, Call *call, Slot *slot, Key key, const uint8_t *word, size_t length) {
-    if (call->unseen_count >= HOLE - 1) return PyErr_NoMemory(), 0;
+/* Whether `slot` is the word's now. An empty one is taken while there is room. */
+static int claim(Cache *cache, Slot *slot, Key key, const uint8_t *word, size_t length) {
+    if (!slot || slot->key.high) return slot != NULL;
+    if (cache->filled + 1 >= cache->slot_count * 3 / 4) return cache->overflowed = 1, 0;
+    int64_t place = length > SHORT_WORD ? store(cache, word, length) : 0;
+    if (place < 0) return 0;
+    slot->key = length > SHORT_WORD ? long_key(key.low, length, (size_t)place) : key;
+    cache->filled++;
+    return 1;
+}
+
+static void keep_ids(Cache *cache, Slot *slot, const uint32_t *ids, size_t count) {
+    int64_t place = count > INLINE_IDS ? store(cache, ids, count * 4) : 0;
+    slot->count = place >= 0 ? (uint32_t)count : FORGOTTEN;
+    if (count <= INLINE_IDS) memcpy(slot->ids, ids, count * 4);
+    else slot->ids[0] = (uint32_t)place;
+}
+
+/* Writes the ids of a word that the table lacks, or a hole. Returns their number, or -1 with an exception set. */
+static int add_unseen(Cache *cache, Call *call, Slot *slot, Key key, const uint8_t *word, size_t length, uint32_t *out) {
+    int count = cache->speller ? spell(cache->speller, cache->leads, word, length, out) : DECLINED;
+    if (count != DECLINED && count <= cache->most_spelled) {
+        if (claim(cache, slot, key, word, length)) keep_ids(cache, slot, out, (size_t)count);
+        return count;
+    }
+    if (call->unseen_count >= HOLE - 1) return PyErr_NoMemory(), -1;
     PyObject *text = PyUnicode_DecodeUTF8((const char *)word, (Py_ssize_t)length, NULL);
     int failed = !text || PyList_Append(call->unseen, text) < 0;
     Py_XDECREF(text);
-    if (failed) return 0;
-    uint32_t hole = HOLE | (uint32_t)call->unseen_count++;
-    if (slot && !slot->key.high) {
-        int64_t place = 0;
-        if (cache->filled + 1 >= cache->slot_count * 3 / 4) cache->overflowed = 1, place = -1;
-        else if (length > SHORT_WORD) place = store(cache, word, length);
-        if (place < 0) return hole;
-        slot->key = length > SHORT_WORD ? long_key(key.low, length, (size_t)place) : key;
-        cache->filled++;
-    }
-    if (slot) slot->count = hole;
-    return hole;
+    if (failed) return -1;
+    *out = HOLE | (uint32_t)call->unseen_count++;
+    call->hole_count++;
+    if (claim(cache, slot, key, word, length)) slot->count = *out;
+    return 1;
 }
 
 /* Appends the ids or holes of one text, which is followed by PADDING readable bytes. */
@@ -295,15 +317,17 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
             if (known && slot->count <= INLINE_IDS) {
                 memcpy(out, slot->ids, sizeof slot->ids);
                 out += slot->count;
-            } else if (known && !(slot->count & HOLE)) {
-                call->ids.used = (size_t)((char *)out - call->ids.data);
-                if (reserve(&call->ids, (slot->count + word_count * INLINE_IDS) * 4) < 0) return -1;
-                out = memcpy(call->ids.data + call->ids.used, cache->arena.data + slot->ids[0], slot->count * 4);
-                out += slot->count;
-            } else {
-                *out = known ? slot->count : add_unseen(cache, call, slot, key, words[n].word, length);
-                if (!*out++) return -1;
+            } else if (known && slot->count & HOLE) {
+                *out++ = slot->count;
                 call->hole_count++;
+            } else {
+                call->ids.used = (size_t)((char *)out - call->ids.data);
+                if (reserve(&call->ids, ((known ? slot->count : LONGEST_SPELLED) + word_count * INLINE_IDS) * 4) < 0) return -1;
+                out = (uint32_t *)(call->ids.data + call->ids.used);
+                int count = known ? (int)slot->count : add_unseen(cache, call, slot, key, words[n].word, length, out);
+                if (count < 0) return -1;
+                if (known) memcpy(out, cache->arena.data + slot->ids[0], (size_t)count * 4);
+                out += count;
             }
         }
         call->ids.used = (size_t)((char *)out - call->ids.data);
@@ -324,10 +348,8 @@ static int remember(Cache *cache, PyObject *unseen, const uint32_t *ids, const i
         Key key = key_of(memcpy(word, utf8, length), length);
         Slot *slot = find(cache, home(cache, key), key, word, length);
         if (!slot->key.high) continue;
-        int64_t place = wanted[n] && count > INLINE_IDS ? store(cache, ids + offsets[n], count * 4) : 0;
-        slot->count = wanted[n] && place >= 0 ? (uint32_t)count : FORGOTTEN;
-        if (slot->count <= INLINE_IDS) memcpy(slot->ids, ids + offsets[n], count * 4);
-        else slot->ids[0] = (uint32_t)place;
+        if (wanted[n]) keep_ids(cache, slot, ids + offsets[n], count);
+        else slot->count = FORGOTTEN;
     }
     return 0;
 }
@@ -443,6 +465,21 @@ static PyObject *cache_set_budget(PyObject *self, PyObject *budget) {
     Py_RETURN_NONE;
 }
 
+static PyObject *cache_use_speller(PyObject *self, PyObject *args) {
+    Cache *cache = (Cache *)self;
+    PyObject *capsule;
+    const char *leads;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "Oy#i", &capsule, &leads, &size, &cache->most_spelled)) return NULL;
+    if (size != sizeof cache->leads) return PyErr_SetString(PyExc_ValueError, "expected three leads"), NULL;
+    if (!(cache->speller = PyCapsule_GetPointer(capsule, "speller"))) return NULL;
+    memcpy(cache->leads, leads, sizeof cache->leads);
+    Py_INCREF(capsule), Py_XDECREF(cache->speller_owner);
+    cache->speller_owner = capsule;
+    forget_all(cache);
+    Py_RETURN_NONE;
+}
+
 static PyObject *cache_held_bytes(PyObject *self, PyObject *unused) {
     (void)unused;
     return PyLong_FromSize_t(((Cache *)self)->slot_count * sizeof(Slot) + ((Cache *)self)->arena.used);
@@ -465,6 +502,7 @@ static int cache_init(PyObject *self, PyObject *args, PyObject *keywords) {
 static void cache_dealloc(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     forget_all((Cache *)self);
+    Py_XDECREF(((Cache *)self)->speller_owner);
     PyObject_Free(self);
     Py_DECREF(type);
 }
@@ -472,12 +510,14 @@ static void cache_dealloc(PyObject *self) {
 static PyMethodDef methods[] = {
     {"encode", cache_encode, METH_VARARGS, NULL},
     {"set_budget", cache_set_budget, METH_O, NULL},
+    {"use_speller", cache_use_speller, METH_VARARGS, NULL},
     {"held_bytes", cache_held_bytes, METH_NOARGS, NULL},
     {0},
 };
 static PyType_Slot type_slots[] = {{Py_tp_init, cache_init}, {Py_tp_dealloc, cache_dealloc}, {Py_tp_methods, methods}, {0}};
 static PyType_Spec type_spec = {"silo.encode._kernel.Cache", sizeof(Cache), 0, Py_TPFLAGS_DEFAULT, type_slots};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "silo.encode._kernel"};
+static PyMethodDef functions[] = {{"new_speller", new_speller, METH_VARARGS, NULL}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "silo.encode._kernel", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
     for (size_t count = 0; count <= SHORT_WORD; count++) memset(&first_bytes[count], 0xFF, count);

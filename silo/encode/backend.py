@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from silo.encode.ragged import Array, Ragged, offsets_of
+from silo.encode.ragged import Ragged, offsets_of
 from silo.encode.spec import TokenizerSpec
 from silo.errors import TokenizerError
 
@@ -54,12 +54,6 @@ class Backend:
         """The ids and type ids of one text or a pair."""
         encoding = self.tokenizer.encode(sides) if COMPILES and len(sides) == 2 else self.tokenizer.encode(*sides)
         return encoding.ids, encoding.type_ids
-
-    def word_starts(self, vocab_size: int) -> Array:
-        """For each id of a WordPiece vocabulary, whether its piece begins a word."""
-        starts = np.ones(vocab_size, bool)
-        starts[[number for piece, number in self.tokenizer.get_vocab().items() if piece.startswith("##")]] = False
-        return starts
 
     def memory_to_encode(self, text: str) -> int:
         """The peak of encoding `text` in one call, from the worst measured for each kind of model."""

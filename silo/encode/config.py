@@ -26,6 +26,10 @@ class Model(msgspec.Struct):
     unk_id: int | None = None
     dropout: float | None = None
     byte_level: bool = False
+    ignore_merges: bool = False
+    continuing_subword_prefix: str | None = None
+    end_of_word_suffix: str | None = None
+    max_input_chars_per_word: int | None = None
 
     @property
     def is_unigram(self) -> bool:

@@ -5,15 +5,18 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from silo.encode.backend import Backend
+from silo.encode.config import read_config
 from silo.encode.cuts import Rule
 from silo.encode.plain import CALL_CHARACTERS, PlainEncoder, character_counts
 from silo.encode.ragged import Ragged, apply_template, concatenate, join, offsets_of, runs_within, sum_groups, type_ids
 from silo.encode.spec import TokenizerSpec
+from silo.encode.speller import Speller, find_speller
 from silo.encode.wordcap import Encoded, cap_words
 from silo.errors import TokenizerError
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 KERNEL_CALL_CHARACTERS = 600_000
 WHOLE, SPACES, FINE = range(3)
+_NO_LIMIT = 2**31 - 1
 
 _PROBE = (
     "Rain, rain\ngo away.\n\nDon't  re-run\tit:\r\n1. x=(a+b)*22 \x0b y\x0cz \u00a0 é e\u0301 <\u0338 ΟΔΟΣ. "
@@ -33,32 +37,36 @@ class Encoder:
     def __init__(
         self,
         spec: TokenizerSpec,
-        backend: Backend,
+        path: Path,
         *,
+        owns_process: bool = False,
         max_word_pieces: int = 0,
         checkpoint: Callable[[int], None] = lambda extra_bytes: None,
     ) -> None:
         self.facts = spec.facts
         self.byte_level = spec.byte_level
         self._dtype = np.dtype(spec.facts.dtype)
-        self._cap = max_word_pieces
+        self._cap = 0  # Until the trials below are over.
         self.checkpoint = checkpoint
-        self._plain = PlainEncoder(backend, checkpoint)
+        kernel = None if _kernel_obstacle(spec.cuts.spaces) else importlib.import_module("silo.encode._kernel")
+        # First, so that the memory it takes for a moment is free again when the tokenizer loads.
+        speller = find_speller(read_config(spec.facts.name, path.read_bytes()), kernel) if kernel else None
+        backend = Backend(path, spec, owns_process)
+        self._plain = PlainEncoder(backend, checkpoint, spec.cuts.separator)
         self._check_templates(backend)
         spaces = spec.cuts.spaces if self._holds(spec.cuts.spaces) else Rule()
         # A capped word must reach the cap in one piece.
-        fine = spec.cuts.fine if spaces.pairs and not self._cap and self._holds(spec.cuts.fine) else spaces
-        shows_words = fine.drops_space and spec.model == "wordpiece"
-        word_starts = backend.word_starts(spec.facts.vocab_size) if shows_words else None
-        self._plain = PlainEncoder(backend, checkpoint, spec.cuts.separator, word_starts)
+        fine = spec.cuts.fine if spaces.pairs and not max_word_pieces and self._holds(spec.cuts.fine) else spaces
         self._rules = (Rule(), spaces, fine)
         self._patterns = [rule.pattern() for rule in self._rules]
         self._guards = [(SPACES, _Guards(fine.guards)), (WHOLE, _Guards(spaces.guards))]
         self.slow_because = _kernel_obstacle(spaces)
         self._cache: Cache | None = None
-        if not self.slow_because:
-            kernel = importlib.import_module("silo.encode._kernel")
+        if kernel and not self.slow_because:
             self._cache = kernel.Cache(b"".join(rule.tables() for rule in self._rules))
+            if speller:
+                self._use_speller(speller, max_word_pieces or _NO_LIMIT)
+        self._cap = max_word_pieces
 
     def set_cache_bytes(self, budget: int) -> None:
         if self._cache:
@@ -151,6 +159,20 @@ class Encoder:
             return np.array_equal(self._plain.encode(words).values, self._plain.encode([_PROBE]).values)
         except TokenizerError:
             return False
+
+    def _use_speller(self, speller: Speller, most_ids: int) -> None:
+        cache = self._cache
+        assert cache is not None
+
+        def agrees(leads: bytes, words: list[str]) -> bool:
+            cache.use_speller(speller.vocabulary, leads, _NO_LIMIT)
+            try:
+                ours, theirs = self._through_cache(words, bytes(len(words))).ids, self._plain.encode(words)
+            except TokenizerError:
+                return False
+            return np.array_equal(ours.values, theirs.values) and np.array_equal(ours.offsets, theirs.offsets)
+
+        cache.use_speller(speller.vocabulary, speller.lead_bytes(agrees), min(most_ids, _NO_LIMIT))
 
     def _check_templates(self, backend: Backend) -> None:
         texts = ["a b", "c"]

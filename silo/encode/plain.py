@@ -1,13 +1,12 @@
 """Encodes with `tokenizers` itself, in calls small enough to stay inside the plan."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from silo.encode.backend import Backend
 from silo.encode.config import AddedToken
-from silo.encode.ragged import Array, Ragged, concatenate, join, offsets_of, runs_within
+from silo.encode.ragged import Array, Ragged, concatenate, offsets_of, runs_within
 from silo.errors import TokenizerError
 
 CALL_CHARACTERS = 32_000
@@ -15,16 +14,10 @@ _PER_TEXT = 4  # An Encoding object weighs as much as this many characters do.
 
 
 class PlainEncoder:
-    def __init__(
-        self,
-        backend: Backend,
-        checkpoint: Callable[[int], None],
-        separator: AddedToken | None = None,
-        word_starts: Array | None = None,
-    ) -> None:
+    def __init__(self, backend: Backend, checkpoint: Callable[[int], None], separator: AddedToken | None) -> None:
         """`checkpoint` is told before each call how much more memory than usual it takes, and may raise."""
         self._backend = backend
-        self._separator, self._word_starts = separator, word_starts
+        self._separator = separator
         self._checkpoint = checkpoint
 
     def encode(self, texts: Sequence[str]) -> Ragged:
@@ -33,25 +26,6 @@ class PlainEncoder:
 
     def encode_words(self, words: Sequence[str]) -> Ragged:
         """The same ids as `encode`, two or three times as fast for many short texts."""
-        if self._word_starts is None:
-            return self._between_separators(words)
-        is_simple = np.fromiter((word.isascii() and word.isalnum() for word in words), bool, len(words))
-        simple, others = (list(compress(words, which.tolist())) for which in (is_simple, ~is_simple))
-        both = concatenate(
-            [*self._between_spaces(simple, self._word_starts), self._between_separators(others)], np.uint32
-        )
-        places = np.where(is_simple, np.cumsum(is_simple), len(simple) + np.cumsum(~is_simple)) - 1
-        return join([both.segments().take(places)], np.uint32)
-
-    def _between_spaces(self, words: Sequence[str], word_starts: Array) -> Iterator[Ragged]:
-        """Cheaper still: a word of letters and digits has a first piece, which shows where it starts."""
-        for run in runs_within(character_counts(words) + 1, CALL_CHARACTERS // 4):
-            ids = self._call([" ".join(words[run])]).values
-            starts = np.flatnonzero(word_starts[ids])
-            # There are more if an added token splits a word.
-            yield Ragged(ids, np.append(starts, len(ids))) if len(starts) == len(words[run]) else self._call(words[run])
-
-    def _between_separators(self, words: Sequence[str]) -> Ragged:
         if self._separator is None:
             return self.encode(words)
         separator, parts = self._separator, []

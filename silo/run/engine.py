@@ -5,7 +5,6 @@ import os
 import pickle
 from collections.abc import Callable
 
-from silo.encode.backend import Backend
 from silo.encode.encoder import Encoder
 from silo.errors import OptionError
 from silo.plan.planner import MIN_CACHE
@@ -30,7 +29,7 @@ class Engine:
         task = job.settled.task
         cap = 0 if isinstance(task, Words) else task.max_word_pieces
         self.encoders = [
-            Encoder(spec, Backend(path, spec, owns_process), max_word_pieces=cap, checkpoint=self.checkpoint)
+            Encoder(spec, path, owns_process=owns_process, max_word_pieces=cap, checkpoint=self.checkpoint)
             for spec, path in job.tokenizers
         ]
         self.rows = RowMaker(job.settled, self.encoders)

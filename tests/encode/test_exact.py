@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from silo.encode.backend import Backend
 from silo.encode.encoder import Encoder
 from silo.encode.spec import inspect_tokenizer
 from support import needs
@@ -20,7 +19,7 @@ LLAMA3 += r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 def new_encoder(path, cache_bytes=2**24):
     spec, _ = inspect_tokenizer(path, {})
-    encoder = Encoder(spec, Backend(Path(path), spec))
+    encoder = Encoder(spec, Path(path))
     encoder.set_cache_bytes(cache_bytes)
     return encoder
 
