@@ -15,6 +15,6 @@ def native(module: str, *headers: str) -> Extension:
 
 
 setup(
-    ext_modules=[native("silo.encode._kernel", "silo/encode/speller.h"), native("silo._loops")],
+    ext_modules=[native("silo.encode._kernel", "silo/encode/scan.h", "silo/encode/speller.h"), native("silo._loops")],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

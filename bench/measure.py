@@ -1,6 +1,7 @@
 """Times whole processes, and samples the memory of their trees."""
 
 import contextlib
+import os
 import platform
 import re
 import subprocess
@@ -18,20 +19,20 @@ class Run(NamedTuple):
     peak_mib: float
     """Resident memory without file pages, summed over the process tree, sampled ten times a second."""
     cpu_seconds: float
-    """Of the first process alone, at its last sample."""
+    """Of all processes."""
     printed: str
 
 
 def measure(command, env=None):
-    peak = cpu = 0
+    peak, cpu_before = 0, sum(os.times()[2:4])
     finished = threading.Event()
 
     def sample(root):
-        nonlocal peak, cpu
+        nonlocal peak
         while not finished.wait(0.1):
             with contextlib.suppress(psutil.Error):
                 sizes = [process.memory_info() for process in (root, *root.children(recursive=True))]
-                peak, cpu = max(peak, sum(size.rss - size.shared for size in sizes)), sum(root.cpu_times()[:2])
+                peak = max(peak, sum(size.rss - size.shared for size in sizes))
 
     with tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
@@ -43,7 +44,7 @@ def measure(command, env=None):
         if process.returncode:
             errors.seek(0)
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
-    return Run(seconds, peak / 2**20, cpu, printed)
+    return Run(seconds, peak / 2**20, sum(os.times()[2:4]) - cpu_before, printed)
 
 
 def median(runs):

@@ -46,7 +46,7 @@ def install(version):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([*pip, BENCH.parent, "datasets", *PACKAGES[version]], check=True)
         (folder / "installed").touch()
-    subprocess.run([*pip, "--no-deps", "--force-reinstall", BENCH.parent], check=True)
+    subprocess.run([*pip, BENCH.parent], check=True)  # pip installs a folder anew each time.
     return folder / "bin"
 
 

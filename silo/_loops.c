@@ -30,10 +30,43 @@ static PyObject *to_bytes(Offsets *offsets) {
     return bytes;
 }
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+
+/* A bit for each of 64 bytes that equals `wanted` once the bits of `ignored` are set in it. */
+static inline uint64_t matches(const char *bytes, char wanted, char ignored) {
+    uint64_t found = 0;
+    for (int part = 0; part < 4; part++) {
+        __m128i vector = _mm_loadu_si128((const __m128i *)bytes + part) | _mm_set1_epi8(ignored);
+        found |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(vector, _mm_set1_epi8(wanted))) << 16 * part;
+    }
+    return found;
+}
+
+/* Passes 64 bytes in one step, unless an element may end in them or they hold something odd. */
+static inline int skip_nested(const char *bytes, Py_ssize_t *depth, int *in_string, int *escaped) {
+    uint64_t backslashes = matches(bytes, '\\', 0), escapes = 0;
+    for (uint64_t rest = backslashes; rest; rest &= ~(3 * (rest & -rest))) escapes |= rest & -rest;
+    uint64_t inside = matches(bytes, '"', 0) & ~(escapes << 1);
+    for (int shift = 1; shift < 64; shift *= 2) inside ^= inside << shift;
+    inside ^= -(uint64_t)*in_string;
+    if (backslashes & ~inside) return 0;
+    uint64_t opens = matches(bytes, '{', 0x20) & ~inside, closes = matches(bytes, '}', 0x20) & ~inside; /* or [ ] */
+    Py_ssize_t after = *depth;
+    for (; closes; closes &= closes - 1) after--;
+    if (after <= 0) return 0;
+    for (; opens; opens &= opens - 1) after++;
+    *depth = after, *in_string = (int)(inside >> 63), *escaped = (int)(escapes >> 63);
+    return 1;
+}
+#else
+#define skip_nested(...) 0
+#endif
+
 static PyObject *scan_json(PyObject *module, PyObject *args) {
     (void)module;
     Py_buffer block;
-    Py_ssize_t depth, at = 0, closed = -1;
+    Py_ssize_t depth, at = 0, next_try = 0, closed = -1;
     int in_string, escaped;
     if (!PyArg_ParseTuple(args, "y*npp", &block, &depth, &in_string, &escaped)) return NULL;
     const char *bytes = block.buf;
@@ -42,6 +75,9 @@ static PyObject *scan_json(PyObject *module, PyObject *args) {
     while (at < block.len && closed < 0) {
         if (escaped) {
             escaped = 0, at++;
+        } else if (at >= next_try && at + 64 <= block.len && depth > 0) {
+            if (skip_nested(bytes + at, &depth, &in_string, &escaped)) at += 64;
+            else next_try = at + 64;
         } else if (in_string) {
             /* A quote ends the string unless an odd run of backslashes stands before it. */
             const char *quote = memchr(bytes + at, '"', (size_t)(block.len - at));

@@ -15,4 +15,4 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
 export LD_PRELOAD PYTHONPATH=$work PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 python -P -c "import silo.encode._kernel as kernel; assert kernel.__file__.startswith('$work'), kernel.__file__"
 python -P -m pytest -q tests/encode/test_kernel.py tests/encode/test_loops.py tests/encode/test_exact.py \
-  -k "not test_exact or (test_awkward_text and (uncased or gpt2 or t5))"
+  tests/encode/test_speller.py -k "test_kernel or test_loops or ((test_awkward_text or test_made_up) and (uncased or gpt2 or t5))"

@@ -1,5 +1,7 @@
 """The silo-prep command: its subcommands, signals and exit statuses."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -37,6 +39,9 @@ def main() -> NoReturn:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+    # Imports make many containers and little garbage, and at the end no collection is worth its time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     split = arguments.index("--") if "--" in arguments else len(arguments)
     try:

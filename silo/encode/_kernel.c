@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "scan.h"
 #include "speller.h"
 
 #ifdef __GNUC__
@@ -23,7 +24,7 @@
 
 enum {
     SHORT_WORD = 15,    /* bytes that fit in a key, beside their count */
-    LONGEST_WORD = 120, /* longer ones seldom come again, and are not remembered */
+    LONGEST_WORD = 250, /* longer ones seldom come again, and are not remembered */
     INLINE_IDS = 3,
     BLOCK = 512,        /* bytes cut at a time: enough words for their slots to arrive from memory */
     PADDING = 16,       /* keys are read 16 bytes at a time */
@@ -32,6 +33,8 @@ enum {
 };
 #define HOLE 0x80000000u    /* in the output and in Slot.count, with the number of an unseen word */
 #define FORGOTTEN 0xFFFFFFFFu
+#define NO_KEY ((Key){1, 0}) /* equals that of no slot, full or empty */
+#define BLOCK_ID_BYTES ((BLOCK + 1) * INLINE_IDS * 4)
 
 typedef struct {
     uint64_t low, high; /* a short word's bytes and length; or a long word's hash, length and place in the arena */
@@ -42,11 +45,6 @@ typedef struct {
     uint32_t count;
     uint32_t ids[INLINE_IDS]; /* when there are more, ids[0] is their place in the arena */
 } Slot;
-
-typedef struct {
-    uint8_t after[256], before[256]; /* text is cut between bytes a and b if after[a] & before[b] */
-    uint8_t drops_space;             /* " word" and "word" have the same ids */
-} Rule;
 
 typedef struct {
     char *data;
@@ -94,8 +92,8 @@ static inline uint64_t load(const void *bytes) {
 }
 
 static inline uint64_t mix(uint64_t a, uint64_t b) {
-    uint64_t hash = (a ^ (b << 23 | b >> 41) * 0xD6E8FEB86659FD93u) * 0x9E3779B97F4A7C15u;
-    return (hash ^ hash >> 32) * 0xC2B2AE3D27D4EB4Fu;
+    __uint128_t product = (__uint128_t)(a ^ 0xD6E8FEB86659FD93u) * (b ^ 0x9E3779B97F4A7C15u);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
 static inline int is_long(Key key) { return (key.high & LAST_BYTE * 0xFF) == LAST_BYTE * 0xFF; }
@@ -120,6 +118,8 @@ static inline Key key_of(const uint8_t *word, size_t length) {
 static inline size_t home(const Cache *cache, Key key) {
     return (mix(key.low, is_long(key) ? 0 : key.high) >> 32) * cache->slot_count >> 32;
 }
+
+static inline int same(Key a, Key b) { return ((a.low ^ b.low) | (a.high ^ b.high)) == 0; }
 
 /* The word's slot, or the empty one where it belongs. The search starts at `at`. */
 static inline Slot *find(const Cache *cache, size_t at, Key key, const uint8_t *word, size_t length) {
@@ -214,19 +214,6 @@ static int64_t store(Cache *cache, const void *bytes, size_t count) {
 
 /* ---- Cutting and looking up ---- */
 
-/* Rules see single bytes, so a cut beside a character of several is checked here. */
-static int wide_cut_is_safe(const uint8_t *cut) {
-    if (cut[0] == 0xE4) return cut[1] >= 0xB8; /* Han starts at U+4E00 */
-    if (cut[0] >= 0x80 || cut[-1] < 0x80) return 1;
-    uint32_t before = cut[-1] & 0x3F;
-    if (cut[-2] >= 0xC0) before |= (cut[-2] & 0x1Fu) << 6;
-    else if (cut[-3] >= 0xE0) before |= (cut[-2] & 0x3Fu) << 6 | (cut[-3] & 0x0Fu) << 12;
-    else return 1;
-    return !(before == 0x85 || before == 0xA0 || before == 0x1680 || before == 0x180E || before == 0x3000 ||
-             (before >= 0x2000 && before <= 0x200A) || before == 0x2028 || before == 0x2029 || before == 0x202F ||
-             before == 0x205F);
-}
-
 /* Whether `slot` is the word's now. An empty one is taken while there is room. */
 static int claim(Cache *cache, Slot *slot, Key key, const uint8_t *word, size_t length) {
     if (!slot || slot->key.high) return slot != NULL;
@@ -263,71 +250,59 @@ static int add_unseen(Cache *cache, Call *call, Slot *slot, Key key, const uint8
     return 1;
 }
 
+/* For any word but a short one of few ids that is where it was expected. NULL with an exception set on failure. */
+static uint32_t *append_word(Cache *cache, Call *call, const uint8_t *word, size_t length, uint32_t *out) {
+    Key key = key_of(word, length);
+    Slot *first = &cache->slots[home(cache, key)];
+    Slot *slot = length > LONGEST_WORD ? NULL : find(cache, home(cache, key), key, word, length);
+    int known = slot && slot->key.high && slot->count != FORGOTTEN;
+    if (known && slot != first) { /* Frequent words end up where the search starts. */
+        Slot displaced = *first;
+        *first = *slot, *slot = displaced, slot = first;
+    }
+    if (known && slot->count <= INLINE_IDS) return (uint32_t *)memcpy(out, slot->ids, sizeof slot->ids) + slot->count;
+    if (known && slot->count & HOLE) return call->hole_count++, *out = slot->count, out + 1;
+    call->ids.used = (size_t)((char *)out - call->ids.data);
+    if (reserve(&call->ids, (known ? slot->count : LONGEST_SPELLED) * 4 + BLOCK_ID_BYTES) < 0) return NULL;
+    out = (uint32_t *)(call->ids.data + call->ids.used);
+    if (known) return (uint32_t *)memcpy(out, cache->arena.data + slot->ids[0], slot->count * 4) + slot->count;
+    int count = add_unseen(cache, call, slot, key, word, length, out);
+    return count < 0 ? NULL : out + count;
+}
+
 /* Appends the ids or holes of one text, which is followed by PADDING readable bytes. */
 static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t *text, size_t size) {
-    struct { Key key; const uint8_t *word; size_t length, home; } words[BLOCK + 1];
-    uint32_t cuts[BLOCK + 2];
-    const uint8_t *word = text;
+    struct { Key key; const Slot *slot; const uint8_t *start, *end; } words[BLOCK + 1];
+    uint32_t cuts[BLOCK + SCAN_SLACK];
+    const uint8_t *word = text, drops_space = rule->drops_space;
     for (size_t block = 0; block < size; block += BLOCK) {
         if (cache->filled * 2 >= cache->slot_count && cache->slot_count < most_slots(cache) && grow(cache) < 0)
             return -1;
-        Slot *slots = cache->slots;
         const uint8_t *bytes = text + block;
-        size_t end = size - block < BLOCK ? size - block : BLOCK, cut_count = 0, word_count = 0;
-        uint8_t after = block ? rule->after[bytes[-1]] : 0;
-#pragma GCC unroll 8
-        for (size_t at = 0; at < end; at++) {
-            cuts[cut_count] = (uint32_t)at;
-            cut_count += (after & rule->before[bytes[at]]) != 0;
-            after = rule->after[bytes[at]];
-        }
+        size_t end = size - block < BLOCK ? size - block : BLOCK, word_count = 0;
+        size_t cut_count = scan(rule, bytes, end, block ? rule->classes[bytes[-1]] : 0, cuts);
         if (block + end == size) cuts[cut_count++] = (uint32_t)end;
 
+        const Slot *slots = cache->slots;
+        const size_t slot_count = cache->slot_count;
         for (size_t n = 0; n < cut_count; n++) {
             const uint8_t *cut = bytes + cuts[n];
             if ((cut[0] | cut[-1]) & 0x80 && cut < text + size && !wide_cut_is_safe(cut)) continue;
-            word += rule->drops_space & (*word == ' ') & (cut - word > 1);
-            size_t length = (size_t)(cut - word);
-            Key key = key_of(word, length);
-            size_t at = home(cache, key);
-            PREFETCH(&slots[at]);
-            words[word_count].key = key, words[word_count].home = at;
-            words[word_count].word = word, words[word_count++].length = length;
-            word = cut;
+            word += drops_space & (*word == ' ') & (cut - word > 1);
+            Key key = LIKELY(cut - word <= SHORT_WORD) ? key_of(word, (size_t)(cut - word)) : NO_KEY;
+            PREFETCH(words[word_count].slot = &slots[(mix(key.low, key.high) >> 32) * slot_count >> 32]);
+            words[word_count].key = key, words[word_count].start = word, words[word_count++].end = word = cut;
         }
 
-        if (reserve(&call->ids, word_count * INLINE_IDS * 4) < 0) return -1;
+        if (reserve(&call->ids, BLOCK_ID_BYTES) < 0) return -1;
         uint32_t *out = (uint32_t *)(call->ids.data + call->ids.used);
         for (size_t n = 0; n < word_count; n++) {
-            Key key = words[n].key;
-            Slot *first = &slots[words[n].home];
-            if (LIKELY(((first->key.low ^ key.low) | (first->key.high ^ key.high)) == 0 && first->count <= INLINE_IDS &&
-                       words[n].length <= SHORT_WORD)) {
-                memcpy(out, first->ids, sizeof first->ids);
-                out += first->count;
-                continue;
-            }
-            size_t length = words[n].length;
-            Slot *slot = length > LONGEST_WORD ? NULL : find(cache, words[n].home, key, words[n].word, length);
-            int known = slot && slot->key.high && slot->count != FORGOTTEN;
-            if (known && slot != first) { /* Frequent words end up where the search starts. */
-                Slot displaced = *first;
-                *first = *slot, *slot = displaced, slot = first;
-            }
-            if (known && slot->count <= INLINE_IDS) {
+            const Slot *slot = words[n].slot;
+            if (LIKELY(same(slot->key, words[n].key) && slot->count <= INLINE_IDS)) {
                 memcpy(out, slot->ids, sizeof slot->ids);
                 out += slot->count;
-            } else if (known && slot->count & HOLE) {
-                *out++ = slot->count;
-                call->hole_count++;
-            } else {
-                call->ids.used = (size_t)((char *)out - call->ids.data);
-                if (reserve(&call->ids, ((known ? slot->count : LONGEST_SPELLED) + word_count * INLINE_IDS) * 4) < 0) return -1;
-                out = (uint32_t *)(call->ids.data + call->ids.used);
-                int count = known ? (int)slot->count : add_unseen(cache, call, slot, key, words[n].word, length, out);
-                if (count < 0) return -1;
-                if (known) memcpy(out, cache->arena.data + slot->ids[0], (size_t)count * 4);
-                out += count;
+            } else if (!(out = append_word(cache, call, words[n].start, (size_t)(words[n].end - words[n].start), out))) {
+                return -1;
             }
         }
         call->ids.used = (size_t)((char *)out - call->ids.data);
@@ -494,7 +469,7 @@ static int cache_init(PyObject *self, PyObject *args, PyObject *keywords) {
     if (size != sizeof cache->rules) return PyErr_SetString(PyExc_ValueError, "expected three rules"), -1;
     memcpy(cache->rules, rules, sizeof cache->rules);
     for (int level = 0; level < LEVELS; level++) /* never inside a character */
-        memset(cache->rules[level].before + 0x80, 0, 0x40);
+        for (int byte = 0x80; byte < 0xC0; byte++) cache->rules[level].classes[byte] &= 0xF0;
     forget_all(cache);
     return 0;
 }

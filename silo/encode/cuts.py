@@ -42,12 +42,12 @@ class Rule(msgspec.Struct, frozen=True):
         """The rule as the kernel's `Rule` struct. Beyond ASCII a byte stands for a typical character."""
         typical = [chr(byte) if byte < 0x80 else "é" for byte in range(256)]
         first = ["中" if 0xE4 <= byte <= 0xE9 else character for byte, character in enumerate(typical)]
-        tables = bytearray(512)
+        assert len(self.pairs) <= 4
+        tables = bytearray(256)
         for bit, pair in enumerate(self.pairs):
             after, before = map(re.compile, pair)
             for byte in range(256):
-                tables[byte] |= bool(after.match(typical[byte])) << bit
-                tables[256 + byte] |= bool(before.match(first[byte])) << bit
+                tables[byte] |= bool(after.match(typical[byte])) << 4 + bit | bool(before.match(first[byte])) << bit
         return bytes(tables) + bytes([self.drops_space])
 
 

@@ -23,7 +23,8 @@ from silo.errors import TokenizerError
 if TYPE_CHECKING:
     from silo.encode._kernel import Cache
 
-KERNEL_CALL_CHARACTERS = 600_000
+LONG_TEXT_CHARACTERS = 600_000
+KERNEL_CALL_CHARACTERS = 1_500_000  # An ordinary chunk in one call.
 WHOLE, SPACES, FINE = range(3)
 _NO_LIMIT = 2**31 - 1
 
@@ -82,12 +83,12 @@ class Encoder:
             for number in guards.holders(texts):
                 levels[number] = level
         sizes = character_counts(texts)
-        most = KERNEL_CALL_CHARACTERS if self._cache else CALL_CHARACTERS
+        most, together = (LONG_TEXT_CHARACTERS, KERNEL_CALL_CHARACTERS) if self._cache else (CALL_CHARACTERS,) * 2
         parts = [
             self._encode_long(texts[run.start], levels[run.start])
             if sizes[run.start] > most
             else self._encode_short(texts[run], bytes(levels[run]))
-            for run in runs_within(sizes, most)
+            for run in runs_within(np.where(sizes > most, together + 1, sizes), together)
         ]
         return self._concatenate(parts or [self._without_cache([], b"")])
 
@@ -98,12 +99,14 @@ class Encoder:
         parts, held = [], 0
         for piece in self._slices(text, level):
             # The kernel copies a piece several times over before `tokenizers` sees it.
-            self.checkpoint(held + (16 * len(piece) if len(piece) > KERNEL_CALL_CHARACTERS else 0))
+            self.checkpoint(held + (16 * len(piece) if len(piece) > LONG_TEXT_CHARACTERS else 0))
             parts.append(self._encode_short([piece], bytes([level])))
             held += parts[-1].ids.values.nbytes
         return _regroup(self._concatenate(parts), np.array([0, len(parts)]))
 
     def _concatenate(self, parts: list[Encoded]) -> Encoded:
+        if len(parts) == 1:
+            return parts[0]
         return Encoded(
             concatenate([part.ids for part in parts], self._dtype),
             np.concatenate([part.capped_words for part in parts]),

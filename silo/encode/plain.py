@@ -10,6 +10,7 @@ from silo.encode.ragged import Array, Ragged, concatenate, offsets_of, runs_with
 from silo.errors import TokenizerError
 
 CALL_CHARACTERS = 32_000
+_FEW_WORDS = 16
 _PER_TEXT = 4  # An Encoding object weighs as much as this many characters do.
 
 
@@ -26,7 +27,7 @@ class PlainEncoder:
 
     def encode_words(self, words: Sequence[str]) -> Ragged:
         """The same ids as `encode`, two or three times as fast for many short texts."""
-        if self._separator is None:
+        if self._separator is None or len(words) < _FEW_WORDS:
             return self.encode(words)
         separator, parts = self._separator, []
         for run in runs_within(character_counts(words) + len(separator.content), CALL_CHARACTERS // 4):

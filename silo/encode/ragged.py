@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,13 +43,17 @@ class Ragged:
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def rows(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def segments(self) -> Segments:
         return Segments(self.values, self.offsets[:-1], self.lengths)
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -77,7 +82,7 @@ def copy_into(target: Array, places: Array, source: Segments) -> None:
 
 def join(parts: Sequence[Segments], dtype: DTypeLike) -> Ragged:
     """Row i is segment i of each part, one after the other."""
-    offsets = offsets_of(np.sum([part.lengths for part in parts], axis=0))
+    offsets = offsets_of(reduce(np.add, [part.lengths for part in parts]))
     values, places = np.empty(offsets[-1], dtype), offsets[:-1]
     for part in parts:
         copy_into(values, places, part)
@@ -107,8 +112,8 @@ def template_parts(template: Template, sides: Sequence[Segments]) -> list[Segmen
 
 def runs_within(sizes: Array, most: int) -> Iterator[slice]:
     """Consecutive runs whose sizes add up to `most` or less. One item that is larger stands alone."""
-    ends, start = np.cumsum(sizes), 0
+    ends, start = sizes.cumsum(), 0
     while start < len(sizes):
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right")))
+        stop = max(start + 1, int(ends.searchsorted(ends[start] - sizes[start] + most, "right")))
         yield slice(start, stop)
         start = stop

@@ -23,8 +23,10 @@ typedef struct {
 typedef struct {
     int model, prefers_whole_words;
     uint8_t letters[256]; /* what the normalizer makes of each byte; 0 if a word with it is not plain */
+    uint32_t byte_ids[256];
     uint32_t inside_word; /* WordPiece's node after "##" */
     Edges trie, merges;
+    Edge byte_merges[128][128]; /* half of all look-ups, in few cache lines */
 } Speller;
 
 static inline Edge *edge_slot(const Edges *table, uint32_t from, uint32_t by) {
@@ -68,8 +70,8 @@ static int merged_pieces(const Speller *speller, const uint8_t *word, int count,
         return 1;
     const Edge *merges[LONGEST_SPELLED]; /* of each piece with the next */
     for (int at = 0; at < count; at++)
-        if ((ids[at] = piece_id(speller, &(uint32_t){ROOT}, word + at, 1)) == NO_PIECE) return DECLINED;
-    for (int at = 0; at + 1 < count; at++) merges[at] = edge_slot(&speller->merges, ids[at] + 1, ids[at + 1]);
+        if ((ids[at] = speller->byte_ids[word[at]]) == NO_PIECE) return DECLINED;
+    for (int at = 0; at + 1 < count; at++) merges[at] = &speller->byte_merges[word[at]][word[at + 1]];
     for (;;) {
         int best = -1;
         for (int at = 0; at + 1 < count; at++)
@@ -88,13 +90,11 @@ static int likeliest_pieces(const Speller *speller, const uint8_t *word, int len
     for (int at = 0; at <= length; at++) ending_at[at].best = ending_at[at].second = -INFINITY;
     ending_at[0].best = ending_at[0].count = 0;
     for (int start = 0; start < length; start++) {
+        if (speller->byte_ids[word[start]] == NO_PIECE) return DECLINED; /* the unknown token comes into play */
         uint32_t node = ROOT;
         const Edge *edge;
         for (int end = start + 1; end <= length && (edge = step(speller, &node, word[end - 1])); end++) {
-            if (edge->id == NO_PIECE) {
-                if (end == start + 1) break;
-                continue;
-            }
+            if (edge->id == NO_PIECE) continue;
             double score = ending_at[start].best + edge->score, best = ending_at[end].best;
             if (score > best) {
                 ending_at[end].best = score, ending_at[end].second = best;
@@ -103,8 +103,6 @@ static int likeliest_pieces(const Speller *speller, const uint8_t *word, int len
                 ending_at[end].second = score;
             }
         }
-        /* A character that is no piece by itself brings the unknown token into play. */
-        if (piece_id(speller, &(uint32_t){ROOT}, word + start, 1) == NO_PIECE) return DECLINED;
     }
     for (int end = length; end; end = ending_at[end].start) {
         /* So near a tie, rounding decides. */
@@ -160,6 +158,7 @@ static int learn_pieces(Speller *speller, const uint8_t *pieces, const uint8_t *
         if (edge->id != NO_PIECE || ids[n] >= 1u << 31) return 0;
         edge->id = ids[n], edge->score = scores[n];
     }
+    for (int byte = 0; byte < 256; byte++) speller->byte_ids[byte] = piece_id(speller, &(uint32_t){ROOT}, &(uint8_t){byte}, 1);
     speller->inside_word = ROOT;
     piece_id(speller, &speller->inside_word, (const uint8_t *)"##", 2);
     return speller->model != WORDPIECE || speller->inside_word;
@@ -182,6 +181,7 @@ static int learn_merges(Speller *speller, const uint8_t *pieces, const uint8_t *
         if (!edge || edge->id != NO_PIECE) return 0;
         edge->score = (float)rank;
         if ((edge->id = piece_id(speller, &node, right, (size_t)(pieces - right - 1))) == NO_PIECE) return 0;
+        if (pieces - left == 4) speller->byte_merges[*left][*right] = *edge;
     }
     return 1;
 }

@@ -26,6 +26,7 @@ from silo.run.splitter import Span
 from silo.store.manifest import Shard
 
 _TICK_SECONDS = 0.04
+_PATIENCE_SECONDS = 0.25
 _FAILED_STARTS = 6
 _START_PATIENCE = 10
 """A worker that is busy loading may be silent for this many stall timeouts."""
@@ -76,16 +77,15 @@ class Pool(Executor):
             self._waiting.append(Attempts(self._submitted, span))
             self._submitted += 1
             self._ring()
-            # Spans in flight are bounded: one for each worker, and the one that the caller is about to read.
-            while not self.failure and self._thread.is_alive() and len(self._in_flight()) > self._allowed():
-                self._changed.wait(_TICK_SECONDS)
+            while self._thread.is_alive() and not self._has_room():
+                self._changed.wait(_PATIENCE_SECONDS)
         self.check()
 
     def finish(self) -> None:
         self._no_more = True
         self._ring()
         while self._thread.is_alive():
-            self._thread.join(_TICK_SECONDS)
+            self._thread.join(_PATIENCE_SECONDS)
         if self._crash:
             raise self._crash
 
@@ -119,7 +119,8 @@ class Pool(Executor):
                     if (self._no_more or self.failure) and not self._in_flight():
                         break
                     self._assign()
-                    self._changed.notify_all()
+                    if self._has_room():
+                        self._changed.notify_all()
                 self._listen()
                 if (elapsed := time.monotonic() - last_tick) >= _TICK_SECONDS:
                     last_tick += elapsed
@@ -137,6 +138,10 @@ class Pool(Executor):
 
     def _in_flight(self) -> list[Attempts]:
         return [*self._waiting, *(attempts for slot in self._slots if (attempts := slot.attempts))]
+
+    def _has_room(self) -> bool:
+        """Spans in flight are bounded: one for each worker, and the one that the caller is about to read."""
+        return bool(self.failure) or len(self._in_flight()) <= self._allowed()
 
     def _allowed(self) -> int:
         needs = max((attempts.needs_bytes for attempts in self._in_flight()), default=0)

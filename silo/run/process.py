@@ -21,7 +21,7 @@ from silo.run.channel import Channel
 from silo.run.job import Job
 
 _START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
     "from silo.run.worker import main; main(int(sys.argv[2]), int(sys.argv[3]))"
 )
 _ENVIRONMENT = {

@@ -19,6 +19,7 @@ from silo.run.channel import Channel
 from silo.run.job import Budget, Order, Place, Progress, Ready, Stopped
 
 _HEARTBEAT_SECONDS = 0.1
+_MEASUREMENT_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
 
 
@@ -49,7 +50,7 @@ class Worker:
         self._poller = select.poll()
         self._poller.register(channel.socket, select.POLLIN)
         self._progress = Progress(0, None)
-        self._next_heartbeat = 0.0
+        self._next_heartbeat = self._next_measurement = 0.0
         self._held = self._cached = 0
 
     def serve(self) -> None:
@@ -63,6 +64,7 @@ class Worker:
             return
         self._channel.send(Ready(max(0, take_peak_bytes() - INTERPRETER_BYTES), self._engine.slow_because))
         gc.freeze()
+        gc.enable()
         gc.set_threshold(50_000)  # Records make many containers and no cycles.
         while True:
             order = self._next()
@@ -101,8 +103,9 @@ class Worker:
     def _measure(self, input_bytes: int) -> float:
         """The memory that the last chunk took for each of its bytes, if it was an ordinary one."""
         chunk_bytes = self._engine.budget.chunk_bytes
-        if input_bytes < chunk_bytes // 2:
+        if input_bytes < chunk_bytes // 2 or time.monotonic() < self._next_measurement:
             return 0
+        self._next_measurement = time.monotonic() + _MEASUREMENT_SECONDS * bool(self._held)
         held, cached = self._held, self._cached
         self._held, self._cached = held_bytes(os.getpid()), self._engine.cache_bytes()
         taken = take_peak_bytes() - held - TOKENIZER_CALL_BYTES - max(0, self._cached - cached)

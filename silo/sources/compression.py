@@ -7,7 +7,6 @@ import bz2
 import lzma
 import re
 import sys
-import zlib
 from typing import Any
 
 from silo.errors import InputError
@@ -87,7 +86,10 @@ class _Gzip:
     """zlib's decompressor with the interface of the others."""
 
     def __init__(self) -> None:
-        self._stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        # Nearly twice as fast as zlib. ISA-L is faster still, but fails on a header that is split between blocks.
+        from zlib_ng import zlib_ng
+
+        self._stream = zlib_ng.decompressobj(zlib_ng.MAX_WBITS | 16)
         self.needs_input, self.eof, self.unused_data = True, False, b""
 
     def decompress(self, data: bytes, most: int) -> bytes:

@@ -1,6 +1,7 @@
 """JSON Lines, and the parsing of one JSON value that arrays share."""
 
 import codecs
+import gc
 import io
 import json
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from silo.sources.text import scan_lines
 
 MAX_DEPTH = 200
 """Well below where either parser overflows the stack, so that the limit is the same in every process."""
+
+_GROUP_BYTES = 32 * 1024
 
 _decode = msgspec.json.Decoder().decode
 
@@ -44,24 +47,17 @@ def parse_record(data: bytes, field: str) -> Record | BadRecord:
             value = {str(number): item for number, item in enumerate(value, 1)}
         else:
             return BadRecord(f"expected a JSON object, got {excerpt(data.strip()[:80].decode(errors='replace'))}")
-    if len(data) > 2 * MAX_DEPTH and not _NESTING.isdisjoint(map(type, value.values())) and _is_too_deep(value):
+    if len(data) > 2 * MAX_DEPTH and _is_too_deep([value]):
         return _too_deep()
     record: Record = Lenient(value) if lenient else value
     return record
 
 
-_NESTING = frozenset((dict, list))
-
-
-def _is_too_deep(record: Record) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_DEPTH):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if type(outer) is dict else outer)
-            if type(inner) in _NESTING
-        ]
+def _is_too_deep(level: list[Any]) -> bool:
+    for depth in range(MAX_DEPTH):
+        # The collector knows what holds containers, and tells without a Python call for each value.
+        is_nested = gc.is_tracked if depth < MAX_DEPTH - 2 else lambda value: type(value) in (dict, list)
+        level = [*filter(is_nested, gc.get_referents(*level))]
         if not level:
             return False
     return True
@@ -79,9 +75,26 @@ class JsonLines(Format):
         return scan_lines
 
     def records(self, chunk: bytes, last: bool) -> Parsed:
-        for number, line in enumerate(io.BytesIO(chunk)):
-            if not line.isspace():
-                yield number, parse_record(line, self.field)
+        stream, first = io.BytesIO(chunk), 0
+        while lines := stream.readlines(_GROUP_BYTES):
+            if records := _plain_records(lines):
+                yield from enumerate(records, first)
+            else:
+                for number, line in enumerate(lines, first):
+                    if not line.isspace():
+                        yield number, parse_record(line, self.field)
+            first += len(lines)
+
+
+def _plain_records(lines: list[bytes]) -> list[Record] | None:
+    """The usual case, with no Python call for each line."""
+    try:
+        records = list(map(_decode, lines))
+    except (ValueError, RecursionError):
+        return None
+    if {*map(type, records)} != {dict} or _is_too_deep([*filter(gc.is_tracked, records)]):
+        return None
+    return records
 
 
 @dataclass(frozen=True, kw_only=True)

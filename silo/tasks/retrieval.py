@@ -88,12 +88,16 @@ class RetrievalBuilder(Builder[Retrieval]):
             ledger.capped(*encoded[1:])
             columns["query_ids"] = ledger.stored(apply_template(encoder.facts.single, [ids]), encoder.facts)
         names = {None: list(PASSAGE_FIELDS), "passages": ["passage_ids"], "queries": []}[self.task.only]
-        for at, name in enumerate(names):
-            groups = [item.groups[at] for item in items]
+        if names:
+            # All columns in one go, since each pass over arrays has a cost of its own.
+            groups = [item.groups[at] for at in range(len(names)) for item in items]
             offsets = offsets_of([len(group.texts) for group in groups])
             passages, lost_each = self._encode_passages(groups, ledger)
-            lost += sum_groups(lost_each, offsets)
-            columns[name] = passages if self.task.only else Lists(passages, offsets)
+            lost += sum_groups(lost_each, offsets).reshape(len(names), len(items)).sum(axis=0)
+            for at, name in enumerate(names):
+                own = offsets[at * len(items) : (at + 1) * len(items) + 1]
+                column = passages.rows(own[0], own[-1])
+                columns[name] = column if self.task.only else Lists(column, own - own[0])
         ledger.cut(lost)
         ledger.counts.passages_cut += sum(item.passages_cut for item in items)
         yield Rows(np.arange(len(items)), columns)

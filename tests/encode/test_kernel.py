@@ -31,7 +31,7 @@ def test_words_of_every_length_at_every_place_in_a_block():
     texts = [
         "é" * 245 + "." * lead + " " + "w" * length + tail
         for lead in range(40)
-        for length in range(130)
+        for length in (*range(70), *range(240, 260))
         for tail in ("", "\0")
     ]
     assert encode(cache, texts, [1] * len(texts)) == [modelled(text, 1) for text in texts]

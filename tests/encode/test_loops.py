@@ -1,5 +1,6 @@
 """The C loops against their Python fallbacks. These tests also run under the sanitizers."""
 
+import json
 import random
 
 import numpy as np
@@ -19,6 +20,22 @@ def test_json_scanners_agree():
     for seed in range(3000):
         state = (seed % 3, False, False)
         for block in random_blocks(seed, b'"""\\\\,,{[]}a     '):
+            found = native.scan_json(block, *state)
+            assert found == loops.python_scan_json(block, *state)
+            if found[1] >= 0:
+                break
+            state = found[2:]
+
+
+def test_json_scanners_agree_on_blocks_long_enough_for_vectors():
+    native, rng = needs.module("silo._loops"), random.Random(0)
+    for _ in range(400):
+        texts = ["".join(rng.choices('\\\\"[]{},ab é', k=rng.randrange(150))) for _ in range(9)]
+        data = bytearray(json.dumps([[{"a": texts[:4], "b": {"c": [text]}} for text in texts[4:]], texts]).encode())
+        for _ in range(rng.randrange(3)):
+            data[rng.randrange(len(data))] = rng.choice(b'\\"[}')
+        state, cut = (0, False, False), rng.randrange(1, len(data))
+        for block in (bytes(data[1:cut]), bytes(data[cut:])):
             found = native.scan_json(block, *state)
             assert found == loops.python_scan_json(block, *state)
             if found[1] >= 0:

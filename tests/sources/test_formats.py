@@ -10,12 +10,14 @@ import os
 import random
 import sys
 import threading
+import zlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import silo
+from silo.sources.compression import decompress
 from support import commands, needs
 from support.reference import BERT, reference
 from support.texts import awkward_texts, column, jsonl, sentences, write
@@ -252,3 +254,19 @@ def test_other_libraries_open_the_shards(prepare, divide, tmp_path, library):
     assert table["input_ids"] == column(data) and table["label"] == [
         data.labels["label"][at] for at in column(data, "label")
     ]
+
+
+@pytest.mark.parametrize("step", [1, 2, 7, 100, 10**6])
+def test_gzip_members_with_every_header_field_in_blocks_of_any_size(step):
+    texts = [b"", b"first line\n" * 40, random.Random(0).randbytes(300), b"last\n"]
+    members = []
+    for text in texts:
+        header = b"\x1f\x8b\x08\x1e" + bytes(6) + b"\x03\x00abc" + b"name.txt\0" + b"a comment\0"
+        members.append(header + (zlib.crc32(header) & 0xFFFF).to_bytes(2, "little") + gzip.compress(text)[10:])
+    data = b"".join(members)
+    assert gzip.decompress(data) == b"".join(texts)
+    blocks = [data[at : at + step] for at in range(0, len(data), step)]
+    assert b"".join(decompress(iter(blocks), "gzip", "x.gz", 0)) == b"".join(texts)
+    for damaged in (data[:-1], data[:-6] + b"?" + data[-5:], data + b"trailing bytes"):
+        with pytest.raises(silo.InputError, match="Fetch it again"):
+            list(decompress((damaged[at : at + step] for at in range(0, len(damaged), step)), "gzip", "x.gz", 0))
