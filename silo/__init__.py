@@ -11,6 +11,7 @@ from silo.errors import (
     ResourceError,
     SiloError,
     SiloWarning,
+    StorageError,
     TokenizerError,
     WorkerError,
 )
@@ -18,6 +19,7 @@ from silo.errors import (
 if TYPE_CHECKING:
     from silo.api import prepare
     from silo.load.batch import Batch
+    from silo.load.blocks import Blocks
     from silo.load.causal import Causal
     from silo.load.dataset import Dataset
     from silo.load.dataset import open_dataset as open
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Blocks",
     "Causal",
     "Dataset",
     "DatasetError",
@@ -47,6 +50,7 @@ __all__ = [
     "Retrieval",
     "SiloError",
     "SiloWarning",
+    "StorageError",
     "Text",
     "TokenLabels",
     "TokenizerError",
@@ -67,7 +71,7 @@ _HOMES = {
     **dict.fromkeys(("Dataset", "open"), "load.dataset"),
     **dict.fromkeys(("Mix", "mix"), "load.mix"),
     **dict.fromkeys(("TokenLabels", "WordGrid"), "load.words"),
-    **{name: f"load.{name.lower()}" for name in ("Batch", "Causal", "Loader", "Masked", "Passages")},
+    **{name: f"load.{name.lower()}" for name in ("Batch", "Blocks", "Causal", "Loader", "Masked", "Passages")},
 }
 
 if not TYPE_CHECKING:

@@ -29,6 +29,10 @@ class OutputError(SiloError):
     """The output folder cannot be used without losing something."""
 
 
+class StorageError(SiloError):
+    """A bucket is missing, refuses the credentials, or cannot be reached."""
+
+
 class DatasetError(SiloError):
     """A prepared dataset is unfinished or damaged, or does not match its use."""
 

@@ -1,11 +1,13 @@
 """A run, top to bottom."""
 
-import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from silo.buckets.path import Folder, folder_at
 from silo.errors import InputError, OutputError
 from silo.phrases import counted, listing
 from silo.report.progress import Reporter
@@ -15,8 +17,10 @@ from silo.run.job import changed_input
 from silo.run.reuse import reusable_shards
 from silo.run.setup import Setup, set_up
 from silo.run.work import Outcome, Work
-from silo.store.folder import claim
-from silo.store.manifest import FORMAT_VERSION, Manifest
+from silo.sources.inputs import stamps_of
+from silo.store.folder import claim_folder
+from silo.store.manifest import FORMAT_VERSION, REJECTED, TOKENIZER_FILES, Manifest
+from silo.store.output import Contents, Output
 from silo.store.rejects import rejected_records
 from silo.tasks import labels
 
@@ -27,40 +31,58 @@ def run(request: Request, reporter: Reporter) -> dict[str, Any]:
     """Returns the summary; for a dry run, the plan alone."""
     setup = set_up(request, reporter)
     if request.dry_run:
-        plan = Work(request, setup, [], reporter).plan
-        return {"plan": plan.as_json() | {"description": plan.describe()}}
+        with Work(request, setup, [], reporter) as work:
+            return {"plan": work.plan.as_json() | {"description": work.plan.describe()}}
 
-    out = Path(os.path.expanduser(request.out)).absolute()
-    with claim(out, lambda: reporter.notice(f"another process is preparing {request.out}; waiting for it")) as folder:
+    out = folder_at(request.out)
+    with _claim(out, lambda: reporter.notice(f"another process is preparing {request.out}; waiting for it")) as folder:
         skip_bad = request.on_bad == "skip"
         kept = reusable_shards(
             folder, setup.provenance, setup.inputs, setup.stamps, overwrite=request.overwrite, skip_bad=skip_bad
         )
-        work = Work(request, setup, kept, reporter)
-        is_published = work.is_done and folder.is_published(setup.provenance, kept)
-        tokenizer_paths = [] if is_published else folder.begin(setup.provenance, kept, setup.tokenizer_files)
-        outcome = work.nothing_to_do() if work.is_done else work.run(folder, tokenizer_paths)
+        with Work(request, setup, kept, reporter) as work:
+            is_published = work.is_done and folder.is_published(setup.provenance, kept)
+            if not is_published:
+                folder.begin(setup.provenance, kept, setup.tokenizer_files)
+            outcome = work.nothing_to_do() if work.is_done else work.run(folder)
 
-        for source, stamp in zip(setup.inputs, setup.stamps, strict=True):
-            if source.stamp() != stamp:
+        for source, before, now in zip(setup.inputs, setup.stamps, stamps_of(setup.inputs), strict=True):
+            if now != before:
                 raise changed_input(source.name)
         manifest = _manifest(setup, outcome)
-        rejected = rejected_records(out, manifest.shards, setup.provenance.inputs)
         if problem := _too_little_kept(manifest.summary, request.max_bad_share):
-            first = next(rejected, None)
+            first = next(rejected_records(out, manifest.shards, setup.provenance.inputs), None)
             raise InputError(
                 problem + (" The first bad record: {file}, line {line}: {error}.".format(**first) if first else "")
             )
         if folder.manifest and not request.overwrite:
             _refuse_to_renumber(out, folder.manifest, manifest)
         if not is_published:
-            folder.publish(manifest, setup.tokenizer_files, (msgspec.json.encode(entry) + b"\n" for entry in rejected))
+            folder.publish(manifest, _other_files(out, setup, manifest))
 
     for note in label_notes(manifest):
         reporter.note(note)
     for warning in advice(manifest, is_like_another=request.like is not None):
         reporter.warn(warning)
     return manifest.summary
+
+
+def _claim(out: Folder, on_wait: Callable[[], None]) -> AbstractContextManager[Output[Any]]:
+    if isinstance(out, Path):
+        return claim_folder(out, on_wait)
+    from silo.store.bucket import claim_prefix
+
+    return claim_prefix(out, on_wait)
+
+
+def _other_files(out: Folder, setup: Setup, manifest: Manifest) -> Contents:
+    def rejected() -> Iterator[bytes]:
+        for entry in rejected_records(out, manifest.shards, setup.provenance.inputs):
+            yield msgspec.json.encode(entry) + b"\n"
+
+    tokenizers = zip(TOKENIZER_FILES, setup.tokenizer_files, strict=False)
+    contents: Contents = {name: [content].copy for name, content in tokenizers}
+    return contents | ({REJECTED: rejected} if manifest.summary["rejected"] else {})
 
 
 def _manifest(setup: Setup, outcome: Outcome) -> Manifest:
@@ -95,7 +117,7 @@ def _too_little_kept(summary: dict[str, Any], max_bad_share: float) -> str | Non
     return None
 
 
-def _refuse_to_renumber(out: Path, old: Manifest, new: Manifest) -> None:
+def _refuse_to_renumber(out: Folder, old: Manifest, new: Manifest) -> None:
     for column, before in old.labels.items():
         after = new.labels.get(column, [])
         old_ids = {name: number for number, name in enumerate(before)}

@@ -1,12 +1,13 @@
 """A request to prepare data: checked, and joined with what `like=` passes on."""
 
 import dataclasses
+import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
+from silo.buckets.path import folder_at
 from silo.errors import OptionError
 from silo.phrases import KIB, excerpt, parse_size
 from silo.run.transform import Transform
@@ -63,8 +64,10 @@ class Request:
             )
         if self.on_bad not in ("fail", "skip"):
             raise OptionError(f"--on-bad: expected fail or skip, got {excerpt(self.on_bad)}")
-        if self.executor != "local":
-            raise OptionError(f"--executor: expected local, the only one in this version, got {excerpt(self.executor)}")
+        if self.executor not in ("local", "ray"):
+            raise OptionError(f"--executor: expected local or ray, got {excerpt(self.executor)}")
+        if self.executor == "ray" and importlib.util.find_spec("ray") is None:
+            raise OptionError("--executor ray needs Ray, here and on every node: pip install 'silo-prep[ray]'")
         if not (isinstance(self.max_bad_share, int | float) and 0 <= self.max_bad_share <= 1):
             raise OptionError(f"--max-bad-share: expected a number from 0 to 1, got {excerpt(self.max_bad_share)}")
         if not (isinstance(self.stall_timeout, int | float) and self.stall_timeout > 0):
@@ -75,7 +78,7 @@ class Request:
             raise OptionError(f"special: expected a dict such as {{'pad': '<pad>'}}, got {excerpt(self.special)}")
         if self.record_limit < KIB:
             raise OptionError(f"--max-record-bytes: expected 1K or more, got {excerpt(self.max_record_bytes)}")
-        _ = self.memory_bytes, self.worker_count
+        _ = self.memory_bytes, self.worker_count, folder_at(self.out)
 
     @property
     def record_limit(self) -> int:
@@ -116,7 +119,7 @@ def choose(request: Request) -> Choices:
         task = replace(request.task or Text(), **keep)
         return Choices(task, _present(request.tokenizer, task.second_tokenizer), dict(request.special or {}), reading)
 
-    folder = Path(getattr(request.like, "path", request.like))
+    folder = folder_at(getattr(request.like, "path", request.like))
     earlier = read_manifest(folder)
     recipe = earlier.provenance.recipe
     kind = type(request.task) if request.task else TASKS[recipe.task]

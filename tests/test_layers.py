@@ -9,6 +9,7 @@ LAYERS = [
     "phrases",
     "loops",
     "plan",
+    "buckets",
     "sources",
     "encode",
     "store",

@@ -29,7 +29,7 @@ class Handover:
         if shutil.which(self.command[0]) is None:
             raise OptionError(f"the command after -- was not found, or cannot be run: {excerpt(self.command[0])}")
         before = os.environ.get(self.variable)
-        if not before or os.path.abspath(before) == self.path:
+        if not before or self.path in (before, os.path.abspath(before)):
             return None
         if self.variable in os.environ.get(_CHAIN, "").split():
             raise OptionError(

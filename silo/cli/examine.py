@@ -1,7 +1,6 @@
 """The commands that only look: doctor, inspect and verify."""
 
 import json
-from pathlib import Path
 
 import click
 
@@ -10,7 +9,7 @@ from silo.errors import DatasetError
 from silo.phrases import counted, size_text
 
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_FOLDER = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+_FOLDER = click.argument("folder", metavar="DIR")
 
 
 @click.command(epilog="\b\nExample:\n  silo-prep doctor --json")
@@ -42,7 +41,7 @@ def doctor(as_json: bool) -> None:
 @_FOLDER
 @click.option("--rows", type=click.IntRange(0), default=0, metavar="N", help="Show the first N rows as pieces.")
 @_JSON
-def inspect(folder: Path, rows: int, as_json: bool) -> None:
+def inspect(folder: str, rows: int, as_json: bool) -> None:
     """Show what a prepared dataset holds."""
     from silo.load.dataset import open_dataset
     from silo.report.inspection import describe, description_lines
@@ -56,18 +55,20 @@ def inspect(folder: Path, rows: int, as_json: bool) -> None:
 
 @click.command(epilog="\b\nExample:\n  silo-prep verify prepared")
 @_FOLDER
-def verify(folder: Path) -> None:
+def verify(folder: str) -> None:
     """Check every shard against its checksum."""
+    from silo.buckets.path import folder_at
     from silo.report.terminal import TerminalReporter
     from silo.store import health
     from silo.store.manifest import RERUN, read_manifest
 
-    manifest, reporter = read_manifest(folder), TerminalReporter(quiet=False)
+    path = folder_at(folder)
+    manifest, reporter = read_manifest(path), TerminalReporter(quiet=False)
     size = sum(shard.size for shard in manifest.shards)
     with reporter.progress(size):
-        faults, are_noted = health.verify(folder, manifest, reporter.advance)
+        faults, are_noted = health.verify(path, manifest, reporter.advance)
     if faults:
-        listed = "".join(f"{folder / name} {fault}\n" for name, fault in faults.items())
+        listed = "".join(f"{path / name} {fault}\n" for name, fault in faults.items())
         remedy = "" if are_noted else "This could not be noted in the folder, so delete those files. "
         raise DatasetError(f"{listed}{remedy}{RERUN}; only those files are rebuilt.")
     show_table([("verified", f"{counted(len(manifest.shards), 'shard')}, {size_text(size)}: all whole")])

@@ -105,7 +105,13 @@ TASK_OPTIONS: dict[str, list[click.Option]] = {
 }
 
 BASICS = [
-    click.Option(["-o", "--out"], required=True, metavar="DIR", envvar="SILO_OUT", help="The output folder."),
+    click.Option(
+        ["-o", "--out"],
+        required=True,
+        metavar="DIR",
+        envvar="SILO_OUT",
+        help="The output folder, or an s3:// or gs:// prefix.",
+    ),
     option("-t", "--tokenizer", metavar="NAME|FILE|DIR", help="A hub name, a tokenizer.json or its folder."),
     option(
         "--special", multiple=True, metavar="ROLE=TOKEN", help="Name the pad, eos, bos, mask, unk, cls or sep token."
@@ -145,7 +151,7 @@ RUNNING = [
     option("--max-record-bytes", metavar="SIZE", help="A larger record is bad. [default: 256M]"),
     option("--memory", metavar="SIZE", help="The memory to stay inside, such as 2G. [default: what is available]"),
     count("--workers", "[default: as many as CPUs and memory allow]"),
-    option("--executor", metavar="local", help="Where spans run. [default: local]"),
+    option("--executor", choices=("local", "ray"), help="'ray' runs the job on a Ray cluster. [default: local]"),
     option(
         "--stall-timeout", type=float, metavar="S", help="Replace a worker that is silent for so long. [default: 120]"
     ),

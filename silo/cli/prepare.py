@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -33,8 +34,8 @@ def task_command(name: str) -> click.Command:
         name,
         params=[inputs, *options.BASICS, *options.TASK_OPTIONS[name], *options.READING[name], *options.RUNNING],
         callback=lambda **values: _prepare(name, values),
-        help=f"{about}\n\nInputs are files, folders, globs, or - for standard input. With '-- COMMAND...' at the end, "
-        "silo-prep becomes that command when the data is ready.",
+        help=f"{about}\n\nInputs are files, folders or globs, also under s3:// and gs://, or - for standard input. "
+        "With '-- COMMAND...' at the end, silo-prep becomes that command when the data is ready.",
         short_help=about,
         epilog=f"\b\nExample:\n  silo-prep {name} {example} -o prepared -t google-bert/bert-base-cased",
     )
@@ -68,9 +69,7 @@ def _prepare(name: str, values: dict[str, Any]) -> None:
         given["special"] = dict(map(_role_and_token, given["special"]))
     request = Request(task=task, is_init=os.getpid() == 1, inputs=Paths(given.pop("inputs")), **given)
     reporter = TerminalReporter(quiet)
-    handover = (
-        Handover(context.obj, variable, os.path.abspath(os.path.expanduser(request.out))) if context.obj else None
-    )
+    handover = Handover(context.obj, variable, _absolute(request.out)) if context.obj else None
     if handover and (warning := handover.check()):
         reporter.warn(warning)
 
@@ -83,6 +82,13 @@ def _prepare(name: str, values: dict[str, Any]) -> None:
         show_table([("prepared", str(request.out)), *summary_lines(summary)])
     if handover and not request.dry_run:
         handover.become_command()
+
+
+def _absolute(out: str | os.PathLike[str]) -> str:
+    from silo.buckets.path import folder_at
+
+    folder = folder_at(out)
+    return os.path.normpath(folder) if isinstance(folder, Path) else str(folder)
 
 
 def _role_and_token(text: str) -> tuple[str, str]:

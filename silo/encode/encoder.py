@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from silo.encode.backend import Backend
-from silo.encode.config import read_config
+from silo.encode.config import TokenizerConfig, read_config
 from silo.encode.cuts import Rule
 from silo.encode.plain import CALL_CHARACTERS, PlainEncoder, character_counts
 from silo.encode.ragged import Ragged, apply_template, concatenate, join, offsets_of, runs_within, sum_groups, type_ids
@@ -38,7 +38,7 @@ class Encoder:
     def __init__(
         self,
         spec: TokenizerSpec,
-        path: Path,
+        source: Path | bytes,
         *,
         owns_process: bool = False,
         max_word_pieces: int = 0,
@@ -51,8 +51,8 @@ class Encoder:
         self.checkpoint = checkpoint
         kernel = None if _kernel_obstacle(spec.cuts.spaces) else importlib.import_module("silo.encode._kernel")
         # First, so that the memory it takes for a moment is free again when the tokenizer loads.
-        speller = find_speller(read_config(spec.facts.name, path.read_bytes()), kernel) if kernel else None
-        backend = Backend(path, spec, owns_process)
+        speller = find_speller(_config_of(spec, source), kernel) if kernel else None
+        backend = Backend(source, spec, owns_process)
         self._plain = PlainEncoder(backend, checkpoint, spec.cuts.separator)
         self._check_templates(backend)
         spaces = spec.cuts.spaces if self._holds(spec.cuts.spaces) else Rule()
@@ -203,6 +203,10 @@ class _Guards:
         # `in` with one character runs at memchr's speed, and rules out nearly every text.
         initials = self._initials if len(self._initials) <= 8 else {""}
         return {number for first in initials for number, text in enumerate(texts) if first in text and search(text)}
+
+
+def _config_of(spec: TokenizerSpec, source: Path | bytes) -> TokenizerConfig:
+    return read_config(spec.facts.name, source.read_bytes() if isinstance(source, Path) else source)
 
 
 def _regroup(parts: Encoded, groups: np.ndarray) -> Encoded:

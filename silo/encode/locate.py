@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 
+from silo.buckets.path import Folder, RemotePath, is_remote
 from silo.errors import TokenizerError
 from silo.phrases import excerpt
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
 _CONVERT = "Write one with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
 
 
@@ -19,6 +21,8 @@ def locate_tokenizer(source: object) -> tuple[str, bytes, dict[str, Any]]:
     if not isinstance(source, str | os.PathLike):
         return _from_object(source)
     name = str(os.fspath(source))
+    if is_remote(name):
+        return _from_bucket(RemotePath.parse(name))
     path = Path(os.path.expanduser(name))
     try:
         if path.is_dir():
@@ -35,11 +39,24 @@ def locate_tokenizer(source: object) -> tuple[str, bytes, dict[str, Any]]:
                 return name, content, _settings(_hub_file(name, "tokenizer_config.json"))
             except TokenizerError:
                 return name, content, {}
-        beside = ("special_tokens_map.json", "tokenizer_config.json") if path.name == "tokenizer.json" else ()
+        beside = _SETTINGS_FILES if path.name == "tokenizer.json" else ()
         settings = {key: value for file in beside for key, value in _settings(path.with_name(file)).items() if value}
         return name, path.read_bytes(), settings
     except OSError as error:
         raise TokenizerError(f"cannot read the tokenizer {name}: {error.strerror}") from error
+
+
+def _from_bucket(path: RemotePath) -> tuple[str, bytes, dict[str, Any]]:
+    name, beside = str(path), []
+    if not path.is_file() or path.key.split("/")[-1] == "tokenizer.json":
+        folder = RemotePath.parse(name.removesuffix("/tokenizer.json"))
+        path, beside = folder / "tokenizer.json", [folder / file for file in _SETTINGS_FILES]
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        path.require_bucket()
+        raise TokenizerError(f"{name}: no such file or folder. Give a tokenizer.json or its folder.") from None
+    return name, content, {key: value for file in beside for key, value in _settings(file).items() if value}
 
 
 def _from_object(tokenizer: Any) -> tuple[str, bytes, dict[str, Any]]:
@@ -54,7 +71,7 @@ def _from_object(tokenizer: Any) -> tuple[str, bytes, dict[str, Any]]:
     return getattr(tokenizer, "name_or_path", "") or "<tokenizer>", backend.to_str().encode(), settings
 
 
-def _settings(path: Path) -> dict[str, Any]:
+def _settings(path: Folder) -> dict[str, Any]:
     if not path.is_file():
         return {}
     import json  # These files may hold Infinity, which msgspec refuses.

@@ -8,6 +8,7 @@ import numpy as np
 from silo.encode.ragged import Array, offsets_of
 from silo.errors import DatasetError, OptionError
 from silo.load.batch import Batch
+from silo.load.blocks import BlockOrder, Blocks
 from silo.load.causal import CausalCollation
 from silo.load.collate import Collator
 from silo.load.dataset import Dataset
@@ -30,6 +31,7 @@ class BatchOptions:
     whole_records: bool
     by_source: bool
     collate: Collator
+    blocks: Blocks | None = None
 
 
 class Planned(NamedTuple):
@@ -69,6 +71,8 @@ class Batcher:
 
     def epoch(self, number: int, anchor: list[int]) -> Epoch:
         order = Order(self._units, self._key(number), self.options.shuffle)
+        if blocks := self.options.blocks:
+            order = BlockOrder(self._units, order.key, blocks.rows_for(self._table), blocks.at_once)
         if self._packing:
             return PackedEpoch(order, self._packing.lengths, self._packing.pack or 0, self._sequences)
         return (
@@ -83,7 +87,7 @@ class Batcher:
         return len(selection.rows) if self._targets is None else int(self._targets[selection.rows].sum())
 
     def make(self, planned: Planned) -> Batch:
-        rows, packed, _ = planned.selection
+        rows, packed = planned.selection.rows, planned.selection.packed
         fetched = self._table.fetch(rows)
         if self._packing and packed:
             batch = Batch(self._packing.collate_packed(fetched, *packed))

@@ -3,9 +3,10 @@
 from silo.encode.config import read_config
 from silo.encode.spec import inspect_tokenizer
 from silo.errors import DatasetError
-from silo.load.table import ID_COLUMNS, PASSAGE_COLUMNS, Table
+from silo.load.table import Table
 from silo.phrases import counted, excerpt, listing
 from silo.store.health import stored_tokenizer
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS
 
 _PROBE = "The Café in Zürich opens at nine, doesn't it?"
 

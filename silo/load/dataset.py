@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from silo.buckets.path import Folder, folder_at
 from silo.encode.ragged import Array
 from silo.errors import OptionError
 from silo.load import splits
 from silo.load.stored import Stored
-from silo.load.table import PASSAGE_COLUMNS, Table
+from silo.load.table import Table
 from silo.phrases import excerpt, listing
-from silo.store.manifest import NO_LABEL
+from silo.store.cache import ShardCache
+from silo.store.manifest import NO_LABEL, PASSAGE_COLUMNS
 
 
 class Dataset:
@@ -28,7 +30,8 @@ class Dataset:
         """The account of the run that prepared it, as `--json` prints it."""
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Folder:
+        """A `pathlib.Path`; for a bucket, something whose `str` is the address."""
         return self._table.stores[0].path
 
     @property
@@ -142,9 +145,19 @@ class Dataset:
         return row % len(self)
 
 
-def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Opens a finished output folder. It needs no write access."""
-    stored = Stored(Path(os.path.expanduser(path)).absolute())
+def open_dataset(
+    path: str | os.PathLike[str],
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> Dataset:
+    """Opens a finished output folder or prefix. It needs no write access.
+
+    Shards from a bucket are kept in `cache_dir` (SILO_CACHE_DIR, or ~/.cache/silo), up to `cache_size`
+    (SILO_CACHE_SIZE, or 16G).
+    """
+    folder = folder_at(path)
+    stored = Stored(folder, cache=None if isinstance(folder, Path) else ShardCache.chosen(cache_dir, cache_size))
     return Dataset(Table([stored]), stored.manifest.summary)
 
 

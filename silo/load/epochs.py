@@ -19,6 +19,8 @@ POOL_UNITS = 2**15
 
 class Selection(NamedTuple):
     rows: Array
+    near: range
+    """The positions in the epoch's order that this batch and its neighbours draw from."""
     packed: tuple[int, int] | None = None
     """The tokens to skip in the first row, and the tokens to take."""
     is_full: bool = True
@@ -26,7 +28,7 @@ class Selection(NamedTuple):
 
 class Epoch(ABC):
     def __init__(self, order: Order) -> None:
-        self._order = order
+        self.order = order
         self._pool_count = -(-len(order) // POOL_UNITS)
 
     @abstractmethod
@@ -41,7 +43,7 @@ class Epoch(ABC):
         return [0, 0]
 
     def _pool(self, number: int) -> Array:
-        return self._order.units_at(number * POOL_UNITS, (number + 1) * POOL_UNITS)
+        return self.order.units_at(number * POOL_UNITS, (number + 1) * POOL_UNITS)
 
 
 class SlicedEpoch(Epoch):
@@ -56,12 +58,15 @@ class SlicedEpoch(Epoch):
         )
 
     def __len__(self) -> int:
-        return -(-len(self._order) // self._size)
+        return -(-len(self.order) // self._size)
 
     def batch(self, number: int) -> Selection | None:
         slab, at = divmod(number, self._slab_batches)
         units = self._slab(slab)[at * self._size : (at + 1) * self._size]
-        return Selection(self._order.units.rows_of(units), is_full=len(units) == self._size) if len(units) else None
+        near = range(number * self._size, (number + 1) * self._size)
+        return (
+            Selection(self.order.units.rows_of(units), near, is_full=len(units) == self._size) if len(units) else None
+        )
 
 
 @dataclass(frozen=True)
@@ -98,14 +103,16 @@ class GroupedEpoch(Epoch):
         pool, first = self.anchor(number)
         units = self._batches(pool)[number - first]
         is_full = self._grouping.max_tokens is not None or len(units) == self._grouping.batch_size
-        return Selection(self._order.units.rows_of(units), is_full=is_full)
+        return Selection(
+            self.order.units.rows_of(units), range(pool * POOL_UNITS, (pool + 1) * POOL_UNITS), is_full=is_full
+        )
 
     def anchor(self, number: int) -> list[int]:
         known = bisect_right(self._starts, number) - 1
         return [self._first_pool + known, self._starts[known]]
 
     def _cut_pool(self, pool: int) -> list[Array]:
-        grouping, order, units = self._grouping, self._order, self._pool(pool)
+        grouping, order, units = self._grouping, self.order, self._pool(pool)
         key = key_of(order.key, "pool", pool)
         if order.shuffle and grouping.max_tokens:
             # Lengths count as up to 2% more, so that neighbours differ from epoch to epoch.
@@ -125,7 +132,7 @@ class GroupedEpoch(Epoch):
             return np.split(units, range(most, len(units), most))
         sizes = [size[units] for size in grouping.sizes]
         reach = np.minimum(most, grouping.max_tokens // grouping.cells(sizes)).tolist()
-        rows_before = offsets_of(self._order.units.row_counts(units))
+        rows_before = offsets_of(self.order.units.row_counts(units))
         batches, start = [], 0
         while start < len(units):
             stop = min(len(units), start + reach[start])
@@ -135,7 +142,7 @@ class GroupedEpoch(Epoch):
                     grouping.max_tokens, "right"
                 )
             )
-            if self._order.shuffle and not start and count < len(units):
+            if self.order.shuffle and not start and count < len(units):
                 count -= key % (count // 2 + 1)  # Moves all later boundaries, even where no two lengths are alike.
             batches.append(units[start : start + count])
             start += count
@@ -160,13 +167,19 @@ class PackedEpoch(Epoch):
         start, stop = number * self._tokens, min(self._pool_starts[-1], (number + 1) * self._tokens)
         if start >= stop:
             return None
-        rows, skips = [], []
+        rows, skips, positions = [], [], []
         for pool in range(bisect_right(self._pool_starts, start) - 1, bisect_right(self._pool_starts, stop - 1)):
             pool_rows, offsets = self._laid_out(pool)
             first = max(0, int(offsets.searchsorted(start - self._pool_starts[pool], "right")) - 1)
             rows.append(pool_rows[first : offsets.searchsorted(stop - self._pool_starts[pool])])
+            positions.append(pool * POOL_UNITS + first)
             skips.append(start - self._pool_starts[pool] - int(offsets[first]))
-        return Selection(np.concatenate(rows), (skips[0], stop - start), stop - start > self._tokens - self._pack)
+        return Selection(
+            np.concatenate(rows),
+            range(positions[0], positions[0] + sum(map(len, rows))),
+            (skips[0], stop - start),
+            stop - start > self._tokens - self._pack,
+        )
 
     def _lay_out(self, pool: int) -> tuple[Array, Array]:
         rows = self._pool(pool)

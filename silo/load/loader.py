@@ -10,14 +10,17 @@ import msgspec
 from silo.errors import DatasetError, OptionError, SiloWarning
 from silo.load.batch import Batch
 from silo.load.batcher import Batcher, BatchOptions, Planned
+from silo.load.blocks import Blocks
 from silo.load.collate import Collator
 from silo.load.dataset import Dataset
 from silo.load.epochs import Epoch
+from silo.load.lookahead import looking_ahead
 from silo.load.mix import Mix
 from silo.load.padded import choose_collator
 from silo.load.passages import Passages
 from silo.load.prefetch import prefetched
-from silo.phrases import excerpt
+from silo.load.table import Table
+from silo.phrases import excerpt, size_text
 
 STATE_VERSION = 1
 
@@ -53,7 +56,7 @@ class Loader:
         *,
         batch_size: int | None = None,
         max_tokens: int | None = None,
-        shuffle: bool = True,
+        shuffle: bool | Blocks = True,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
@@ -81,7 +84,10 @@ class Loader:
             whole_records=bool(whole_records),
             by_source=bool(by_source),
             collate=choose_collator(collate, data._table),
+            blocks=shuffle if isinstance(shuffle, Blocks) else None,
         )
+        if options.shuffle and not options.blocks:
+            _warn_if_beyond_cache(data._table)
         if isinstance(options.collate, Passages) and self.accumulate > 1:
             warnings.warn(
                 "in-batch negatives do not accumulate: each batch sees only its own passages. For the effect of a "
@@ -186,13 +192,21 @@ class Loader:
         """A pass whose last batch was taken is finished, even if it was never asked for another."""
         if self._position != self._start and not next(self._plan_from(self._epoch(), self.epoch, self._position), None):
             self._begin_epoch(self._epoch_number + 1)
-        if self.drop_last and self._start == _Position() and not next(self._plan(), None):
+        if (
+            self.drop_last
+            and self._start == _Position()
+            and not next(self._plan_from(self._epoch(), self.epoch, self._start), None)
+        ):
             warnings.warn(
                 "with drop_last this loader gives no batch: the data is less than one step.", SiloWarning, stacklevel=3
             )
 
     def _plan(self) -> Iterator[Planned]:
-        return self._plan_from(self._epoch(), self._epoch_number, self._start)
+        table, blocks = self.data._table, self._batcher.options.blocks or Blocks(at_once=2)
+        plan = self._plan_from(self._epoch(), self._epoch_number, self._start)
+        if self._prefetch and any(store.cache for store in table.stores):
+            return looking_ahead(plan, table, self._epoch().order, blocks.rows_for(table) * blocks.at_once)
+        return plan
 
     def _plan_from(self, epoch: Epoch, epoch_number: int, position: _Position) -> Iterator[Planned]:
         size = self.world_size * self.accumulate
@@ -231,7 +245,19 @@ class Loader:
 
     def _options(self) -> dict[str, Any]:
         options = self._batcher.options
-        return vars(options) | {"collate": repr(options.collate), "drop_last": self.drop_last}
+        blocks = options.blocks and repr(options.blocks)
+        return vars(options) | {"collate": repr(options.collate), "blocks": blocks, "drop_last": self.drop_last}
+
+
+def _warn_if_beyond_cache(table: Table) -> None:
+    remote = [(store.size, store.cache.size) for store in table.stores if store.cache]
+    if remote and (size := sum(size for size, _ in remote)) > remote[0][1]:
+        warnings.warn(
+            f"the data ({size_text(size)}) is larger than its cache ({size_text(remote[0][1])}), so a shuffle over all "
+            "of it fetches shards again and again. Pass shuffle=silo.Blocks(), or open it with a larger cache_size.",
+            SiloWarning,
+            stacklevel=3,
+        )
 
 
 def _count(name: str, value: Any, least: int) -> int:

@@ -11,10 +11,10 @@ from silo.errors import OptionError
 from silo.load.collate import Arrays, Collation, Collator, pad
 from silo.load.dataset import read_row
 from silo.load.passages import Passages
-from silo.load.table import ID_COLUMNS, Fetched, Table
+from silo.load.table import Fetched, Table
 from silo.load.words import WordLabels
 from silo.phrases import excerpt
-from silo.store.manifest import NO_LABEL, Shard
+from silo.store.manifest import ID_COLUMNS, NO_LABEL, Shard
 from silo.store.reader import Block
 
 

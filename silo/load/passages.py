@@ -10,8 +10,9 @@ from silo.encode.ragged import Array
 from silo.errors import OptionError
 from silo.load.collate import Arrays, Collation, Collator
 from silo.load.randomness import hashed, key_of, shuffled
-from silo.load.table import PASSAGE_COLUMNS, Fetched, Table
+from silo.load.table import Fetched, Table
 from silo.phrases import excerpt
+from silo.store.manifest import PASSAGE_COLUMNS
 
 
 @dataclass(frozen=True)

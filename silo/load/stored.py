@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from silo.buckets.path import Folder
+from silo.buckets.several import for_each
 from silo.encode.ragged import Array, offsets_of
 from silo.errors import DatasetError
 from silo.phrases import MIB
 from silo.plan.usage import mapped_bytes
+from silo.store.cache import ShardCache
 from silo.store.health import require_whole
 from silo.store.manifest import Shard, read_manifest
 from silo.store.reader import Block, LabelIndex, MappedShard
@@ -22,25 +25,29 @@ MAX_MAPPED_SHARDS = 1024
 """Far below the kernel's limit on mappings."""
 MAX_RESIDENT_BYTES = 160 * MIB
 _ROWS_BETWEEN_CHECKS = 512
+_OUTLINES_AT_ONCE = 32
 
 
 class Stored:
-    def __init__(self, path: Path, digest: str | None = None) -> None:
-        self.path, self.manifest = path, read_manifest(path)
+    def __init__(self, path: Folder, digest: str | None = None, cache: ShardCache | None = None) -> None:
+        """A dataset in a bucket is read through `cache`, and each shard is checked as it is fetched."""
+        self.path, self.manifest, self.cache = path, read_manifest(path), cache
         if digest not in (None, self.manifest.summary["digest"]):
             raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
-        require_whole(path, self.manifest)
+        if isinstance(path, Path):
+            require_whole(path, self.manifest)
         shards = self.manifest.shards
+        self.size = sum(shard.size for shard in shards)
         self._row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
         self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
         self._labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
         self._mapped: dict[int, MappedShard] = {}
         self._lock = threading.Lock()
-        self._is_large = sum(shard.size for shard in shards) > MAX_RESIDENT_BYTES
+        self._is_large = self.size > MAX_RESIDENT_BYTES
         self._rows_until_check, self._resident_before = 0, mapped_bytes()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self.path, self.manifest.summary["digest"])
+        return Stored, (self.path, self.manifest.summary["digest"], self.cache)
 
     def __len__(self) -> int:
         return self._row_starts[-1]
@@ -50,8 +57,8 @@ class Stored:
         return self._record_starts[-1]
 
     @cached_property
-    def schema(self) -> Any:
-        return self._map(0).schema
+    def column_names(self) -> list[str]:
+        return self._map(0, outline=True).schema.names
 
     @cached_property
     def input_starts(self) -> Array:
@@ -73,12 +80,20 @@ class Stored:
             found.append((shard.blocks[block], row - shard.starts[block]))
         return found
 
+    def shards_of(self, rows: Array) -> list[int]:
+        return np.unique(np.searchsorted(self._row_starts, rows, "right") - 1).tolist()
+
     def blocks(self) -> Iterator[tuple[Shard, Block]]:
-        for number, shard in enumerate(self.manifest.shards):
-            mapped = self._map(number)
-            for block in mapped.blocks:
-                yield shard, block
-            mapped.release_pages()
+        """For lengths, labels and records. Their ids are there only in a shard where some end with end-of-text."""
+        shards, step = self.manifest.shards, _OUTLINES_AT_ONCE if self.cache and self.manifest.shards[0].outline else 1
+        for first in range(0, len(shards), step):
+            numbers = range(first, min(first + step, len(shards)))
+            each = for_each if step > 1 else map
+            found = each(lambda number: self._map(number, outline=not shards[number].counts.ends_with_eos), numbers)
+            for number, mapped in zip(numbers, found, strict=True):
+                for block in mapped.blocks:
+                    yield shards[number], block
+                mapped.release_pages()
 
     def per_row(self, measure: Callable[[Shard, Block], Array], dtype: Any) -> Array:
         result, start = np.empty(len(self), dtype), 0
@@ -86,12 +101,36 @@ class Stored:
             result[start : (start := start + len(block))] = measure(shard, block)
         return result
 
-    def _map(self, number: int) -> MappedShard:
-        return MappedShard(self.path, self.manifest.shards[number], self._record_starts[number], self._labels)
+    def keep(self, number: int) -> bool:
+        """Whether a shard is in the cache. If so, it is now the last to be cleared away."""
+        shard = self.manifest.shards[number]
+        return self.cache is None or self.cache.touch(shard.size, shard.checksum)
+
+    def download(self, number: int, outline: bool = False) -> Path:
+        """Where a shard, or its outline if it has one, is on this machine."""
+        shard = self.manifest.shards[number]
+        if isinstance(self.path, Path):
+            return self.path / shard.file
+        assert self.cache is not None
+        if outline and shard.outline:
+            return self.cache.fetch(self.path / shard.outline_file, shard.outline_size, shard.outline)
+        return self.cache.fetch(self.path / shard.file, shard.size, shard.checksum)
+
+    def _map(self, number: int, outline: bool = False) -> MappedShard:
+        while True:
+            path = self.download(number, outline)
+            try:
+                return MappedShard(path, self.manifest.shards[number], self._record_starts[number], self._labels)
+            except DatasetError as error:
+                if not (self.cache and isinstance(error.__cause__, FileNotFoundError)):
+                    raise  # Otherwise another process has just cleared it from the cache.
 
     def _keep_mapped(self, number: int) -> MappedShard:
         shard = self._map(number)
         with self._lock:
+            if self.cache:  # A file that was cleared away takes its room for as long as it is mapped.
+                for gone in [other for other, mapped in self._mapped.items() if not mapped.path.exists()]:
+                    del self._mapped[gone]
             if len(self._mapped) >= MAX_MAPPED_SHARDS:
                 del self._mapped[next(iter(self._mapped))]
             self._mapped[number] = shard

@@ -10,12 +10,8 @@ import numpy as np
 from silo.encode.ragged import Array, offsets_of
 from silo.encode.spec import TokenizerFacts
 from silo.load.stored import Stored
-from silo.store.manifest import RECORD_COLUMN, Shard
+from silo.store.manifest import PASSAGE_COLUMNS, RECORD_COLUMN, Shard
 from silo.store.reader import Block
-
-ID_COLUMNS = ("input_ids", "first_ids", "second_ids", "source_ids", "target_ids", "query_ids", "passage_ids")
-PASSAGE_COLUMNS = ("positive_ids", "hard_negative_ids", "negative_ids")
-WORD_LABEL_COLUMNS = ("upos", "head", "deprel", "tag")
 
 
 class Fetched(NamedTuple):
@@ -54,7 +50,7 @@ class Table:
     @cached_property
     def columns(self) -> list[str]:
         """Without the kept fields."""
-        return [name for name in self.stores[0].schema.names if name not in (RECORD_COLUMN, *self.options["keep"])]
+        return [name for name in self.stores[0].column_names if name not in (RECORD_COLUMN, *self.options["keep"])]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -84,6 +80,14 @@ class Table:
         return Fetched(
             rows, [self.stores[number].locate([row])[0] for number, row in zip(numbers.tolist(), own, strict=True)]
         )
+
+    def shards_of(self, rows: Array) -> list[tuple[Stored, int]]:
+        stored, numbers = self.stored_rows(rows), self._store_numbers(rows)
+        return [
+            (store, shard)
+            for number, store in enumerate(self.stores)
+            for shard in store.shards_of(stored[numbers == number] - self._store_starts[number])
+        ]
 
     def records(self, fetched: Fetched) -> Array:
         """A number for each row's record, counted through all inputs."""

@@ -8,9 +8,9 @@ import numpy as np
 from silo.encode.ragged import Array, sum_groups
 from silo.errors import OptionError
 from silo.load.collate import Arrays, Collation, Collator, pad
-from silo.load.table import WORD_LABEL_COLUMNS, Fetched, Table, longest_in_groups
+from silo.load.table import Fetched, Table, longest_in_groups
 from silo.phrases import excerpt, listing
-from silo.store.manifest import NO_LABEL, Shard
+from silo.store.manifest import NO_LABEL, WORD_LABEL_COLUMNS, Shard
 from silo.store.reader import Block
 
 

@@ -76,8 +76,7 @@ class Plan:
 
 def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
     """Raises ResourceError, with the amount needed, if one worker does not fit."""
-    worker_bytes = INTERPRETER_BYTES + TOKENIZER_CALL_BYTES + costs.tokenizer_bytes + costs.worker_reader_bytes
-    least = worker_bytes + MIN_CACHE + int(MIN_CHUNK * costs.bytes_per_input_byte)
+    worker_bytes, least = _idle_worker_bytes(costs), least_worker_bytes(costs)
     parent_bytes = PARENT_BYTES + costs.parent_reader_bytes
     pool_bytes = int(limits.memory_bytes * (1 - SAFETY_SHARE)) - parent_bytes
     if pool_bytes < least:
@@ -97,7 +96,7 @@ def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
     bounds.append((pool_bytes // least, f"memory ({size_text(limits.memory_bytes)} available)"))
     count, bound_by = min(bounds, key=lambda bound: bound[0])
 
-    span_bytes = _span_bytes(costs.input_bytes, count)
+    span_bytes = span_bytes_for(costs.input_bytes, count)
     staging: Staging = "none"
     if costs.staged:
         # Pages in /dev/shm count against the memory limit. One span waits while each worker holds another.
@@ -129,6 +128,14 @@ def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
     )
 
 
+def least_worker_bytes(costs: Costs) -> int:
+    return _idle_worker_bytes(costs) + MIN_CACHE + int(MIN_CHUNK * costs.bytes_per_input_byte)
+
+
+def _idle_worker_bytes(costs: Costs) -> int:
+    return INTERPRETER_BYTES + TOKENIZER_CALL_BYTES + costs.tokenizer_bytes + costs.worker_reader_bytes
+
+
 def _natural_bounds(limits: Limits, costs: Costs) -> list[tuple[int, str]]:
     bounds = [(max(1, math.ceil(limits.cpus - 0.25)), f"CPUs ({limits.cpus:g})")]
     if costs.input_bytes is not None:
@@ -137,7 +144,7 @@ def _natural_bounds(limits: Limits, costs: Costs) -> list[tuple[int, str]]:
     return bounds
 
 
-def _span_bytes(input_bytes: int | None, workers: int) -> int:
+def span_bytes_for(input_bytes: int | None, workers: int) -> int:
     """Equal spans in whole rounds, so that workers finish together; two rounds or more, so that a kill loses little."""
     if input_bytes is None:
         return MAX_SPAN // 2

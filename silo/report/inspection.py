@@ -8,10 +8,10 @@ import numpy as np
 from silo.encode.config import read_config
 from silo.load.dataset import Dataset
 from silo.load.splits import label_counts
-from silo.load.table import ID_COLUMNS, PASSAGE_COLUMNS
 from silo.phrases import excerpt
 from silo.report.summary import advice, summary_lines
 from silo.store.health import stored_tokenizer
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS
 
 _PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from silo.errors import ResourceError, SiloError, WorkerError
 from silo.phrases import size_option, size_text
 from silo.plan.planner import Plan
-from silo.run.job import Place, Stopped
+from silo.run.job import Budget, Order, Place, Stopped
 from silo.run.splitter import Span
 
 _DEATHS_IN_A_ROW = 4
@@ -34,6 +34,9 @@ class Attempts:
     @property
     def one_by_one(self) -> bool:
         return self.deaths_in_a_row >= 2
+
+    def order(self, budget: Budget) -> Order:
+        return Order(self.span.stretches, budget, self.suspect, self.one_by_one)
 
     def died(self, place: Place | None, manner: str, remedy: str) -> Stopped | None:
         """Notes a death or a stall at `place`. Returns the error if another attempt is pointless."""

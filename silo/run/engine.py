@@ -29,8 +29,8 @@ class Engine:
         task = job.settled.task
         cap = 0 if isinstance(task, Words) else task.max_word_pieces
         self.encoders = [
-            Encoder(spec, path, owns_process=owns_process, max_word_pieces=cap, checkpoint=self.checkpoint)
-            for spec, path in job.tokenizers
+            Encoder(spec, source, owns_process=owns_process, max_word_pieces=cap, checkpoint=self.checkpoint)
+            for spec, source in job.tokenizers
         ]
         self.rows = RowMaker(job.settled, self.encoders)
         self.transform: Transform | None = None

@@ -4,12 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from silo.report.progress import Reporter
-from silo.run.attempts import Attempts, Failure
-from silo.run.governor import Governor
-from silo.run.job import Budget, Job, Order
+from silo.run.attempts import Failure
+from silo.run.job import Job
 from silo.run.splitter import Span
-from silo.store.durable import temporary_name
-from silo.store.manifest import WORK_FOLDER, Shard
+from silo.store.manifest import Shard
 
 
 class Halted(Exception):
@@ -17,8 +15,8 @@ class Halted(Exception):
 
 
 class Executor(ABC):
-    def __init__(self, job: Job, governor: Governor, commit: Callable[[Shard], None], reporter: Reporter) -> None:
-        self._job, self._governor, self._commit, self._reporter = job, governor, commit, reporter
+    def __init__(self, job: Job, commit: Callable[[Shard], None], reporter: Reporter) -> None:
+        self._job, self._commit, self._reporter = job, commit, reporter
         self.retries = 0
         self.slow_because: str | None = None
         self.failure: Failure | None = None
@@ -39,7 +37,3 @@ class Executor(ABC):
     def check(self) -> None:
         if self.failure:
             raise Halted
-
-    def _order(self, attempts: Attempts, budget: Budget) -> Order:
-        file = f"{WORK_FOLDER}/{temporary_name(self._job.out).name}"
-        return Order(attempts.span.stretches, file, budget, attempts.suspect, attempts.one_by_one)

@@ -1,15 +1,18 @@
 """What the parent and a worker say to each other."""
 
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
 
+from silo.buckets.path import Folder
 from silo.encode.spec import TokenizerSpec
 from silo.errors import InputError, SiloError
 from silo.sources.base import Format
 from silo.sources.streams import Decoding
+from silo.store.manifest import WORK_FOLDER
 from silo.tasks.settle import Settled
 
 
@@ -18,9 +21,9 @@ class Job:
     """The same for every span of a run."""
 
     settled: Settled
-    tokenizers: list[tuple[TokenizerSpec, Path]]
+    tokenizers: list[tuple[TokenizerSpec, Path | bytes]]
     transform: bytes | None
-    out: Path
+    out: Folder
     skip_bad: bool
     max_record_bytes: int
     drop_page_cache: bool
@@ -71,12 +74,12 @@ class Budget(NamedTuple):
 @dataclass(frozen=True)
 class Order:
     stretches: list[Stretch]
-    file: str
-    """The shard's temporary name."""
     budget: Budget
     suspect: Place | None = None
     """Where the last worker died. It is taken in small chunks."""
     one_by_one: bool = False
+    file: str = field(default_factory=lambda: f"{WORK_FOLDER}/{uuid.uuid4().hex}.tmp")
+    """The shard's temporary name."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import time
 from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from silo.errors import ResourceError, SiloError, WorkerError
@@ -56,7 +57,8 @@ class Pool(Executor):
         stall_timeout: float,
         reaps_orphans: bool,
     ) -> None:
-        super().__init__(job, governor, commit, reporter)
+        super().__init__(job, commit, reporter)
+        self._governor = governor
         self._stall_timeout, self._reaps_orphans = stall_timeout, reaps_orphans
         self._slots: list[_Slot] = []
         self._waiting: list[Attempts] = []
@@ -161,7 +163,7 @@ class Pool(Executor):
         for slot in (slot for slot in self._slots if slot.is_ready):
             if not slot.attempts and self._waiting and self._waiting[0].not_before <= time.monotonic():
                 slot.attempts = self._waiting.pop(0)
-                order, staged = self._order(slot.attempts, budget), slot.attempts.span.staged
+                order, staged = slot.attempts.order(budget), slot.attempts.span.staged
                 slot.file, slot.place, slot.silent_seconds = order.file, None, 0
                 slot.process.channel.send(order, staged.fileno() if staged else None)
             elif slot.budget != budget:
@@ -302,8 +304,9 @@ class Pool(Executor):
 
     def _take_back(self, slot: _Slot) -> None:
         if slot.attempts:
-            with contextlib.suppress(OSError):
-                (self._job.out / slot.file).unlink()
+            if isinstance(self._job.out, Path):
+                with contextlib.suppress(OSError):
+                    (self._job.out / slot.file).unlink()
             self._show_progress(slot, 0)
             with self._changed:
                 insort(self._waiting, slot.attempts)

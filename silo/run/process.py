@@ -24,7 +24,7 @@ _START = (
     "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
     "from silo.run.worker import main; main(int(sys.argv[2]), int(sys.argv[3]))"
 )
-_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     **dict.fromkeys(("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "ARROW_DEFAULT_MEMORY_POOL": "system",
@@ -45,7 +45,7 @@ class WorkerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a transform prints must not mix with the results.
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ENVIRONMENT,
+                env=os.environ | WORKER_ENVIRONMENT,
                 # Until the worker has tied itself to this process. If it is stopped before then and this
                 # process dies, the kernel hangs up on its orphaned group.
                 process_group=0,

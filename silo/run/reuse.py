@@ -11,15 +11,15 @@ from silo.phrases import excerpt, flag
 from silo.run.job import part_hasher
 from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
-from silo.store.folder import OutputFolder
 from silo.store.health import known_damage, visible_fault
 from silo.store.manifest import InputInfo, Part, Provenance, Recipe, Shard
+from silo.store.output import Output
 
 _NEVER = 2**62
 
 
 def reusable_shards(
-    folder: OutputFolder, new: Provenance, inputs: list[Input], stamps: list[str], *, overwrite: bool, skip_bad: bool
+    folder: Output[Any], new: Provenance, inputs: list[Input], stamps: list[str], *, overwrite: bool, skip_bad: bool
 ) -> list[Shard]:
     """In row order, numbered as the new inputs are. Those of inputs without a stamp are yet to be compared."""
     earlier = (
@@ -47,7 +47,9 @@ def reusable_shards(
         rejects_alike = skip_bad and old.max_record_bytes == new.max_record_bytes
         for shard in shards:
             moved = [numbers.get(part.input, -_NEVER) for part in shard.parts]
-            is_whole = not visible_fault(folder.path, shard, damaged) and (folder.path / shard.rejects_file).exists()
+            is_whole = not visible_fault(shard, folder.size_of(shard.file), damaged) and all(
+                folder.size_of(name) is not None for name in (shard.rejects_file, shard.outline_file) if name
+            )
             is_consecutive = moved[0] >= 0 and moved == list(range(moved[0], moved[0] + len(moved)))
             if is_whole and is_consecutive and (rejects_alike or not shard.counts.rejected):
                 parts = [

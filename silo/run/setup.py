@@ -5,16 +5,16 @@ import dataclasses
 import functools
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
+from silo.buckets.path import folder_at
 from silo.encode.spec import TokenizerSpec, inspect_tokenizer
 from silo.report.progress import Reporter
 from silo.request import Choices, Request, choose
 from silo.run import transform
 from silo.sources.base import BadRecord, ReadOptions, Record
-from silo.sources.inputs import Input
+from silo.sources.inputs import Input, stamps_of
 from silo.sources.read import sample
 from silo.sources.resolve import resolve_inputs
 from silo.sources.table import Table
@@ -46,9 +46,9 @@ def set_up(request: Request, reporter: Reporter) -> Setup:
 
     wanted = expectation(choices.task, has_transform=function is not None)
     inputs = resolve_inputs(
-        request.inputs, options, wanted, aligned=isinstance(choices.task, Parallel), out=Path(request.out)
+        request.inputs, options, wanted, aligned=isinstance(choices.task, Parallel), out=folder_at(request.out)
     )
-    stamps = [source.stamp() for source in inputs]
+    stamps = stamps_of(inputs)
     tokenizers, files = _tokenizers(choices)
     first_records = functools.cache(lambda: _transformed(sample(inputs), function))
     semicolons = isinstance(first := inputs[0].format, Table) and first.delimiter == ";"

@@ -1,15 +1,14 @@
 """One span to one shard: read a chunk, make its rows, append them."""
 
-import contextlib
-import os
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from silo.encode.plain import EncodingFailed
-from silo.errors import InputError, ResourceError
+from silo.errors import InputError, ResourceError, StorageError
 from silo.phrases import KIB, MIB, size_text
 from silo.run import transform
 from silo.run.engine import Engine, OutOfRoom
@@ -17,10 +16,10 @@ from silo.run.job import Order, Place, Stopped, Stretch, changed_input, part_has
 from silo.sources.base import BadRecord, Blocks, Format
 from silo.sources.chunks import Chunk, Chunker, too_large
 from silo.sources.inputs import file_stamp
-from silo.sources.streams import descriptor_blocks, file_blocks
+from silo.sources.streams import descriptor_blocks
 from silo.store.counts import Counts
-from silo.store.durable import writing
 from silo.store.manifest import Part, Shard
+from silo.store.pending import PendingShard
 from silo.store.rejects import Reject
 from silo.store.writer import ShardWriter
 from silo.tasks.builder import Dropped, Ledger
@@ -39,8 +38,6 @@ class SpanRun:
         self._counts = Counts()
         self._labels: dict[str, set[str]] = {}
         self._bytes_done = 0
-        self._rejects: BinaryIO | None = None
-        self._rejects_file = order.file.replace(".tmp", ".rejects")
         # The batch in hand: items, and for each its stretch, line and number in the span.
         self._items: list[Any] = []
         self._origins: list[tuple[int, int, int]] = []
@@ -49,30 +46,29 @@ class SpanRun:
         self._first_records: list[int] = []
 
     def run(self) -> Shard:
-        with writing(self._job.out), contextlib.ExitStack() as self._open:
-            self._writer = ShardWriter(self._job.out / self._order.file, self._job.drop_page_cache)
-            self._open.callback(self._writer.close)
+        with PendingShard(self._job.out, self._order.file) as self._pending:
+            self._writer = ShardWriter(self._pending.file, self._job.drop_page_cache)
+            self._pending.callback(self._writer.close)
             parts = [self._read(index, stretch) for index, stretch in enumerate(self._order.stretches)]
             self._flush()
             if not self._writer.rows:
                 self._build([], [])
             self._report(self._bytes_done, None)
             size, checksum, digest = self._writer.finish()
-            if self._rejects:
-                self._rejects.flush()
-                os.fsync(self._rejects.fileno())
-        return Shard(
-            file=self._order.file,
-            rows=self._writer.rows,
-            size=size,
-            checksum=checksum,
-            digest=digest,
-            encoder="tokenizers" if self._engine.slow_because else "kernel",
-            parts=parts,
-            counts=self._counts,
-            labels={column: sorted(names) for column, names in self._labels.items()},
-            rejects_file=self._rejects_file if self._rejects else "",
-        )
+            shard = Shard(
+                file=self._order.file,
+                rows=self._writer.rows,
+                size=size,
+                checksum=checksum,
+                digest=digest,
+                encoder="tokenizers" if self._engine.slow_because else "kernel",
+                parts=parts,
+                counts=self._counts,
+                labels={column: sorted(names) for column, names in self._labels.items()},
+            )
+            shard = self._pending.deliver(shard, self._engine.heartbeat)
+            self._writer.start_writeback()  # Now that its pages are clean, they can be dropped.
+        return shard
 
     def _read(self, index: int, stretch: Stretch) -> Part:
         self._first_records.append(self._counts.records)
@@ -100,7 +96,8 @@ class SpanRun:
                     self._flush()
         finally:
             # A change may be the cause of any error, so it is named in its place.
-            if stretch.staged_at is None and file_stamp(stretch.location) != stretch.stamp:
+            is_cut_off = isinstance(sys.exception(), StorageError | KeyboardInterrupt)
+            if stretch.staged_at is None and not is_cut_off and file_stamp(stretch.location) != stretch.stamp:
                 raise changed_input(stretch.name)
         end = stretch.start + self._bytes_done - bytes_before
         records = self._counts.records - self._first_records[index]
@@ -110,8 +107,9 @@ class SpanRun:
 
     def _blocks(self, stretch: Stretch) -> Blocks:
         if stretch.staged_at is None:
-            blocks = file_blocks(stretch.location, stretch.start, stretch.end, drop_cache=self._job.drop_page_cache)
-            return stretch.decoding.apply(blocks, stretch.name)
+            return stretch.decoding.read(
+                stretch.location, stretch.name, stretch.start, stretch.end, drop_cache=self._job.drop_page_cache
+            )
         assert self._staged is not None and stretch.end is not None
         end = stretch.staged_at + stretch.end - stretch.start
         return descriptor_blocks(self._staged, stretch.staged_at, end, drop_cache=self._job.drop_page_cache)
@@ -179,9 +177,7 @@ class SpanRun:
         if self._items:
             self._build(self._items, self._origins)
         if self._rejected:
-            if self._rejects is None:
-                self._rejects = self._open.enter_context((self._job.out / self._rejects_file).open("wb"))
-            self._rejects.write(msgspec.json.Encoder().encode_lines(sorted(self._rejected)))
+            self._pending.add_rejects(msgspec.json.Encoder().encode_lines(sorted(self._rejected)))
         self._rejected.clear()
         self._items.clear()
         self._origins.clear()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from silo.phrases import GIB
 from silo.plan.planner import Plan
@@ -12,7 +13,7 @@ from silo.run.staging import StagedFile
 from silo.sources.cursor import Cursor, Sink, discard
 from silo.sources.inputs import Input
 from silo.sources.streams import Decoding, file_blocks
-from silo.store.manifest import WORK_FOLDER, Shard
+from silo.store.manifest import Shard
 
 FEW_INPUTS = 32
 """Up to so many, inputs do not share shards, so that editing one never redoes another."""
@@ -54,28 +55,34 @@ def find_gaps(stamps: list[str], shards: list[Shard]) -> dict[int, list[Gap]]:
     return dict(gaps)
 
 
-def inputs_to_stage(inputs: list[Input], gaps: dict[int, list[Gap]], cpus: float) -> set[int]:
-    """Workers decode whole files themselves where there are enough of them to go round."""
+def inputs_to_stage(inputs: list[Input], gaps: dict[int, list[Gap]], cpus: float, on_cluster: bool) -> set[int]:
+    """Workers decode whole files themselves where there are enough of them to go round.
+
+    Each becomes one shard, so a very large one is rather left to the parent, unless that would hold up a cluster.
+    """
     streams = {number for number in gaps if inputs[number].decoding != _PLAIN}
     for_workers = {
         number
         for number in streams
-        if inputs[number].decoding and gaps[number] == [(0, None)] and (inputs[number].estimated_size() or 0) <= 2 * GIB
+        if inputs[number].decoding
+        and gaps[number] == [(0, None)]
+        and (on_cluster or (inputs[number].estimated_size() or 0) <= 2 * GIB)
     }
-    return streams - for_workers if len(for_workers) >= max(4, min(16, 2 * cpus)) else streams
+    return streams - for_workers if len(for_workers) >= (4 if on_cluster else max(4, min(16, 2 * cpus))) else streams
 
 
 class Splitter:
     def __init__(
         self,
         job: Job,
+        scratch: Path,
         inputs: list[Input],
         stamps: list[str],
         plan: Callable[[], Plan],
         on_shm_full: Callable[[], None],
     ) -> None:
         self._job, self._inputs, self._stamps, self._plan, self._on_shm_full = job, inputs, stamps, plan, on_shm_full
-        self._span = Span()
+        self._scratch, self._span = scratch, Span()
         self._gave_up = False
 
     def spans(
@@ -192,7 +199,7 @@ class Splitter:
     def _new_staged_file(self) -> StagedFile:
         plan = self._plan()
         shm_bytes = plan.span_bytes if plan.staging == "shm" else 0
-        return StagedFile(self._job.out / WORK_FOLDER, shm_bytes, self._job.drop_page_cache, self._on_shm_full)
+        return StagedFile(self._scratch, shm_bytes, self._job.drop_page_cache, self._on_shm_full)
 
     def _close(self) -> Iterator[Span]:
         if self._span.stretches:

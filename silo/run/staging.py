@@ -33,7 +33,7 @@ class StagedFile:
 
     def write(self, block: bytes) -> None:
         # Plain writes, never a mapping: a full file system then gives an error and not a bus error.
-        with writing(self._work.parent):
+        with writing(self._work):
             if self.shm_bytes and self.size + len(block) > self.shm_bytes:
                 self._file.flush()
                 with self._file as in_shm:
@@ -42,7 +42,7 @@ class StagedFile:
             self.size += self._file.write(block)
 
     def finish(self) -> None:
-        with writing(self._work.parent):
+        with writing(self._work):
             self._file.flush()
             if self.shm_bytes:
                 self._file.truncate(self.size)
@@ -55,7 +55,7 @@ class StagedFile:
             self._file.close()
 
     def _on_disk(self) -> BinaryIO:
-        with writing(self._work.parent):
+        with writing(self._work):
             return tempfile.TemporaryFile(dir=self._work)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import xxhash
 
+from silo.buckets.path import RemotePath, is_remote
+from silo.buckets.several import Item, Result, for_each
 from silo.errors import InputError
 from silo.phrases import KIB, MIB
 from silo.sources import objects
@@ -75,17 +77,29 @@ class Input(ABC):
 
 def file_stamp(path: str) -> str:
     try:
+        if is_remote(path):
+            return RemotePath.parse(path).stamp()
         stat = os.stat(path)
     except OSError as error:
         raise unreadable(path, error) from error
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 
 
-class _OnDisk(Input):
+def stamps_of(inputs: list[Input]) -> list[str]:
+    return each_input(lambda source: source.stamp(), inputs, [source.location for source in inputs])
+
+
+def each_input(action: Callable[[Item], Result], items: list[Item], names: list[str]) -> list[Result]:
+    """In a bucket each look at a file is a round trip, so there they are made side by side."""
+    return for_each(action, items) if any(map(is_remote, names)) else list(map(action, items))
+
+
+class _File(Input):
     def __init__(self, name: str, options: ReadOptions, wanted: Expectation) -> None:
-        self.name, self.location = name, os.path.realpath(name)
+        self.name, self.location = name, name if is_remote(name) else os.path.realpath(name)
         self._options, self._wanted = options, wanted
-        self.size = int(self.stamp().split(":")[0])
+        self._first_stamp = self.stamp()
+        self.size = int(self._first_stamp.split(":")[0])
         self._estimate: int | None = None
 
     def stamp(self) -> str:
@@ -99,11 +113,13 @@ class _OnDisk(Input):
         return self._estimate
 
     def likeness(self) -> str:
+        if is_remote(self.location):
+            return self._first_stamp
         ends = [*file_blocks(self.location, 0, 4 * KIB), *file_blocks(self.location, max(0, self.size - 4 * KIB))]
         return f"{self.size}:{xxhash.xxh3_64_hexdigest(b''.join(ends))}"
 
 
-class TextFile(_OnDisk):
+class TextFile(_File):
     @cached_property
     def _detected(self) -> Detected:
         return detect(file_blocks(self.location), self.name, self._options, self._wanted)[0]
@@ -142,7 +158,7 @@ class TextFile(_OnDisk):
         return self._size_or_guess(self.size, self.size * _USUAL_COMPRESSION)
 
 
-class ColumnarFile(_OnDisk):
+class ColumnarFile(_File):
     def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
         super().__init__(name, options, wanted)
         self._kind = kind
@@ -160,8 +176,12 @@ class ColumnarFile(_OnDisk):
     def _sizes(self) -> tuple[int, int]:
         return objects.parquet_sizes(self.location, self._wanted) if self._kind == "parquet" else (self.size, 0)
 
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(table=(self._kind, self._wanted))
+
     def blocks(self, *, drop_cache: bool = False) -> Blocks:
-        return objects.json_lines(objects.file_rows(self.location, self._kind, self._wanted), self.name)
+        return self.decoding.read(self.location, self.name)
 
     def estimated_size(self) -> int:
         return self._size_or_guess(self._sizes[0], self._sizes[0])

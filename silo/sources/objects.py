@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from silo.buckets.path import RemotePath, is_remote
 from silo.errors import InputError
 from silo.phrases import MIB
 from silo.sources.base import Blocks, Expectation
@@ -102,7 +103,8 @@ def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
     import pyarrow.parquet as pq
 
     try:
-        footer = pq.read_metadata(path)
+        with _opened(path) as file:
+            footer = pq.read_metadata(file)
         used = set(_used(footer.schema.to_arrow_schema().names, wanted))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise _not_whole(path, "parquet", error) from error
@@ -122,6 +124,16 @@ def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
     return total, pages
 
 
+def _opened(path: str, mapped: bool = False) -> Any:
+    import pyarrow as pa
+
+    if is_remote(path):
+        from silo.buckets.reading import RemoteFile
+
+        return pa.PythonFile(RemoteFile(RemotePath.parse(path)), "r")
+    return pa.memory_map(path) if mapped else pa.OSFile(path)
+
+
 def _not_whole(path: str, kind: str, error: Exception) -> InputError:
     return InputError(f"{path}: expected a whole {kind.title()} file ({error}). Fetch it again, or name its --format.")
 
@@ -134,7 +146,7 @@ def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
             import pyarrow.parquet as pq
 
             # With a buffer, pages are read one by one and not a whole row group at once.
-            with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
+            with _opened(path) as opened, pq.ParquetFile(opened, buffer_size=MIB, pre_buffer=False) as file:
                 columns = _used(file.schema_arrow.names, wanted)
                 for group in range(file.num_row_groups):
                     # The footer's sizes say nothing of values that a dictionary repeats, so a few rows are weighed.
@@ -142,7 +154,7 @@ def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
                     rows = min(256, max(1, 4 * _BATCH_BYTES // max(1, first.nbytes if first else 0)))
                     yield from _rows(file.iter_batches(rows, [group], columns, use_threads=False), wanted)
             return
-        with pa.memory_map(path) as mapped:
+        with _opened(path, mapped=True) as mapped:
             is_stream = mapped.read(6) != b"ARROW1"
             mapped.seek(0)
             if is_stream:

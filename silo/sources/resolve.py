@@ -10,21 +10,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from silo.buckets.path import Folder, is_remote
 from silo.errors import InputError, OptionError
 from silo.phrases import counted, excerpt
 from silo.sources import compression, objects
 from silo.sources.base import Expectation, ReadOptions
 from silo.sources.detect import format_by_suffix
-from silo.sources.inputs import AlignedFiles, Input, Objects, Pipe, file_input
-from silo.sources.streams import unreadable
+from silo.sources.expand import expand
+from silo.sources.inputs import AlignedFiles, Input, Objects, Pipe, each_input, file_input
 
 _AS_TEXT = "If these strings are texts and not paths, pass them as dicts: {'text': …}."
 _MOST_LISTED_PATHS = 10**6
-_NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_info|state)\.json", re.DOTALL)
 
 
 def resolve_inputs(
-    given: Any, options: ReadOptions, wanted: Expectation, *, aligned: bool = False, out: Path | None = None
+    given: Any, options: ReadOptions, wanted: Expectation, *, aligned: bool = False, out: Folder | None = None
 ) -> list[Input]:
     """With `aligned`, two files are the sides of one input. Nothing inside `out` is taken from a folder or a glob."""
     if isinstance(given, str | os.PathLike):
@@ -56,11 +56,12 @@ def resolve_inputs(
     if aligned and len(given) == 2:
         aligned = all((options.format or format_by_suffix(os.fspath(side))) in (None, "text") for side in given)
         options = replace(options, format="text") if aligned else options
-    names = [name for pattern in given for name in _expand(os.fspath(pattern), out)]
+    names = [name for pattern in given for name in expand(os.fspath(pattern), out)]
     if names.count("-") > 1:
         raise OptionError("standard input (-) can be read only once")
-    inputs = [Pipe(name, options, wanted) if _is_pipe(name) else file_input(name, options, wanted) for name in names]
-    if aligned and len(given) == 2:
+    aligned = aligned and len(given) == 2
+    inputs = each_input(lambda name: _open(name, options, wanted, aligned), names, names)
+    if aligned:
         if len(inputs) != 2:
             raise InputError(f"expected one source file and one target file, got {counted(len(inputs), 'file')}")
         return [AlignedFiles(inputs, options)]
@@ -86,12 +87,16 @@ def _are_paths(items: list[Any] | tuple[Any, ...]) -> bool:
     if not items or len(items) > _MOST_LISTED_PATHS or not all(isinstance(item, str | os.PathLike) for item in items):
         return False
     names = [os.fspath(item) for item in items]
-    if all(name == "-" or os.path.exists(name) or _looks_like_data_file(name) for name in names):
+    if all(name == "-" or _is_address(name) or os.path.exists(name) or _looks_like_data_file(name) for name in names):
         return True
     if path := next((name for name in names[:100] if os.path.isfile(name) and "." in name), None):
         missing = next(name for name in names if not os.path.exists(name))
         raise InputError(f"{excerpt(path)} is a file, but {excerpt(missing)} is not. {_AS_TEXT}")
     return False
+
+
+def _is_address(name: str) -> bool:
+    return is_remote(name) and not re.search(r"\s", name.partition("://")[2].partition("/")[0])
 
 
 def _looks_like_data_file(name: str) -> bool:
@@ -102,46 +107,13 @@ def _looks_like_data_file(name: str) -> bool:
 
 
 def _is_pipe(name: str) -> bool:
-    return name == "-" or not stat.S_ISREG(os.stat(name).st_mode)
+    return name == "-" or not (is_remote(name) or stat.S_ISREG(os.stat(name).st_mode))
 
 
-def _expand(pattern: str, out: Path | None) -> list[str]:
-    if pattern == "-" or (os.path.exists(pattern) and not os.path.isdir(pattern)):
-        return [pattern]
-    pattern = os.path.expanduser(pattern)
-    matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if not matches:
-        raise InputError(
-            f"{pattern}: no file matches" if glob.has_magic(pattern) else f"{pattern}: no such file or folder"
-        )
-    found = [name for match in matches for name in (_walk(match, set()) if os.path.isdir(match) else [match])]
-    inside_out = os.path.join(os.path.realpath(out), "") if out else "\0"
-    found = [name for name in dict.fromkeys(found) if not os.path.realpath(name).startswith(inside_out)]
-    if not found:
-        raise InputError(f"{pattern}: expected data files here, found none")
-    is_data = {name: format_by_suffix(name) is not None for name in found}
-    if len(set(is_data.values())) > 1 and any(map(os.path.isdir, matches)):
-        data, other = (next(name for name in found if is_data[name] == kind) for kind in (True, False))
-        raise InputError(
-            f"{pattern}: holds {other} beside data such as {data}. Choose the files with a glob, or list them."
-        )
-    if broken := next((name for name in found if not os.path.exists(name)), None):
-        raise InputError(f"{broken}: a link to a file that does not exist")
-    return found
-
-
-def _walk(folder: str, above: set[str]) -> Iterator[str]:
-    """Files by name, without hidden ones, markers such as _SUCCESS, and the notes that come with a dataset."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    for entry in entries:
-        if _NOT_DATA.fullmatch(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, above | {real})
-        elif entry.is_file() or not os.path.exists(entry.path):
-            yield entry.path
+def _open(name: str, options: ReadOptions, wanted: Expectation, aligned: bool) -> Input:
+    if _is_pipe(name):
+        return Pipe(name, options, wanted)
+    source = file_input(name, options, wanted)
+    if is_remote(name) and not aligned:
+        source.estimated_size()  # Its first bytes are fetched now, while other files' are.
+    return source

@@ -5,8 +5,10 @@ import os
 from dataclasses import dataclass
 from itertools import chain
 
+from silo.buckets.path import RemotePath, is_remote
 from silo.errors import InputError
-from silo.sources.base import Blocks
+from silo.sources import objects
+from silo.sources.base import Blocks, Expectation
 from silo.sources.compression import BLOCK_BYTES, decompress
 from silo.sources.json_array import array_under_key
 
@@ -25,6 +27,11 @@ def unreadable(name: str, error: OSError) -> InputError:
 
 def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Blocks:
     try:
+        if is_remote(path):
+            from silo.buckets.reading import remote_blocks
+
+            yield from remote_blocks(RemotePath.parse(path), BLOCK_BYTES, start, end)
+            return
         with open(path, "rb", buffering=0) as file:
             yield from descriptor_blocks(file.fileno(), start, end, drop_cache=drop_cache)
     except OSError as error:
@@ -100,6 +107,13 @@ class Decoding:
     """Lines end with CR alone, as old Mac spreadsheets write them."""
     json_key: str | None = None
     key_is_guessed: bool = False
+    table: tuple[str, Expectation] | None = None
+    """Parquet or Arrow, and the columns that are wanted. Such a file is not read as a stream of bytes."""
+
+    def read(self, path: str, name: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Blocks:
+        if self.table:
+            return objects.json_lines(objects.file_rows(path, *self.table), name)
+        return self.apply(file_blocks(path, start, end, drop_cache=drop_cache), name)
 
     def apply(self, blocks: Blocks, name: str) -> Blocks:
         if self.compression:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 
-class Counts(msgspec.Struct, omit_defaults=True):
+class Counts(msgspec.Struct, omit_defaults=True, gc=False):
     records: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from silo.errors import OutputError, ResourceError, SiloError
 
 
-def write_failure(folder: Path | str, error: OSError) -> SiloError:
+def write_failure(folder: object, error: OSError) -> SiloError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return ResourceError(
             f"{folder}: the disk is full ({error.strerror}). Free some space and run the same command again; "
@@ -23,7 +23,7 @@ def write_failure(folder: Path | str, error: OSError) -> SiloError:
 
 
 @contextlib.contextmanager
-def writing(folder: Path | str) -> Iterator[None]:
+def writing(folder: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -2,32 +2,38 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import xxhash
 
-from silo.errors import DatasetError
-from silo.phrases import MIB
+from silo.buckets.path import Folder
+from silo.errors import DatasetError, InputError, StorageError
+from silo.sources.streams import file_blocks
 from silo.store.manifest import DAMAGED, RERUN, TOKENIZER_FILES, Manifest, Shard
 
 
-def known_damage(folder: Path) -> set[str]:
+def known_damage(folder: Folder) -> set[str]:
     """The shards that `verify` found damaged."""
     try:
-        return set((folder / DAMAGED).read_text(errors="replace").split())
+        return set((folder / DAMAGED).read_bytes().decode(errors="replace").split())
     except OSError:
         return set()
 
 
-def visible_fault(folder: Path, shard: Shard, damaged: set[str]) -> str | None:
-    """What is wrong with a shard, as far as shows without reading it."""
+def size_on_disk(folder: Path, name: str) -> int | None:
     try:
-        size = (folder / shard.file).stat().st_size
-    except FileNotFoundError:
-        return "is missing"
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
+        return os.stat(f"{folder}/{name}").st_size  # Three times as fast as pathlib, which counts with many shards.
+    except OSError:
+        return None
+
+
+def visible_fault(shard: Shard, size: int | None, damaged: set[str]) -> str | None:
+    """What is wrong with a shard, as far as shows without reading it."""
+    if size is None:
+        return "is missing, or cannot be read"
     if size != shard.size:
         return f"is {'cut short' if size < shard.size else 'too long'}: expected {shard.size:,} bytes, found {size:,}"
     return "was found damaged by silo-prep verify" if shard.file in damaged else None
@@ -36,11 +42,11 @@ def visible_fault(folder: Path, shard: Shard, damaged: set[str]) -> str | None:
 def require_whole(folder: Path, manifest: Manifest) -> None:
     damaged = known_damage(folder)
     for shard in manifest.shards:
-        if fault := visible_fault(folder, shard, damaged):
+        if fault := visible_fault(shard, size_on_disk(folder, shard.file), damaged):
             raise DatasetError(f"{folder / shard.file} {fault}. {RERUN}; only such shards are rebuilt.")
 
 
-def tokenizer_faults(folder: Path, manifest: Manifest) -> dict[str, str]:
+def tokenizer_faults(folder: Folder, manifest: Manifest) -> dict[str, str]:
     faults = {}
     for name, facts in zip(TOKENIZER_FILES, manifest.tokenizers, strict=False):
         try:
@@ -51,40 +57,43 @@ def tokenizer_faults(folder: Path, manifest: Manifest) -> dict[str, str]:
     return faults
 
 
-def stored_tokenizer(folder: Path, manifest: Manifest, number: int) -> Path:
+def stored_tokenizer(folder: Folder, manifest: Manifest, number: int) -> Folder:
     if fault := tokenizer_faults(folder, manifest).get(TOKENIZER_FILES[number]):
         raise DatasetError(f"{folder / TOKENIZER_FILES[number]} {fault}. {RERUN}.")
     return folder / TOKENIZER_FILES[number]
 
 
-def verify(folder: Path, manifest: Manifest, advance: Callable[[int], None]) -> tuple[dict[str, str], bool]:
+def verify(folder: Folder, manifest: Manifest, advance: Callable[[int], None]) -> tuple[dict[str, str], bool]:
     """The fault of each bad shard, and whether they could be noted for the next preparation to rebuild."""
     faults = tokenizer_faults(folder, manifest)
+    size_of = partial(size_on_disk, folder) if isinstance(folder, Path) else folder.sizes().get
     for shard in manifest.shards:
-        if fault := visible_fault(folder, shard, set()) or _content_fault(folder, shard, advance):
+        if fault := visible_fault(shard, size_of(shard.file), set()) or _content_fault(folder, shard, advance):
             faults[shard.file] = fault
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, StorageError):
         if faults:
-            (folder / DAMAGED).parent.mkdir(exist_ok=True)
-            (folder / DAMAGED).write_text("\n".join(faults))
+            if isinstance(folder, Path):
+                (folder / DAMAGED).parent.mkdir(exist_ok=True)
+            (folder / DAMAGED).write_bytes("\n".join(faults).encode())
         else:
             (folder / DAMAGED).unlink(missing_ok=True)
     return faults, known_damage(folder) >= set(faults)
 
 
-def checksum_of(path: Path, advance: Callable[[int], None] = lambda count: None) -> str:
+def checksum_of(path: Folder, advance: Callable[[int], None] = lambda count: None) -> str:
     checksum = xxhash.xxh3_128()
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(MIB):
-            checksum.update(block)
-            advance(len(block))
+    for block in file_blocks(str(path)):
+        checksum.update(block)
+        advance(len(block))
     return checksum.hexdigest()
 
 
-def _content_fault(folder: Path, shard: Shard, advance: Callable[[int], None]) -> str | None:
+def _content_fault(folder: Folder, shard: Shard, advance: Callable[[int], None]) -> str | None:
     try:
-        return (
-            None if checksum_of(folder / shard.file, advance) == shard.checksum else "is damaged: its checksum differs"
-        )
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
+        if checksum_of(folder / shard.file, advance) != shard.checksum:
+            return "is damaged: its checksum differs"
+        if not isinstance(folder, Path) and shard.outline and checksum_of(folder / shard.outline_file) != shard.outline:
+            return "has a damaged outline"
+    except InputError as error:
+        return f"cannot be read ({getattr(error.__cause__, 'strerror', error)})"
+    return None

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from silo.buckets.path import Folder
 from silo.encode.spec import TokenizerFacts
 from silo.errors import DatasetError
 from silo.phrases import listing
@@ -16,15 +17,20 @@ MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 WORK_FOLDER = ".silo"
+LOCK = f"{WORK_FOLDER}/lock"
 DAMAGED = f"{WORK_FOLDER}/damaged"
 RECORD_COLUMN = "record_in_shard"
+ID_COLUMNS = ("input_ids", "first_ids", "second_ids", "source_ids", "target_ids", "query_ids", "passage_ids")
+PASSAGE_COLUMNS = ("positive_ids", "hard_negative_ids", "negative_ids")
+WORD_LABEL_COLUMNS = ("upos", "head", "deprel", "tag")
 NO_LABEL = -100
 SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
+OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")
 
 RERUN = "Run the command that prepared it again"
 
 
-class Part(msgspec.Struct, omit_defaults=True):
+class Part(msgspec.Struct, omit_defaults=True, gc=False):
     """A range of one input's decoded bytes."""
 
     input: int
@@ -38,7 +44,7 @@ class Part(msgspec.Struct, omit_defaults=True):
     last: bool = False
 
 
-class Shard(msgspec.Struct, omit_defaults=True):
+class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     file: str
     rows: int
     size: int
@@ -49,6 +55,13 @@ class Shard(msgspec.Struct, omit_defaults=True):
     counts: Counts
     labels: dict[str, list[str]] = {}
     rejects_file: str = ""
+    outline: str = ""
+    """The checksum of its outline, which only a shard in a bucket has."""
+    outline_size: int = 0
+
+    @property
+    def outline_file(self) -> str:
+        return self.outline and f"outline-{self.outline}"
 
     @property
     def position(self) -> tuple[int, int]:
@@ -99,10 +112,12 @@ class Manifest(msgspec.Struct):
     shards: list[Shard]
 
     def files(self) -> set[str]:
-        names = {name for shard in self.shards for name in (shard.file, shard.rejects_file) if name}
-        return (
-            names | set(TOKENIZER_FILES[: len(self.tokenizers)]) | ({REJECTED} if self.summary["rejected"] else set())
-        )
+        beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary["rejected"] else [])}
+        return files_of(self.shards) | beside
+
+
+def files_of(shards: list[Shard]) -> set[str]:
+    return {name for shard in shards for name in (shard.file, shard.rejects_file, shard.outline_file) if name}
 
 
 class _Signature(msgspec.Struct):
@@ -114,17 +129,12 @@ class NotOurs(DatasetError):
     """A manifest.json that silo did not write, or that is too damaged to tell."""
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Folder) -> Manifest:
     path = folder / MANIFEST
     try:
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        if (folder / WORK_FOLDER).is_dir():
-            raise DatasetError(f"{folder}: its preparation is unfinished. {RERUN}; finished shards are kept.") from None
-        problem = (
-            f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
-        )
-        raise DatasetError(f"{folder}: expected the output folder of silo-prep, but it {problem}.") from None
+        raise _no_manifest(folder) from None
     except OSError as error:
         raise DatasetError(f"{path}: cannot be read: {error.strerror}") from error
     try:
@@ -144,6 +154,19 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path}: expected files inside its folder, got {listing(strays)}. Prepare it again in an empty folder."
         )
     return manifest
+
+
+def _no_manifest(folder: Folder) -> DatasetError:
+    if isinstance(folder, Path):
+        is_begun = (folder / WORK_FOLDER).is_dir()
+        problem = (
+            f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+        )
+    else:
+        is_begun, problem = bool((folder / WORK_FOLDER).sizes()), f"has no {MANIFEST}"
+    if is_begun:
+        return DatasetError(f"{folder}: its preparation is unfinished. {RERUN}; finished shards are kept.")
+    return DatasetError(f"{folder}: expected the output folder of silo-prep, but it {problem}.")
 
 
 def is_inside(name: str) -> bool:

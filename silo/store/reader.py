@@ -89,8 +89,8 @@ class _Lazy(dict[str, Any]):
 class MappedShard:
     """Holds a mapping, but no open file."""
 
-    def __init__(self, folder: Path, shard: Shard, first_record: int, labels: dict[str, LabelIndex]) -> None:
-        path = folder / shard.file
+    def __init__(self, path: Path, shard: Shard, first_record: int, labels: dict[str, LabelIndex]) -> None:
+        self.path = path
         try:
             with pa.memory_map(str(path)) as file:
                 self._buffer = file.read_buffer()
@@ -118,6 +118,8 @@ class MappedShard:
 
 
 def _numbers(array: Any) -> Array:
+    if pa.types.is_null(array.type):  # The ids of an outline.
+        return np.empty(0, np.uint16)
     dtype = _DTYPES[array.type]
     if not len(array):
         return np.empty(0, dtype)

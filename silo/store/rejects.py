@@ -1,11 +1,13 @@
 """The list of rejected records, gathered from each shard's own."""
 
+import io
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from silo.buckets.path import Folder
 from silo.store.manifest import InputInfo, Shard
 
 
@@ -18,12 +20,13 @@ class Reject(msgspec.Struct, array_like=True, order=True):
     problem: str
 
 
-def rejected_records(folder: Path, shards: list[Shard], inputs: list[InputInfo]) -> Iterator[dict[str, str | int]]:
+def rejected_records(folder: Folder, shards: list[Shard], inputs: list[InputInfo]) -> Iterator[dict[str, str | int]]:
     lines: Counter[int] = Counter()
     records: Counter[int] = Counter()
     for shard in shards:
         if shard.rejects_file:
-            with (folder / shard.rejects_file).open("rb") as file:
+            path = folder / shard.rejects_file
+            with path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as file:
                 for reject in (msgspec.json.decode(line, type=Reject) for line in file):
                     source = shard.parts[reject.part].input
                     yield {

@@ -1,9 +1,7 @@
 """Writes one shard, with its checksum and digest."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import xxhash
@@ -22,8 +20,8 @@ class _HashingFile:
 
     closed = False
 
-    def __init__(self, path: Path, on_flush: Callable[[], None]) -> None:
-        self.file = path.open("xb", buffering=64 * 1024)
+    def __init__(self, file: IO[bytes], on_flush: Callable[[], None]) -> None:
+        self.file = file
         self.checksum = xxhash.xxh3_128()
         self.size = self._flushed = 0
         self._on_flush = on_flush
@@ -39,8 +37,8 @@ class _HashingFile:
 
 
 class ShardWriter:
-    def __init__(self, path: Path, drop_cache: bool) -> None:
-        self._sink = _HashingFile(path, self._start_writeback)
+    def __init__(self, file: IO[bytes], drop_cache: bool) -> None:
+        self._sink = _HashingFile(file, self.start_writeback)
         self._drop_cache = drop_cache
         self._writer: Any = None
         self.rows = self._digest = 0
@@ -58,19 +56,15 @@ class ShardWriter:
             self.rows += batch.num_rows
 
     def finish(self) -> tuple[int, str, str]:
-        """Makes the file durable. Returns its size, checksum and digest."""
+        """Returns the file's size, checksum and digest."""
         self._writer.close()
-        file = self._sink.file
-        file.flush()
-        os.fsync(file.fileno())
-        self._start_writeback()
         return self._sink.size, self._sink.checksum.hexdigest(), f"{self._digest:016x}"
 
     def close(self) -> None:
+        """Arrow writes a footer when its writer is collected, and by then the file is closed."""
         self._sink.closed = True
-        self._sink.file.close()
 
-    def _start_writeback(self) -> None:
+    def start_writeback(self) -> None:
         # Dirty pages start on their way to the disk, which shortens the last sync; clean ones are dropped.
         start = 0 if self._drop_cache else max(0, self._sink.size - _FLUSH_BYTES)
         drop_page_cache(self._sink.file.fileno(), start, self._sink.size)

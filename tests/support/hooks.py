@@ -18,6 +18,21 @@ def hold(record):
     return record
 
 
+def as_the_gate_says(record):
+    """For workers whose environment a test cannot set. Notes its process, and heeds the files in $GATE."""
+    gate, number = Path(os.environ.get("GATE", "")), record.get("id", 1)
+    if number % 100 == 0 and "GATE" in os.environ:
+        (gate / f"{os.getpid()}.seen").touch()
+        if (hold := gate / f"hold-{number}").exists():
+            (gate / f"{os.getpid()}.pid").write_text(str(os.getpid()))
+            (gate / f"{os.getpid()}.pid").replace(gate / "reached")
+            while hold.exists():
+                time.sleep(0.01)
+        if (fault := gate / f"fail-{number}").exists():
+            FAULTS[fault.read_text()]()
+    return record
+
+
 def fail(record):
     """At the record named by $FAIL_AT, fails as $FAULT says: once if there is a $GATE, else every time."""
     if str(record.get("id")) == os.environ.get("FAIL_AT"):

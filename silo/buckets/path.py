@@ -1,0 +1,129 @@
+"""An object or a prefix in a bucket, with as much of `pathlib.Path`'s interface as silo uses."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from silo.buckets import client
+from silo.buckets.client import Result
+from silo.errors import OptionError
+
+# A Path keeps only one of the two slashes.
+_URL = re.compile(r"(?P<scheme>s3|gs)://?(?P<bucket>[^/]*)/?(?P<key>.*)", re.DOTALL)
+
+
+def is_remote(name: str) -> bool:
+    return name.startswith(("s3:/", "gs:/"))
+
+
+@dataclass(frozen=True)
+class RemotePath:
+    scheme: str
+    bucket: str
+    key: str
+
+    @classmethod
+    def parse(cls, url: str) -> "RemotePath":
+        found = _URL.fullmatch(url)
+        # The address is not repeated, since what is wrong with it may be a secret.
+        if not found or not re.fullmatch(r"[\w.-]+", found["bucket"]) or re.search(r"\?[\w-]+=", found["key"]):
+            raise OptionError(
+                "expected an address such as s3://bucket/folder, without credentials or settings. Give those in "
+                "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
+            )
+        if {"", ".", ".."} & set(found["key"].rstrip("/").split("/") if found["key"] else ()):
+            raise OptionError(f"{url}: expected a key without '//', '.' or '..'")
+        return cls(found["scheme"], found["bucket"], found["key"].rstrip("/"))
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self._path}"
+
+    __fspath__ = __str__
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(self.scheme, self.bucket, f"{self.key}/{name}" if self.key else name)
+
+    @property
+    def _path(self) -> str:
+        return f"{self.bucket}/{self.key}" if self.key else self.bucket
+
+    def request(self, action: Callable[[Any, str], Result]) -> Result:
+        """`action` takes the file system and this path in it. It may be called again."""
+        return client.request(self.scheme, self.bucket, str(self), lambda system: action(system, self._path))
+
+    def is_file(self) -> bool:
+        return bool(self.key) and self.request(lambda system, path: system.get_file_info(path).is_file)
+
+    exists = is_file
+
+    def sizes(self, recursive: bool = True) -> dict[str, int]:
+        """Of the objects under this prefix, by their names from here."""
+        from pyarrow import fs
+
+        found = self.request(lambda system, path: system.get_file_info(fs.FileSelector(path, True, recursive)))
+        if not found:
+            self.require_bucket()
+        return {entry.path[len(self._path) + 1 :]: entry.size for entry in found if entry.is_file}
+
+    def require_bucket(self) -> None:
+        """A missing bucket looks like a missing object. A key that may not ask about its bucket is not held up."""
+        from pyarrow import fs
+
+        try:
+            kind = self.request(lambda system, _: system.get_file_info(self.bucket).type)
+        except client.Refused:
+            return
+        if kind == fs.FileType.NotFound:
+            raise client.no_bucket(self.scheme, self.bucket)
+
+    def stamp(self) -> str:
+        """The size, and what changes with the content."""
+
+        def look(system: Any, path: str) -> str:
+            with system.open_input_file(path) as file:
+                tags = {name.lower(): value.decode() for name, value in file.metadata().items()}
+                return f"{file.size()}:{tags.get('etag') or system.get_file_info(path).mtime_ns}".replace('"', "")
+
+        return self.request(look)
+
+    def read_bytes(self) -> bytes:
+        def read(system: Any, path: str) -> bytes:
+            with system.open_input_file(path) as file:
+                return file.read()
+
+        return self.request(read)
+
+    def write_bytes(self, content: bytes) -> None:
+        self.write(lambda: [content])
+
+    def write(self, blocks: Callable[[], Iterable[bytes]]) -> None:
+        """The object appears whole or not at all. `blocks` is called again if the upload must start again."""
+
+        def upload(system: Any, path: str) -> None:
+            with system.open_output_stream(path, compression=None) as stream:
+                for block in blocks():
+                    stream.write(block)
+
+        self.request(upload)
+
+    def copy_to(self, other: "RemotePath") -> None:
+        self.request(lambda system, path: system.copy_file(path, other._path))
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        try:
+            self.request(lambda system, path: system.delete_file(path))
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
+
+
+Folder = Path | RemotePath
+
+
+def folder_at(name: str | os.PathLike[str]) -> Folder:
+    """The same from any working directory."""
+    text = os.fspath(name)
+    return RemotePath.parse(text) if is_remote(text) else Path(os.path.expanduser(text)).absolute()

@@ -1,0 +1,1 @@
+"""Spans as Ray tasks. Nothing here is imported by a local run."""

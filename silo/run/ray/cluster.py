@@ -1,0 +1,198 @@
+"""The connection to a Ray cluster, what its nodes can hold, and whether they reach the job's files."""
+
+import contextlib
+import importlib.metadata
+import logging
+import math
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from silo.buckets.path import Folder
+from silo.errors import InputError, OutputError, ResourceError, SiloError, WorkerError
+from silo.phrases import MIB, counted, size_text
+from silo.plan.limits import Limits
+from silo.plan.planner import Costs, Plan, least_worker_bytes, make_plan, span_bytes_for
+from silo.run.process import WORKER_ENVIRONMENT
+from silo.run.ray import node
+from silo.store.manifest import WORK_FOLDER
+
+RAY_WORKER_BYTES = 48 * MIB
+"""What Ray itself takes in a worker."""
+_ANSWER_SECONDS = 120
+_INPUTS_TO_TRY = 4
+
+
+class Node(NamedTuple):
+    id: str
+    name: str
+    cpus: float
+    memory: float
+    """As Ray counts it."""
+
+
+def working_nodes() -> list[Node]:
+    return [
+        Node(
+            found["NodeID"],
+            f"{found['NodeManagerHostname']} ({found['NodeID'][:8]})",
+            cpus,
+            found["Resources"].get("memory", 0),
+        )
+        for found in ray.nodes()
+        if found["Alive"] and (cpus := found["Resources"].get("CPU", 0)) >= 1
+    ]
+
+
+def as_task(function: Callable[..., Any]) -> Any:
+    return ray.remote(runtime_env={"env_vars": WORKER_ENVIRONMENT})(function)
+
+
+@contextlib.contextmanager
+def connect(limits: Limits, costs: Costs, workers: int | None, memory: int | None) -> Iterator["Cluster"]:
+    """A connection that the caller has made already is used, and left open."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            _initialize()
+        yield Cluster(limits, costs, workers, memory)
+
+
+class Cluster:
+    def __init__(self, limits: Limits, costs: Costs, workers: int | None, memory: int | None) -> None:
+        """Raises ResourceError if a node cannot hold one worker. `limits` are the driver's."""
+        worker_reader_bytes = costs.worker_reader_bytes + RAY_WORKER_BYTES
+        self.costs = replace(costs, staged=False, parent_reader_bytes=0, worker_reader_bytes=worker_reader_bytes)
+        self.most_workers = workers or 2**31
+        self._nodes = working_nodes()
+        self.plans: dict[str, Plan] = {}
+        self.task_bytes = least_worker_bytes(self.costs)
+        """The memory that a task declares."""
+        for place, (version, plan) in self._on_each(node.plan_here, lambda place: (self.costs, place.cpus, memory)):
+            if version != (ours := importlib.metadata.version("silo-prep")):
+                raise WorkerError(
+                    f"node {place.name}: expected silo-prep {ours}, found {version}. Install the same on all."
+                )
+            if isinstance(plan, SiloError):
+                raise ResourceError(f"node {place.name}: {plan}")
+            self.plans[place.id] = plan
+        self._declare_memory()
+
+        # The driver only reads and stages.
+        own = make_plan(limits, replace(costs, tokenizer_bytes=0, worker_reader_bytes=0, isolate=True), 1)
+        smallest = min(self.plans.values(), key=lambda plan: plan.cache_bytes, default=own)
+        slots = max(1, self.slots(self._nodes))
+        self.plan = self.first_plan = replace(
+            smallest,
+            workers=slots,
+            staging=own.staging,
+            span_bytes=min(span_bytes_for(costs.input_bytes, slots), own.span_bytes if costs.staged else 2**62),
+            in_process=False,
+            drop_page_cache=own.drop_page_cache,
+            bound_by="--workers" if slots == workers else f"Ray's {counted(len(self._nodes), 'node')}",
+        )
+
+    def slots(self, nodes: list[Node], task_bytes: int = 0) -> int:
+        """How many tasks Ray can run at once."""
+        size = task_bytes or self.task_bytes
+        return min(self.most_workers, sum(int(min(place.cpus, place.memory // size)) for place in nodes))
+
+    def can_hold(self, size: int) -> bool:
+        """Whether a worker that has its node to itself may take so much."""
+        return all(size <= plan.pool_bytes for plan in self.plans.values()) and self.slots(self._nodes, size) > 0
+
+    def declaration_for(self, size: int) -> int:
+        """What to declare for a worker that holds `size`. Ray may count on more memory than a node's plan does."""
+        scales = [place.memory / self.plans[place.id].pool_bytes for place in self._nodes if place.id in self.plans]
+        return int(min(size * max([1, *scales]), max(place.memory for place in self._nodes)))
+
+    def require_reach(self, out: Folder, stamps: dict[str, str]) -> None:
+        """`stamps` are those of the inputs that nodes will read."""
+        some = dict(list(stamps.items())[:: max(1, math.ceil(len(stamps) / _INPUTS_TO_TRY))])
+        marks = {place.id: out / f"{WORK_FOLDER}/{uuid.uuid4().hex}.reached" for place in self._nodes}
+        for place, fault in self._on_each(node.reach, lambda place: (marks[place.id], some)):
+            if fault and fault[0]:
+                raise InputError(
+                    f"{fault[0]}: node {place.name} cannot read it ({fault[1]}). Put the input on a file system "
+                    "that all nodes mount or in a bucket, or pipe it in."
+                )
+            if fault or not marks[place.id].exists():
+                cause = fault[1] if fault else "it sees another folder under that name"
+                raise OutputError(
+                    f"{out}: node {place.name} cannot write there ({cause}). Choose an --out on a file system that "
+                    "all nodes mount, or in a bucket that all have credentials for."
+                )
+
+    def _declare_memory(self) -> None:
+        """Enough for the smallest node's worker, and so much that Ray gives no node more workers than it planned."""
+        planned = [(place, self.plans[place.id]) for place in self._nodes if place.id in self.plans]
+        if not planned:
+            return
+        held = (
+            plan.worker_bytes + plan.cache_bytes + plan.chunk_bytes * self.costs.bytes_per_input_byte
+            for _, plan in planned
+        )
+        crowding = [place.memory / (plan.workers + 0.5) for place, plan in planned if plan.workers < int(place.cpus)]
+        most = max(place.memory for place, _ in planned)
+        if most < self.task_bytes:
+            raise ResourceError(
+                f"a worker needs {size_text(self.task_bytes)}, but Ray has {size_text(most)} at most on a node. Start "
+                "the nodes with more --memory."
+            )
+        self.task_bytes = int(min(most, max(min(held), *crowding, self.task_bytes)))
+
+    def _on_each(
+        self, function: Callable[..., Any], arguments: Callable[[Node], tuple[Any, ...]]
+    ) -> Iterator[tuple[Node, Any]]:
+        """Leaves out a node that is lost meanwhile."""
+        task = as_task(function)
+        calls = [
+            task.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(place.id, soft=False)).remote(
+                *arguments(place)
+            )
+            for place in self._nodes
+        ]
+        for place, call in zip(self._nodes, calls, strict=True):
+            try:
+                yield place, ray.get(call, timeout=_ANSWER_SECONDS)
+            except ray.exceptions.RayError as error:
+                if place.id in {alive.id for alive in working_nodes()}:
+                    raise WorkerError(
+                        f"node {place.name} cannot run silo ({last_line(error)}). Install 'silo-prep[ray]' on every "
+                        "node, with the driver's version of Python."
+                    ) from error
+
+
+def last_line(error: BaseException) -> str:
+    lines = re.sub(r"\x1b\[\d+m", "", str(error)).strip().splitlines()
+    return lines[-1][:300] if lines else type(error).__name__
+
+
+def _initialize() -> None:
+    """By Ray's own rules: RAY_ADDRESS, else the cluster last started on this machine, else a new local one."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray would try a wrong address for many minutes.
+        if found := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", address):
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        with contextlib.redirect_stdout(sys.stderr):
+            ray.init(logging_level=logging.WARNING, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise ResourceError(
+            f"cannot connect to Ray{f' at {address}' if address else ''} ({last_line(error)}). Check RAY_ADDRESS and "
+            "`ray status`."
+        ) from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray has put in its own.

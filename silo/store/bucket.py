@@ -1,0 +1,157 @@
+"""The output in a bucket.
+
+Nothing can be renamed or appended there. So shards are uploaded under their final names, the journal is a series
+of objects, and writing the manifest is the commit.
+"""
+
+import contextlib
+import re
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from silo.buckets.client import Refused
+from silo.buckets.path import RemotePath
+from silo.buckets.several import for_each
+from silo.errors import OutputError, SiloError
+from silo.store.durable import writing
+from silo.store.journal import Entry, Journal, as_lines
+from silo.store.lease import RENEWAL_SECONDS, Lease
+from silo.store.manifest import (
+    LOCK,
+    MANIFEST,
+    OUTLINE_NAME,
+    SHARD_NAME,
+    WORK_FOLDER,
+    Manifest,
+    Provenance,
+    Shard,
+)
+from silo.store.output import Contents, Output, finished, refuse_if_foreign, with_final_names
+
+_JOURNAL_PART = re.compile(rf"{re.escape(WORK_FOLDER)}/journal-(\d{{9}})\.jsonl")
+_FLUSH_SECONDS = 0.5
+_TIDYING_SECONDS = 2
+
+
+class BucketOutput(Output[RemotePath]):
+    def __init__(self, path: RemotePath, lease: Lease | None, write_error: SiloError | None) -> None:
+        self._lease = lease
+        self._unwritten: deque[Entry] = deque()
+        self._fault: SiloError | None = None
+        self._turn, self._stop = threading.RLock(), threading.Event()
+        self._keeper = threading.Thread(target=self._keep_up, name="silo-lease", daemon=True)
+        if lease:
+            self._keeper.start()
+        try:
+            super().__init__(path, write_error)
+            self._sizes = path.sizes()
+            parts = sorted(filter(_JOURNAL_PART.fullmatch, self._sizes))
+            self._parts = int(re.findall(r"\d+", parts[-1])[0]) if parts else 0
+            self.journal = Journal.parse(b"".join(for_each(lambda name: (path / name).read_bytes(), parts)))
+            self.journal.owned |= self._published()
+        except BaseException:
+            self.close()
+            raise
+
+    def size_of(self, name: str) -> int | None:
+        return self._sizes.get(name)
+
+    def begin(self, provenance: Provenance, shards: list[Shard], tokenizers: list[bytes]) -> None:
+        if self._write_error:
+            raise self._write_error
+        self._unwritten += self.journal.restart(provenance, shards)
+        self._flush()
+        self._delete(set(filter(_JOURNAL_PART.fullmatch, self._sizes)))
+
+    def commit(self, shard: Shard) -> Shard:
+        if self._fault:
+            raise self._fault
+        self._unwritten.append(Entry(shard=shard))
+        return shard
+
+    def publish(self, manifest: Manifest, contents: Contents) -> None:
+        manifest, moves = with_final_names(manifest)
+        present = self.path.sizes()
+        if foreign := sorted(contents.keys() & present.keys() - self.journal.owned):
+            raise OutputError(
+                f"{self.path / foreign[0]}: has the name of one of silo's files, but is not known as one. Move it away."
+            )
+        for shard in manifest.shards:
+            if present.get(name := moves.get(shard.file, shard.file)) != shard.size:
+                raise OutputError(
+                    f"{self.path / name}: was changed or removed during the run. Run the same command again."
+                )
+        self._unwritten.append(Entry(owned=sorted(contents)))
+        self._flush()
+        for_each(lambda name: (self.path / moves[name]).copy_to(self.path / name), moves)
+        self._renew()
+        for name, blocks in contents.items():
+            (self.path / name).write(blocks)
+        self._renew()
+        (self.path / MANIFEST).write_bytes(msgspec.json.encode(manifest) + b"\n")
+        self.manifest = manifest
+        # A shard whose receipt was lost is known only by its name.
+        ours = {name for name in present if SHARD_NAME.fullmatch(name) or OUTLINE_NAME.fullmatch(name)}
+        self._renew()
+        self._delete((ours | self.journal.owned) - manifest.files())
+        in_work = {f"{WORK_FOLDER}/{name}" for name in (self.path / WORK_FOLDER).sizes()}
+        self._delete(in_work - manifest.files() - {LOCK})
+
+    def close(self) -> None:
+        """Saves the last receipts and gives up the lease, unless the bucket is too slow to be waited for."""
+        self._stop.set()
+        if self._keeper.is_alive():
+            self._keeper.join(_TIDYING_SECONDS)
+
+    def _keep_up(self) -> None:
+        """Receipts go in groups, so that a thousand workers do not wait for a request each."""
+        assert self._lease is not None
+        try:
+            renewed = time.monotonic()
+            while not self._stop.wait(_FLUSH_SECONDS):
+                if self._unwritten or time.monotonic() - renewed >= RENEWAL_SECONDS:
+                    self._flush()
+                    renewed = time.monotonic()
+            if self._unwritten:
+                self._flush()
+            self._lease.release()
+        except SiloError as error:
+            self._fault = error
+
+    def _renew(self) -> None:
+        assert self._lease is not None
+        with self._turn:
+            self._lease.renew()
+
+    def _flush(self) -> None:
+        with self._turn:
+            self._renew()
+            if entries := [self._unwritten.popleft() for _ in range(len(self._unwritten))]:
+                self._parts += 1
+                (self.path / f"{WORK_FOLDER}/journal-{self._parts:09d}.jsonl").write_bytes(as_lines(entries))
+
+    def _delete(self, names: set[str]) -> None:
+        for_each(lambda name: (self.path / name).unlink(missing_ok=True), sorted(names))
+
+
+@contextlib.contextmanager
+def claim_prefix(path: RemotePath, on_wait: Callable[[], None]) -> Iterator[BucketOutput]:
+    if path.is_file():
+        raise OutputError(f"{path}: expected a folder for the output, got a file. Choose another --out.")
+    refuse_if_foreign(path, {name.split("/")[0] for name in path.sizes()})
+    try:
+        output = BucketOutput(path, Lease(path / LOCK, on_wait), None)
+    except Refused as error:
+        if not finished(path):
+            raise
+        output = BucketOutput(path, None, error)
+    with contextlib.closing(output), contextlib.ExitStack() as stack:
+        with writing("the temporary folder"):
+            output.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silo-")))
+        yield output

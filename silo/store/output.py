@@ -1,0 +1,84 @@
+"""The output while a run owns it, in a folder or in a bucket: commit shards, then publish them as a dataset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from silo.buckets.path import Folder
+from silo.errors import OutputError, SiloError
+from silo.phrases import listing
+from silo.store.health import tokenizer_faults
+from silo.store.journal import Journal
+from silo.store.manifest import MANIFEST, WORK_FOLDER, Manifest, NotOurs, Provenance, Shard, read_manifest
+
+Where = TypeVar("Where", bound=Folder, covariant=True)
+Contents = dict[str, Callable[[], Iterable[bytes]]]
+"""The files beside the shards and the manifest, by name."""
+
+
+class Output(ABC, Generic[Where]):
+    journal: Journal
+    scratch: Path
+    """A folder on this machine for what lasts only as long as the run."""
+
+    def __init__(self, path: Where, write_error: SiloError | None) -> None:
+        """With a `write_error` it is not locked, and serves only if it holds the dataset already."""
+        self.path, self._write_error = path, write_error
+        self.manifest = finished(path)
+
+    @abstractmethod
+    def size_of(self, name: str) -> int | None:
+        """None if the file was not there when the run began."""
+
+    @abstractmethod
+    def begin(self, provenance: Provenance, shards: list[Shard], tokenizers: list[bytes]) -> None:
+        """Starts a run that may reuse `shards`."""
+
+    @abstractmethod
+    def commit(self, shard: Shard) -> Shard:
+        """Takes over a shard that a worker has delivered."""
+
+    @abstractmethod
+    def publish(self, manifest: Manifest, contents: Contents) -> None: ...
+
+    def is_published(self, provenance: Provenance, shards: list[Shard]) -> bool:
+        """Whether it holds just this dataset, with nothing to mend or clear away."""
+        if self._write_error and self.manifest:
+            # Inputs that were only touched or moved are no reason to write.
+            same_inputs = len(provenance.inputs) == len(self.manifest.provenance.inputs)
+            return same_inputs and [shard.file for shard in shards] == [shard.file for shard in self.manifest.shards]
+        return (
+            self.manifest is not None
+            and (self.manifest.provenance, self.manifest.shards) == (provenance, shards)
+            and all(self.size_of(name) is not None for name in self.manifest.files())
+            and not tokenizer_faults(self.path, self.manifest)
+            and not self.journal.is_open
+        )
+
+    def _published(self) -> set[str]:
+        return self.manifest.files() if self.manifest else set()
+
+
+def finished(path: Folder) -> Manifest | None:
+    try:
+        return read_manifest(path) if (path / MANIFEST).exists() else None
+    except NotOurs as error:
+        raise OutputError(f"{error} silo does not write into this folder; choose another --out.") from error
+
+
+def refuse_if_foreign(path: Folder, names: set[str]) -> None:
+    """`names` are what the folder holds."""
+    if names and WORK_FOLDER not in names and not finished(path):
+        raise OutputError(
+            f"{path}: holds {listing(sorted(names), 3)}, and is not silo's folder. Choose a new or empty --out."
+        )
+
+
+def with_final_names(manifest: Manifest) -> tuple[Manifest, dict[str, str]]:
+    """Also returns, for each file that gets another name, the one that it has now."""
+    shards = [msgspec.structs.replace(shard, file=shard.final_name) for shard in manifest.shards]
+    moves = {new.file: old.file for old, new in zip(manifest.shards, shards, strict=True) if new.file != old.file}
+    return msgspec.structs.replace(manifest, shards=shards), moves

@@ -1,0 +1,132 @@
+"""The same job on two Ray nodes."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import silo
+from support import commands, needs, servers
+from support.commands import Running, wait_for
+from support.texts import jsonl, write
+
+GATED = ("--transform", "support.hooks:as_the_gate_says")
+
+
+@pytest.fixture
+def job(cluster, corpus, bert, tmp_path):
+    cluster.fill()
+    for path in cluster.gate.iterdir():
+        path.unlink()
+
+    def job(source="all.jsonl", *more, out=tmp_path / "out", executor="ray"):
+        source = source if str(source).startswith(("s3:", "-")) else corpus.folder / source
+        return ("text", source, "-o", out, "-t", bert, "--json", "--executor", executor, *more)
+
+    return job
+
+
+def summary(*arguments, **options):
+    return json.loads(commands.run(*arguments, **options).stdout)
+
+
+@pytest.mark.parametrize(
+    ("source", "staging"), [("all.json", "none"), ("packed", "none"), ("parquet", "none"), ("-", "shm")]
+)
+def test_two_nodes_give_the_local_digest(cluster, job, corpus, source, staging):
+    with (corpus.folder / "all.jsonl.gz").open("rb") as stdin:
+        found = summary(*job(source, *GATED), stdin=stdin)
+    assert (found["digest"], found["plan"]["workers"], found["plan"]["staging"]) == (corpus.digest, 2, staging)
+    assert found["retries"] == 0 and found["encoder"] == "kernel"
+    # Each node keeps one process, and so one tokenizer and one word cache, for all of its spans.
+    assert found["shards"] == 1 if source == "-" else len(list(cluster.gate.glob("*.seen"))) == 2 < found["shards"]
+
+
+def test_from_a_bucket_to_a_bucket(job, corpus, uploaded, prefix, s3):
+    assert summary(*job(f"{uploaded}/packed", out=prefix))["digest"] == corpus.digest
+    assert not any(name.startswith(".silo") for name in s3.names(prefix))
+    ours, local = (next(iter(silo.Loader(silo.open(place), max_tokens=4096))) for place in (prefix, corpus.local))
+    assert ours["input_ids"].tolist() == local["input_ids"].tolist()
+
+
+def test_a_node_is_killed_mid_run(cluster, job, corpus, tmp_path):
+    (cluster.gate / "hold-2500").touch()
+    with Running(*job("all.jsonl", *GATED)) as running:
+        wait_for((cluster.gate / "reached").exists)
+        cluster.kill(cluster.node_of(int((cluster.gate / "reached").read_text())))
+        (cluster.gate / "hold-2500").unlink()
+        found = running.summary()
+    assert found["digest"] == corpus.digest and found["retries"] >= 1
+    assert os.listdir(tmp_path / "out" / ".silo") == ["lock"]
+    commands.run("verify", tmp_path / "out")
+
+
+@pytest.mark.parametrize(("first", "second"), [("ray", "local"), ("local", "ray")])
+def test_a_killed_run_goes_on_under_the_other_executor(cluster, job, corpus, tmp_path, first, second):
+    (cluster.gate / "hold-3900").touch()
+    with Running(*job("all.jsonl", *GATED, executor=first), env={"GATE": str(cluster.gate)}) as running:
+        wait_for(lambda: (cluster.gate / "reached").exists() and list(tmp_path.glob("out/*.arrow")))
+        running.process.kill()
+    (cluster.gate / "hold-3900").unlink()
+    found = summary(*job("all.jsonl", *GATED, executor=second))
+    assert found["digest"] == corpus.digest and 0 < found["shards_reused"] < found["shards"]
+
+
+def test_a_bad_record_is_named_by_its_line_in_the_file(job, corpus, tmp_path):
+    source = write(tmp_path / "bad.jsonl", jsonl([*corpus.records[:3500], {"text": 5}, *corpus.records[3500:]]))
+    assert f"{source}, line 3501: field 'text'" in commands.run(*job(source), status=1).stderr
+    found = summary(*job(source, "--on-bad", "skip"))
+    assert (found["digest"], found["rejected"]) == (corpus.digest, 1) and found["shards_reused"] > 0
+
+
+def test_a_span_that_always_stalls_ends_the_run(cluster, job):
+    (cluster.gate / "fail-0").write_text("deadlock")
+    done = commands.run(*job("packed/00000.jsonl.gz", *GATED, "--stall-timeout", 0.5), status=1)
+    assert "00000.jsonl.gz, line 1: each of 5 workers" in done.stderr and "--executor local" in done.stderr
+
+
+def test_nodes_plan_from_their_own_memory(job):
+    assert (
+        "node " in (errors := commands.run(*job("all.jsonl", "--memory", "120M"), status=1).stderr)
+        and "needs" in errors
+    )
+    plan = summary(*job("all.jsonl", "--memory", "190M", "--dry-run"))["plan"]
+    assert plan["chunk_bytes"] < 2**20 and plan["bound_by"] == "Ray's 2 nodes"
+
+
+def test_files_that_a_node_cannot_reach_are_an_error_before_any_work(cluster, job, corpus, tmp_path):
+    needs.need(os.geteuid() == 0, "a mount namespace needs root")
+    source = write(tmp_path / "hidden" / "in.jsonl", corpus.records[:5])
+    hide = f'mount -t tmpfs none {source.parent} && mkdir -p {source.parent}/same-name/.silo && exec "$@"'
+    node = cluster.add(prefix=("unshare", "--mount", "sh", "-c", hide, "-"))
+    try:
+        for out, cause in (("out", "No such file"), ("same-name", "it sees another folder")):
+            errors = commands.run(*job("all.jsonl", *GATED, out=source.parent / out), status=1).stderr
+            assert f"cannot write there ({cause}" in errors and "all nodes mount" in errors
+        assert f"{source}: node " in commands.run(*job(source, *GATED), status=1).stderr
+        assert not list(cluster.gate.glob("*.seen"))
+    finally:
+        cluster.kill(node)
+
+
+def test_from_python_on_the_callers_connection(job, corpus, bert, tmp_path):
+    program = f"""
+import ray, silo
+ray.init()
+texts = ({{"body": record["text"]}} for record in silo.read({str(corpus.folder / "all.jsonl")!r}))
+rename = lambda record: {{"text": record["body"]}}
+data = silo.prepare(texts, {str(tmp_path / "out")!r}, tokenizer={bert!r}, executor="ray", transform=rename)
+print(data.summary["digest"], ray.is_initialized())
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert printed.stdout.split()[-2:] == [corpus.digest, "True"], printed.stderr
+
+
+def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
+    for node in list(cluster.nodes):
+        cluster.kill(node)
+    assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
+    address = f"127.0.0.1:{servers.free_ports(1)[0]}"
+    assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr

@@ -1,0 +1,184 @@
+"""A real S3 server and a real Ray cluster on loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+from pyarrow import fs
+
+from support import needs
+from support.commands import wait_for
+
+KEY, SECRET = "silo-test-key", "a-secret-that-no-log-may-show"
+READER_KEY, READER_SECRET = "silo-test-reader", "another-secret-for-reading"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def kill_tree(process):
+    family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    process.kill()
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    process.wait()
+
+
+class S3Server:
+    """SeaweedFS. Its data outlasts a restart."""
+
+    bucket = "data"
+
+    def __init__(self, folder):
+        needs.need(shutil.which("weed"), "needs SeaweedFS's weed on the PATH")
+        self._folder, self._ports = folder, free_ports(8)
+        endpoint = f"http://127.0.0.1:{self._ports[0]}"
+        self.environment = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+        self.files = fs.S3FileSystem(
+            access_key=KEY,
+            secret_key=SECRET,
+            region="us-east-1",
+            endpoint_override=endpoint,
+            allow_bucket_creation=True,
+        )
+        users = [(KEY, SECRET, ["Admin", "Read", "List", "Write"]), (READER_KEY, READER_SECRET, ["Read", "List"])]
+        identities = [
+            {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
+            for key, secret, actions in users
+        ]
+        (folder / "users.json").write_text(json.dumps({"identities": identities}))
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        names = [f"-{part}.port{kind}" for kind in ("", ".grpc") for part in ("s3", "master", "volume", "filer")]
+        command = [
+            *("weed", "server", "-s3", f"-dir={self._folder}", f"-s3.config={self._folder}/users.json"),
+            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
+            *("-volume.max=0", "-master.volumeSizeLimitMB=256", "-volume.preStopSeconds=0"),
+            *(f"{name}={port}" for name, port in zip(names, self._ports, strict=True)),
+        ]
+        with (self._folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._folder)
+        wait_for(self._takes_writes, 120)
+
+    def stop(self):
+        kill_tree(self._process)
+
+    @contextlib.contextmanager
+    def starting(self):
+        """The server is down at first, and comes up meanwhile."""
+        with ThreadPoolExecutor(1) as thread:
+            started = thread.submit(self.start)
+            yield
+            started.result()
+
+    def _takes_writes(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()[-3000:]
+        with contextlib.suppress(OSError):
+            self.files.create_dir(self.bucket)
+            self.write(f"s3://{self.bucket}/up", b"!" * 5000)
+            return True
+        return False
+
+    def write(self, url, content):
+        with self.files.open_output_stream(url[5:], compression=None) as stream:
+            stream.write(content)
+
+    def read(self, url):
+        with self.files.open_input_file(url[5:]) as file:
+            return file.read()
+
+    def names(self, url):
+        found = self.files.get_file_info(fs.FileSelector(url[5:], allow_not_found=True, recursive=True))
+        return sorted(entry.path[len(url) - 4 :] for entry in found if entry.is_file)
+
+    def upload(self, folder, url):
+        for path in (path for path in folder.rglob("*") if path.is_file()):
+            self.write(f"{url}/{path.relative_to(folder)}", path.read_bytes())
+
+
+class RayCluster:
+    """A head that runs no tasks, and nodes of one CPU. `$GATE` is set on all, for the transforms in `hooks`."""
+
+    def __init__(self, gate):
+        needs.module("ray")
+        self.gate, self.nodes = gate, []
+        self._port = free_ports(1)[0]
+        self.address = f"127.0.0.1:{self._port}"
+        self._folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # Its sockets' paths must be short.
+
+    def __enter__(self):
+        self._head = self._start(
+            "--head", f"--port={self._port}", "--include-dashboard=false", "--num-cpus=0", f"--temp-dir={self._folder}"
+        )
+        self._wait_until_up(self._head)
+        self.fill()
+        return self
+
+    def __exit__(self, *_):
+        for process in (*self.nodes, self._head):
+            kill_tree(process)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def fill(self):
+        """Two nodes, however many were killed."""
+        for node in [self.add(wait=False) for _ in range(2 - len(self.nodes))]:
+            self._wait_until_up(node)
+
+    def add(self, prefix=(), wait=True):
+        self.nodes.append(node := self._start(f"--address={self.address}", "--num-cpus=1", prefix=prefix))
+        if wait:
+            self._wait_until_up(node)
+        return node
+
+    def kill(self, node):
+        self.nodes.remove(node)
+        kill_tree(node)
+
+    def node_of(self, pid):
+        ancestors = {parent.pid for parent in psutil.Process(pid).parents()}
+        return next(node for node in self.nodes if node.pid in ancestors)
+
+    def _start(self, *options, prefix=()):
+        command = [
+            *prefix,
+            Path(sys.executable).with_name("ray"),
+            "start",
+            "--block",
+            "--object-store-memory=100000000",
+            "--disable-usage-stats",
+            *options,
+        ]
+        environment = {
+            "GATE": str(self.gate),
+            "PYTHONPATH": str(needs.ROOT / "tests"),
+            "PYTHONUNBUFFERED": "1",
+            # A killed node is missed after seconds, and not after half a minute.
+            "RAY_health_check_period_ms": "500",
+            "RAY_health_check_initial_delay_ms": "0",
+        }
+        with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".log", delete=False) as log:
+            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment)
+        process.log = Path(log.name)
+        return process
+
+    def _wait_until_up(self, process):
+        wait_for(lambda: "Ray runtime started" in process.log.read_text() or process.poll() is not None, 120)
+        assert process.poll() is None, process.log.read_text()
