@@ -8,6 +8,7 @@ import gzip
 import itertools
 import json
 import os
+import secrets
 import types
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def _offline(tmp_path_factory, bert):
         "HF_HOME": os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface"),
         "HOME": str(home),
         "AWS_EC2_METADATA_DISABLED": "true",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1/",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -98,17 +98,18 @@ def test_nodes_plan_from_their_own_memory(job):
 
 def test_files_that_a_node_cannot_reach_are_an_error_before_any_work(cluster, job, corpus, tmp_path):
     needs.need(os.geteuid() == 0, "a mount namespace needs root")
-    source = write(tmp_path / "hidden" / "in.jsonl", corpus.records[:5])
-    hide = f'mount -t tmpfs none {source.parent} && mkdir -p {source.parent}/same-name/.silo && exec "$@"'
-    node = cluster.add(prefix=("unshare", "--mount", "sh", "-c", hide, "-"))
-    try:
-        for out, cause in (("out", "No such file"), ("same-name", "it sees another folder")):
-            errors = commands.run(*job("all.jsonl", *GATED, out=source.parent / out), status=1).stderr
-            assert f"cannot write there ({cause}" in errors and "all nodes mount" in errors
-        assert f"{source}: node " in commands.run(*job(source, *GATED), status=1).stderr
-        assert not list(cluster.gate.glob("*.seen"))
-    finally:
-        cluster.kill(node)
+    (private := tmp_path / "private" / "same-name" / ".silo").mkdir(parents=True)
+    folder = private.parents[1]
+    hide = f'mount -t tmpfs none {folder} && cp {corpus.folder}/all.jsonl {folder} && exec "$@"'
+    on_a_disk_of_its_own = ("unshare", "--mount", "sh", "-c", hide, "-")
+    for source, out, message in (
+        ("all.jsonl", folder / "out", "cannot write there (No such file"),
+        ("all.jsonl", folder / "same-name", "cannot write there (it sees another folder"),
+        (folder / "all.jsonl", tmp_path / "out", "cannot read it"),
+    ):
+        errors = commands.run(*job(source, *GATED, out=out), status=1, prefix=on_a_disk_of_its_own).stderr
+        assert message in errors and "all nodes mount" in errors
+    assert not list(cluster.gate.glob("*.seen"))
 
 
 def test_from_python_on_the_callers_connection(job, corpus, bert, tmp_path):

@@ -1,15 +1,15 @@
 """A real S3 server and a real Ray cluster on loopback."""
 
 import contextlib
+import importlib
 import json
 import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from unittest import mock
 
 import psutil
 from pyarrow import fs
@@ -115,70 +115,48 @@ class S3Server:
 
 
 class RayCluster:
-    """A head that runs no tasks, and nodes of one CPU. `$GATE` is set on all, for the transforms in `hooks`."""
+    """A head that runs no tasks, and two nodes of one CPU. `$GATE` is set on all, for the transforms in `hooks`."""
 
     def __init__(self, gate):
         needs.module("ray")
-        self.gate, self.nodes = gate, []
-        self._port = free_ports(1)[0]
-        self.address = f"127.0.0.1:{self._port}"
+        self.gate, self._cluster = gate, importlib.import_module("ray.cluster_utils").Cluster()
         self._folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # Its sockets' paths must be short.
 
     def __enter__(self):
-        self._head = self._start(
-            "--head", f"--port={self._port}", "--include-dashboard=false", "--num-cpus=0", f"--temp-dir={self._folder}"
-        )
-        self._wait_until_up(self._head)
-        self.fill()
+        # A killed node is missed after seconds, and not after half a minute.
+        checks = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+        self._add(num_cpus=0, include_dashboard=False, _system_config=checks)
+        self.address = self._cluster.address
         return self
 
     def __exit__(self, *_):
-        for process in (*self.nodes, self._head):
-            kill_tree(process)
+        for node in self.nodes:
+            self.kill(node)
+        self._cluster.shutdown()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def fill(self):
-        """Two nodes, however many were killed."""
-        for node in [self.add(wait=False) for _ in range(2 - len(self.nodes))]:
-            self._wait_until_up(node)
+    @property
+    def nodes(self):
+        return list(self._cluster.worker_nodes)
 
-    def add(self, prefix=(), wait=True):
-        self.nodes.append(node := self._start(f"--address={self.address}", "--num-cpus=1", prefix=prefix))
-        if wait:
-            self._wait_until_up(node)
-        return node
+    def fill(self):
+        while len(self.nodes) < 2:
+            self._add(num_cpus=1)
 
     def kill(self, node):
-        self.nodes.remove(node)
-        kill_tree(node)
+        kill_tree(_raylet(node))
+        self._cluster.remove_node(node, allow_graceful=False)
 
     def node_of(self, pid):
         ancestors = {parent.pid for parent in psutil.Process(pid).parents()}
-        return next(node for node in self.nodes if node.pid in ancestors)
+        return next(node for node in self.nodes if _raylet(node).pid in ancestors)
 
-    def _start(self, *options, prefix=()):
-        command = [
-            *prefix,
-            Path(sys.executable).with_name("ray"),
-            "start",
-            "--block",
-            "--object-store-memory=100000000",
-            "--disable-usage-stats",
-            *options,
-        ]
-        environment = {
-            "GATE": str(self.gate),
-            "PYTHONPATH": str(needs.ROOT / "tests"),
-            "PYTHONUNBUFFERED": "1",
-            # A killed node is missed after seconds, and not after half a minute.
-            "RAY_health_check_period_ms": "500",
-            "RAY_health_check_initial_delay_ms": "0",
-        }
-        with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".log", delete=False) as log:
-            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment)
-        process.log = Path(log.name)
-        return process
+    def _add(self, **options):
+        with mock.patch.dict(
+            os.environ, GATE=str(self.gate), RAY_TMPDIR=self._folder, PYTHONPATH=str(needs.ROOT / "tests")
+        ):
+            self._cluster.add_node(object_store_memory=100 * 2**20, **options)
 
-    def _wait_until_up(self, process):
-        wait_for(lambda: "Ray runtime started" in process.log.read_text() or process.poll() is not None, 120)
-        assert process.poll() is None, process.log.read_text()
+
+def _raylet(node):
+    return node.all_processes["raylet"][0].process
