@@ -143,6 +143,70 @@ static PyObject *count_lines(PyObject *module, PyObject *data) {
     return PyLong_FromSsize_t(count);
 }
 
+/* A bit for each of up to 64 bytes that is above the space. */
+static inline uint64_t solid_bytes(const uint8_t *bytes, Py_ssize_t count) {
+    uint64_t solid = 0;
+    int at = 0;
+#ifdef __SSE2__
+    for (; at < 64 && at + 16 <= count; at += 16) {
+        __m128i raised = _mm_adds_epu8(_mm_loadu_si128((const __m128i *)(bytes + at)), _mm_set1_epi8(0x7F - ' '));
+        solid |= (uint64_t)_mm_movemask_epi8(raised) << at;
+    }
+#endif
+    for (; at < 64 && at < count; at++) solid |= (uint64_t)(bytes[at] > ' ') << at;
+    return solid;
+}
+
+static inline int count_bits(uint64_t bits) { /* The builtin is a call, unless the processor is known. */
+    bits -= bits >> 1 & 0x5555555555555555u;
+    bits = (bits & 0x3333333333333333u) + (bits >> 2 & 0x3333333333333333u);
+    return (int)(((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0Fu) * 0x0101010101010101u >> 56);
+}
+
+static int note_word(PyObject *found, const uint8_t *word, Py_ssize_t size, Py_ssize_t text) {
+    for (Py_ssize_t at = 0; at < size; at++)
+        if ((word[at] >= 0xE3 && word[at] <= 0xE9) || (word[at] == 0xE0 && at + 1 < size && word[at + 1] >= 0xB8)) return 0;
+    PyObject *key = PyBytes_FromStringAndSize((const char *)word, size), *number = PyLong_FromSsize_t(text);
+    int failed = !key || !number || (!PyDict_GetItem(found, key) && PyDict_SetItem(found, key, number) < 0);
+    Py_XDECREF(key), Py_XDECREF(number);
+    return -failed;
+}
+
+static PyObject *find_words(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *texts, *found;
+    Py_ssize_t least, most, count = 0;
+    if (!PyArg_ParseTuple(args, "O!nn", &PyList_Type, &texts, &least, &most)) return NULL;
+    if (least < 8 || most < 0) return PyErr_SetString(PyExc_ValueError, "expected words of 8 bytes or more"), NULL;
+    if (!(found = PyDict_New())) return NULL;
+    const int shift = least >= 16 ? 8 : (int)least - 8;
+    for (Py_ssize_t text = 0; text < PyList_Size(texts); text++) {
+        Py_ssize_t size, run = 0, done = 0; /* the solid bytes before this block; the end of the last word looked at */
+        const uint8_t *bytes = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyList_GetItem(texts, text), &size);
+        if (!bytes) goto failed;
+        for (Py_ssize_t at = 0; at < size; at += 64) {
+            uint64_t solid = solid_bytes(bytes + at, size - at), runs = solid & solid >> 1;
+            count += count_bits(solid & ~(solid << 1 | (run > 0)));
+            runs &= runs >> 2, runs &= runs >> 4, runs &= runs >> shift; /* where a long run lies inside the block */
+            runs |= ~solid && run + __builtin_ctzll(~solid) >= least && solid & 1;
+            run = ~solid ? __builtin_clzll(~solid) : run + 64;
+            for (; runs; runs &= runs - 1) {
+                Py_ssize_t start = at + __builtin_ctzll(runs), end = start;
+                if (start < done) continue;
+                while (start && bytes[start - 1] > ' ') start--;
+                while (end < size && bytes[end] > ' ') end++;
+                done = end;
+                if (end - start >= least && note_word(found, bytes + start, end - start < most ? end - start : most, text) < 0)
+                    goto failed;
+            }
+        }
+    }
+    return Py_BuildValue("nN", count, found);
+failed:
+    Py_DECREF(found);
+    return NULL;
+}
+
 static PyObject *copy_segments(PyObject *module, PyObject *args) {
     (void)module;
     Py_buffer target, places, source, starts, lengths;
@@ -167,6 +231,7 @@ static PyMethodDef functions[] = {
     {"scan_json", scan_json, METH_VARARGS, NULL},
     {"scan_csv", scan_csv, METH_VARARGS, NULL},
     {"count_lines", count_lines, METH_O, NULL},
+    {"find_words", find_words, METH_VARARGS, NULL},
     {"copy_segments", copy_segments, METH_VARARGS, NULL},
     {0},
 };

@@ -9,6 +9,8 @@ CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE = range(4)
 
 _JSON_MARK = re.compile(rb'["{}\[\],]')
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_CONTROLS_AS_SPACES = bytes(max(byte, 0x20) for byte in range(256))
+_NO_SPACES_NEEDED = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]")
 
 
 def python_scan_json(block: bytes, depth: int, in_string: bool, escaped: bool) -> tuple[bytes, int, int, bool, bool]:
@@ -68,6 +70,23 @@ def python_count_lines(data: bytes) -> int:
     return data.count(b"\n")
 
 
+def python_find_words(texts: list[str], least: int, most: int) -> tuple[int, dict[bytes, int]]:
+    """Counts the runs of bytes above the space.
+
+    Also returns those of `least` bytes or more, cut to `most`, each with the first text that holds it. Runs with
+    kana, Han or Thai are left out: they are phrases.
+    """
+    count = 0
+    long_words: dict[bytes, int] = {}
+    for number, text in enumerate(texts):
+        words = text.encode().translate(_CONTROLS_AS_SPACES).split()
+        count += len(words)
+        for word in (word[:most] for word in words if len(word) >= least):
+            if not _NO_SPACES_NEEDED.search(word):
+                long_words.setdefault(word, number)
+    return count, long_words
+
+
 def python_copy_segments(target: Any, places: Any, source: Any, starts: Any, lengths: Any, width: int) -> None:
     """target[place : place + length] = source[start : start + length], for arrays of `width`-byte items."""
     for place, start, length in zip(places.tolist(), starts.tolist(), lengths.tolist(), strict=True):
@@ -75,14 +94,14 @@ def python_copy_segments(target: Any, places: Any, source: Any, starts: Any, len
 
 
 scan_json, scan_csv = python_scan_json, python_scan_csv
-count_lines, copy_segments = python_count_lines, python_copy_segments
+count_lines, find_words, copy_segments = python_count_lines, python_find_words, python_copy_segments
 try:
     _native = importlib.import_module("silo._loops")
 except ImportError:
     pass
 else:
     scan_json, scan_csv = _native.scan_json, _native.scan_csv
-    count_lines, copy_segments = _native.count_lines, _native.copy_segments
+    count_lines, find_words, copy_segments = _native.count_lines, _native.find_words, _native.copy_segments
 
 
 def offsets(packed: bytes) -> list[int]:

@@ -10,8 +10,10 @@ import msgspec
 from silo.buckets.path import Folder, folder_at
 from silo.errors import InputError, OutputError
 from silo.phrases import counted, listing
+from silo.report.advice import advice
+from silo.report.figures import statistics_as_json
 from silo.report.progress import Reporter
-from silo.report.summary import advice, dropped_text, label_notes, summarise
+from silo.report.summary import dropped_text, label_notes, summarise
 from silo.request import Request
 from silo.run.job import changed_input
 from silo.run.reuse import reusable_shards
@@ -19,9 +21,11 @@ from silo.run.setup import Setup, set_up
 from silo.run.work import Outcome, Work
 from silo.sources.inputs import stamps_of
 from silo.store.folder import claim_folder
-from silo.store.manifest import FORMAT_VERSION, REJECTED, TOKENIZER_FILES, Manifest
+from silo.store.gathering import gather
+from silo.store.manifest import FORMAT_VERSION, REJECTED, STATISTICS, TOKENIZER_FILES, Manifest
 from silo.store.output import Contents, Output
 from silo.store.rejects import rejected_records
+from silo.store.statistics import Statistics
 from silo.tasks import labels
 
 FEWEST_BAD_TO_FAIL = 100
@@ -49,7 +53,10 @@ def run(request: Request, reporter: Reporter) -> dict[str, Any]:
         for source, before, now in zip(setup.inputs, setup.stamps, stamps_of(setup.inputs), strict=True):
             if now != before:
                 raise changed_input(source.name)
-        manifest = _manifest(setup, outcome)
+        statistics, lines = (
+            (folder.manifest.statistics, []) if is_published and folder.manifest else gather(out, outcome.shards)
+        )
+        manifest = _manifest(setup, outcome, statistics)
         if problem := _too_little_kept(manifest.summary, request.max_bad_share):
             first = next(rejected_records(out, manifest.shards, setup.provenance.inputs), None)
             raise InputError(
@@ -58,7 +65,7 @@ def run(request: Request, reporter: Reporter) -> dict[str, Any]:
         if folder.manifest and not request.overwrite:
             _refuse_to_renumber(out, folder.manifest, manifest)
         if not is_published:
-            folder.publish(manifest, _other_files(out, setup, manifest))
+            folder.publish(manifest, _other_files(out, setup, manifest) | {STATISTICS: lines.copy})
 
     for note in label_notes(manifest):
         reporter.note(note)
@@ -85,13 +92,13 @@ def _other_files(out: Folder, setup: Setup, manifest: Manifest) -> Contents:
     return contents | ({REJECTED: rejected} if manifest.summary["rejected"] else {})
 
 
-def _manifest(setup: Setup, outcome: Outcome) -> Manifest:
+def _manifest(setup: Setup, outcome: Outcome, statistics: Statistics | None) -> Manifest:
     seen: dict[str, set[str]] = {}
     for shard in outcome.shards:
         for column, names in shard.labels.items():
             seen.setdefault(column, set()).update(names)
             labels.check_count(column, len(seen[column]))
-    return Manifest(
+    manifest = Manifest(
         format="silo",
         format_version=FORMAT_VERSION,
         provenance=setup.provenance,
@@ -99,7 +106,10 @@ def _manifest(setup: Setup, outcome: Outcome) -> Manifest:
         labels={column: labels.ordered(names) for column, names in seen.items()} | setup.settled.known_labels,
         summary=summarise(outcome.shards, outcome.reused, outcome.retries, outcome.encoder, outcome.plan.as_json()),
         shards=outcome.shards,
+        statistics=statistics if statistics and statistics.shards else None,
     )
+    manifest.summary["statistics"] = statistics_as_json(manifest)
+    return manifest
 
 
 def _too_little_kept(summary: dict[str, Any], max_bad_share: float) -> str | None:

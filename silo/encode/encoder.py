@@ -45,7 +45,7 @@ class Encoder:
         checkpoint: Callable[[int], None] = lambda extra_bytes: None,
     ) -> None:
         self.facts = spec.facts
-        self.byte_level = spec.byte_level
+        self.byte_level, self.added_tokens = spec.byte_level, spec.added_tokens
         self._dtype = np.dtype(spec.facts.dtype)
         self._cap = 0  # Until the trials below are over.
         self.checkpoint = checkpoint

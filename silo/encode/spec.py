@@ -51,6 +51,7 @@ class TokenizerSpec(msgspec.Struct, frozen=True):
     byte_level: bool
     footprint: int
     """The estimated peak of loading it."""
+    added_tokens: dict[int, str]
 
 
 def inspect_tokenizer(source: object, special: Mapping[str, str]) -> tuple[TokenizerSpec, bytes]:
@@ -82,7 +83,8 @@ def inspect_tokenizer(source: object, special: Mapping[str, str]) -> tuple[Token
     model = "unigram" if config.model.is_unigram else "bpe" if len(config.model.merges) else "wordpiece"
     # Bytes per token at the peak of loading, in the hungrier of tokenizers 0.23 and 1.0.
     per_token = {"unigram": 1450, "bpe": 1000, "wordpiece": 400}[model]
-    return TokenizerSpec(facts, cuts, model, byte_level, max(4 * MIB, model_size * per_token)), content
+    added = {token.id: token.content for token in config.added_tokens}
+    return TokenizerSpec(facts, cuts, model, byte_level, max(4 * MIB, model_size * per_token), added), content
 
 
 def _special_ids(config: TokenizerConfig, settings: dict[str, Any], given: Mapping[str, str]) -> dict[str, int | None]:

@@ -9,7 +9,7 @@ from silo.encode.plain import PlainEncoder
 from silo.encode.ragged import Array, Ragged, offsets_of, sum_groups
 
 _WORD = re.compile(r"\s*+\S+|\s+")
-_WRITTEN_WITHOUT_SPACES = (
+WRITTEN_WITHOUT_SPACES = (
     "["
     "\u0e00-\u109f"  # Thai, Lao, Tibetan, Myanmar
     "\u1780-\u17ff\u1950-\u19ff\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9ff\uaa60-\uaadf"  # Khmer, Tai, Balinese, Javanese
@@ -45,7 +45,7 @@ def cap_words(plain: PlainEncoder, texts: list[str], ids: Ragged, most: int) -> 
         over = [
             number
             for number, word in enumerate(words)
-            if len(pieces[number]) > most and not word.isspace() and not re.search(_WRITTEN_WITHOUT_SPACES, word)
+            if len(pieces[number]) > most and not word.isspace() and not re.search(WRITTEN_WITHOUT_SPACES, word)
         ]
         for start, end in _locate(ids[row], pieces, over):
             if end - start > most:

@@ -9,25 +9,26 @@ from silo.encode.config import read_config
 from silo.load.dataset import Dataset
 from silo.load.splits import label_counts
 from silo.phrases import excerpt
-from silo.report.summary import advice, summary_lines
+from silo.report.advice import advice
+from silo.report.figures import percentiles_text
+from silo.report.summary import summary_lines
 from silo.store.health import stored_tokenizer
 from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS
-
-_PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
+from silo.store.statistics import LISTED_WORDS, PERCENTILES
 
 
 def describe(data: Dataset, rows: int) -> dict[str, Any]:
     table = data._table
     columns = [name for name in table.columns if name in (*ID_COLUMNS, *PASSAGE_COLUMNS)]
     percentiles = {
-        name: np.percentile(table.lengths(name), list(_PERCENTILES.values()), method="lower") for name in columns
+        name: np.percentile(table.lengths(name), list(PERCENTILES.values()), method="lower") for name in columns
     }
     return data.summary | {
         "task": data.task,
         "options": table.options,
         "tokenizers": [{"name": facts.name, "vocab_size": facts.vocab_size} for facts in table.manifest.tokenizers],
         "special_ids": data.special_ids,
-        "lengths": {name: dict(zip(_PERCENTILES, found.tolist(), strict=True)) for name, found in percentiles.items()},
+        "lengths": {name: dict(zip(PERCENTILES, found.tolist(), strict=True)) for name, found in percentiles.items()},
         "labels": {
             name: dict(zip(names, label_counts(table, name).tolist(), strict=True))
             for name, names in data.labels.items()
@@ -62,10 +63,9 @@ def description_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "task", description["task"]
     for tokenizer in description["tokenizers"]:
         yield "tokenizer", f"{tokenizer['name']}, {tokenizer['vocab_size']:,} ids"
-    yield from summary_lines(description)
-    for column, lengths in description["lengths"].items():
-        what = "each row's longest: " if column in PASSAGE_COLUMNS else "length: "
-        yield column, what + ", ".join(f"{name} {length:,}" for name, length in lengths.items())
+    yield from summary_lines(description, LISTED_WORDS)
+    for column, lengths in description["lengths"].items() if not description.get("statistics") else ():
+        yield column, ("each row's longest: " if column in PASSAGE_COLUMNS else "length: ") + percentiles_text(lengths)
     for column, counts in description["labels"].items():
         shown = [f"{number}={excerpt(name)} ({count:,})" for number, (name, count) in enumerate(counts.items())]
         yield column, ", ".join(shown[:30]) + (f" and {len(shown) - 30:,} more" if len(shown) > 30 else "")

@@ -159,8 +159,10 @@ class Pool(Executor):
         expected = 0 if self._no_more or self.failure else self._governor.spans_expected
         while len(self._slots) < min(allowed, max(expected, len(self._in_flight()))) and self._start_worker():
             pass
-        budget = self._governor.budget(allowed)
-        for slot in (slot for slot in self._slots if slot.is_ready):
+        self._hand_out(self._governor.budget(allowed), [slot for slot in self._slots if slot.is_ready])
+
+    def _hand_out(self, budget: Budget, slots: list[_Slot]) -> None:
+        for slot in slots:
             if not slot.attempts and self._waiting and self._waiting[0].not_before <= time.monotonic():
                 slot.attempts = self._waiting.pop(0)
                 order, staged = slot.attempts.order(budget), slot.attempts.span.staged
@@ -223,10 +225,13 @@ class Pool(Executor):
                 slot, int(attempts.span.stored_size * min(1, message.bytes_done / max(1, attempts.span.size)))
             )
         elif isinstance(message, Shard):
-            self._commit(message)
             self._show_progress(slot, attempts.span.stored_size)
             attempts.span.release()
-            slot.attempts, slot.progress = None, 0
+            with self._changed:  # The worker need not wait for the disk.
+                slot.attempts, slot.progress = None, 0
+                if not self.failure and len(self._slots) <= self._allowed():
+                    self._hand_out(self._governor.budget(self._allowed()), [slot])
+            self._commit(message)
         elif isinstance(message, Stopped) and message.needs_bytes:
             needs = max(
                 message.needs_bytes, attempts.needs_bytes + 1, (slot.budget.total_bytes if slot.budget else 0) + 1

@@ -1,6 +1,7 @@
 """One span to one shard: read a chunk, make its rows, append them."""
 
 import sys
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ from silo.store.pending import PendingShard
 from silo.store.rejects import Reject
 from silo.store.writer import ShardWriter
 from silo.tasks.builder import Dropped, Ledger
+from silo.tasks.survey import Survey
 
 SUSPECT_CHUNK_BYTES = 16 * KIB
 _INPUT_BYTES_PER_ITEM = 96
@@ -35,7 +37,7 @@ class SpanRun:
     def __init__(self, engine: Engine, order: Order, staged: int | None, report: Report) -> None:
         """`staged` is the descriptor of the span's staged file. `report` hears where the work is, before it is done."""
         self._engine, self._job, self._order, self._staged, self._report = engine, engine.job, order, staged, report
-        self._counts = Counts()
+        self._counts, self._survey = Counts(), Survey()
         self._labels: dict[str, set[str]] = {}
         self._bytes_done = 0
         # The batch in hand: items, and for each its stretch, line and number in the span.
@@ -65,10 +67,15 @@ class SpanRun:
                 parts=parts,
                 counts=self._counts,
                 labels={column: sorted(names) for column, names in self._labels.items()},
+                statistics=msgspec.Raw(msgspec.json.encode(self._survey.finish(self._part_of))),
             )
             shard = self._pending.deliver(shard, self._engine.heartbeat)
             self._writer.start_writeback()  # Now that its pages are clean, they can be dropped.
         return shard
+
+    def _part_of(self, record: int) -> tuple[int, int]:
+        part = bisect_right(self._first_records, record) - 1
+        return part, record - self._first_records[part]
 
     def _read(self, index: int, stretch: Stretch) -> Part:
         self._first_records.append(self._counts.records)
@@ -203,6 +210,7 @@ class SpanRun:
                 self._reject(origins[0], BadRecord(str(error)))
             return
         self._counts.add(ledger.counts)
+        self._survey.add(ledger.lengths, ledger.readings, records)
         for item, bad in ledger.rejected:
             self._reject(origins[item], bad)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from silo.phrases import GIB
+from silo.phrases import GIB, MIB
 from silo.plan.planner import Plan
 from silo.run.job import Job, Stretch, part_hasher
 from silo.run.reuse import ends_as_before
@@ -18,6 +18,7 @@ from silo.store.manifest import Shard
 FEW_INPUTS = 32
 """Up to so many, inputs do not share shards, so that editing one never redoes another."""
 MAX_STRETCHES = 4096
+SMALLEST_TAPERED = 8 * MIB
 _PLAIN = Decoding()
 
 Gap = tuple[int, int | None]
@@ -89,6 +90,7 @@ class Splitter:
         self, gaps: dict[int, list[Gap]], staged: set[int], unconfirmed: list[Shard]
     ) -> Generator[Span | Shard, None, None]:
         """In row order. One of the `unconfirmed` shards comes in place of a span if its input's bytes are the same."""
+        last_input = max(gaps, default=0)
         try:
             for number, own_gaps in gaps.items():
                 stands_alone = len(self._inputs) <= FEW_INPUTS or not self._stamps[number]
@@ -99,7 +101,7 @@ class Splitter:
                     yield from self._stage(number, own_gaps, known)
                 elif self._inputs[number].decoding == _PLAIN:
                     for gap in own_gaps:
-                        yield from self._divide(number, gap)
+                        yield from self._divide(number, gap, number == last_input and gap == own_gaps[-1])
                 else:
                     source = self._inputs[number]
                     self._add(number, 0, None, True, source.stored_size() or 0, decoding=source.decoding or _PLAIN)
@@ -111,14 +113,15 @@ class Splitter:
         finally:
             self._span.release()
 
-    def _divide(self, number: int, gap: Gap) -> Iterator[Span]:
+    def _divide(self, number: int, gap: Gap, is_last_work: bool) -> Iterator[Span]:
         source, (start, end) = self._inputs[number], gap
         size = source.stored_size() or 0
         stop = size if end is None else end
         while True:
             cut = stop
-            if stop - start > self._room() * 1.1:
-                target = start + self._room()
+            room = self._tapered(stop - start) if is_last_work else self._room()
+            if stop - start > room * 1.1:
+                target = start + room
                 begin = target if source.format.scans_from_anywhere and target > source.format.start else start
                 cursor = Cursor(file_blocks(source.location, begin, stop), source.format, begin)
                 self._gave_up = not self._cut(cursor, begin, target, discard)
@@ -165,6 +168,11 @@ class Splitter:
         if not cursor.advance_to(target, sink, reach):
             return False
         return (cursor.at_boundary and cursor.offset > start) or cursor.advance_to_boundary(sink, reach)
+
+    def _tapered(self, left: int) -> int:
+        """The last spans are smaller, so that no worker is left with a large one while the others idle."""
+        workers = self._plan().workers
+        return self._room() if workers == 1 else min(self._room(), max(SMALLEST_TAPERED, left // (workers + 1)))
 
     def _room(self) -> int:
         return self._plan().span_bytes - self._span.size if len(self._span.stretches) < MAX_STRETCHES else 0

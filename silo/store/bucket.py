@@ -27,6 +27,7 @@ from silo.store.manifest import (
     MANIFEST,
     OUTLINE_NAME,
     SHARD_NAME,
+    STATISTICS,
     WORK_FOLDER,
     Manifest,
     Provenance,
@@ -78,7 +79,7 @@ class BucketOutput(Output[RemotePath]):
     def publish(self, manifest: Manifest, contents: Contents) -> None:
         manifest, moves = with_final_names(manifest)
         present = self.path.sizes()
-        if foreign := sorted(contents.keys() & present.keys() - self.journal.owned):
+        if foreign := sorted(contents.keys() & present.keys() - self.journal.owned - {STATISTICS}):
             raise OutputError(
                 f"{self.path / foreign[0]}: has the name of one of silo's files, but is not known as one. Move it away."
             )
@@ -99,9 +100,9 @@ class BucketOutput(Output[RemotePath]):
         # A shard whose receipt was lost is known only by its name.
         ours = {name for name in present if SHARD_NAME.fullmatch(name) or OUTLINE_NAME.fullmatch(name)}
         self._renew()
-        self._delete((ours | self.journal.owned) - manifest.files())
+        self._delete((ours | self.journal.owned) - manifest.files() - {STATISTICS})
         in_work = {f"{WORK_FOLDER}/{name}" for name in (self.path / WORK_FOLDER).sizes()}
-        self._delete(in_work - manifest.files() - {LOCK})
+        self._delete(in_work - manifest.files() - {LOCK, STATISTICS})
 
     def close(self) -> None:
         """Saves the last receipts and gives up the lease, unless the bucket is too slow to be waited for."""

@@ -21,6 +21,7 @@ from silo.store.manifest import (
     MANIFEST,
     REJECTED,
     SHARD_NAME,
+    STATISTICS,
     TOKENIZER_FILES,
     WORK_FOLDER,
     Manifest,
@@ -103,7 +104,7 @@ class OutputFolder(Output[Path]):
 
     def _sweep(self, needed: set[str]) -> None:
         in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.work)}
-        for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED}:
+        for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
 

@@ -11,6 +11,7 @@ from silo.encode.spec import TokenizerFacts
 from silo.errors import DatasetError
 from silo.phrases import listing
 from silo.store.counts import Counts
+from silo.store.statistics import Statistics
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -18,12 +19,14 @@ REJECTED = "rejected.jsonl"
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
+STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"
 DAMAGED = f"{WORK_FOLDER}/damaged"
 RECORD_COLUMN = "record_in_shard"
 ID_COLUMNS = ("input_ids", "first_ids", "second_ids", "source_ids", "target_ids", "query_ids", "passage_ids")
 PASSAGE_COLUMNS = ("positive_ids", "hard_negative_ids", "negative_ids")
 WORD_LABEL_COLUMNS = ("upos", "head", "deprel", "tag")
 NO_LABEL = -100
+NO_STATISTICS = msgspec.Raw()
 SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
 OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")
 
@@ -58,6 +61,8 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     outline: str = ""
     """The checksum of its outline, which only a shard in a bucket has."""
     outline_size: int = 0
+    statistics: msgspec.Raw = NO_STATISTICS
+    """As JSON, in a receipt and in the journal. The manifest holds only the total."""
 
     @property
     def outline_file(self) -> str:
@@ -110,6 +115,7 @@ class Manifest(msgspec.Struct):
     labels: dict[str, list[str]]
     summary: dict[str, Any]
     shards: list[Shard]
+    statistics: Statistics | None = None
 
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary["rejected"] else [])}

@@ -12,7 +12,16 @@ from silo.errors import OutputError, SiloError
 from silo.phrases import listing
 from silo.store.health import tokenizer_faults
 from silo.store.journal import Journal
-from silo.store.manifest import MANIFEST, WORK_FOLDER, Manifest, NotOurs, Provenance, Shard, read_manifest
+from silo.store.manifest import (
+    MANIFEST,
+    NO_STATISTICS,
+    WORK_FOLDER,
+    Manifest,
+    NotOurs,
+    Provenance,
+    Shard,
+    read_manifest,
+)
 
 Where = TypeVar("Where", bound=Folder, covariant=True)
 Contents = dict[str, Callable[[], Iterable[bytes]]]
@@ -79,6 +88,8 @@ def refuse_if_foreign(path: Folder, names: set[str]) -> None:
 
 def with_final_names(manifest: Manifest) -> tuple[Manifest, dict[str, str]]:
     """Also returns, for each file that gets another name, the one that it has now."""
-    shards = [msgspec.structs.replace(shard, file=shard.final_name) for shard in manifest.shards]
+    shards = [
+        msgspec.structs.replace(shard, file=shard.final_name, statistics=NO_STATISTICS) for shard in manifest.shards
+    ]
     moves = {new.file: old.file for old, new in zip(manifest.shards, shards, strict=True) if new.file != old.file}
     return msgspec.structs.replace(manifest, shards=shards), moves

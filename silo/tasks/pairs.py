@@ -12,6 +12,8 @@ from silo.tasks.fields import is_blank, text_field
 from silo.tasks.options import Pairs
 from silo.tasks.windows import fixed_windows, sentence_windows
 
+_SIDES = ("first_ids", "second_ids")
+
 
 def longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
     """The lengths that `tokenizers` keeps: the shorter side up to half of the room, the other side the rest."""
@@ -31,8 +33,12 @@ class PairsBuilder(Builder[Pairs]):
         template = encoder.facts.single if task.separate else encoder.facts.pair
         room = room_for_text(task.max_length, template.added)
         texts = [text for pair in items for text in pair]
-        encoded = encoder.encode(texts)
+        encoded = ledger.encode(encoder, texts, np.arange(len(texts)) // 2)
         lengths = encoded.ids.lengths.reshape(-1, 2)
+        for name, uncut in (
+            zip(_SIDES, lengths.T, strict=True) if task.separate else [("input_ids", lengths.sum(axis=1))]
+        ):
+            ledger.uncut(name, uncut + template.added)
         fits = (lengths.max(axis=1) if task.separate else lengths.sum(axis=1)) <= room
         kept = np.ones(len(items), bool)
         ledger.drop(
@@ -95,9 +101,11 @@ class PairsBuilder(Builder[Pairs]):
     def _columns(self, sides: list[Segments], ledger: Ledger) -> dict[str, Column]:
         facts = self.encoders[0].facts
         if self.task.separate:
-            first, second = (ledger.stored(apply_template(facts.single, [side]), facts) for side in sides)
-            return {"first_ids": first, "second_ids": second}
-        ids = ledger.stored(apply_template(facts.pair, sides), facts)
+            return {
+                name: ledger.stored(name, apply_template(facts.single, [side]), facts)
+                for name, side in zip(_SIDES, sides, strict=True)
+            }
+        ids = ledger.stored("input_ids", apply_template(facts.pair, sides), facts)
         return {"input_ids": ids, "token_type_ids": type_ids(facts.pair, sides)}
 
 

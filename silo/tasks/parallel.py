@@ -19,7 +19,7 @@ class ParallelBuilder(Builder[Parallel]):
 
     def build(self, items: list[tuple[str, str]], ledger: Ledger) -> Iterator[Rows]:
         encoders = (self.encoders[0], self.encoders[-1])
-        sides = [encoder.encode([pair[side] for pair in items]) for side, encoder in enumerate(encoders)]
+        sides = [ledger.encode(encoder, [pair[side] for pair in items]) for side, encoder in enumerate(encoders)]
         rooms = [room_for_text(self.task.max_length, encoder.facts.single.added) for encoder in encoders]
         lengths = np.stack([side.ids.lengths for side in sides], axis=1)
         excess = np.maximum(0, lengths - rooms).sum(axis=1)
@@ -33,7 +33,8 @@ class ParallelBuilder(Builder[Parallel]):
         ledger.cut(excess[owners])
         columns: dict[str, Column] = {}
         for name, side, room, encoder in zip(("source_ids", "target_ids"), sides, rooms, encoders, strict=True):
+            ledger.uncut(name, side.ids.lengths + encoder.facts.single.added)
             ledger.capped(side.capped_words[owners], side.capped_tokens[owners])
             ids = apply_template(encoder.facts.single, [side.ids.segments().take(owners).cut(room)])
-            columns[name] = ledger.stored(ids, encoder.facts)
+            columns[name] = ledger.stored(name, ids, encoder.facts)
         yield Rows(owners, columns)

@@ -82,17 +82,22 @@ class RetrievalBuilder(Builder[Retrieval]):
         lost = np.zeros(len(items), np.int64)
         if self.task.only != "passages":
             encoder = self.encoders[0]
-            encoded = encoder.encode([item.query for item in items])
+            encoded = ledger.encode(encoder, [item.query for item in items])
+            ledger.uncut("query_ids", encoded.ids.lengths + encoder.facts.single.added)
             ids = encoded.ids.segments().cut(room_for_text(self.task.max_query_length, encoder.facts.single.added))
             lost += encoded.ids.lengths - ids.lengths
             ledger.capped(*encoded[1:])
-            columns["query_ids"] = ledger.stored(apply_template(encoder.facts.single, [ids]), encoder.facts)
+            columns["query_ids"] = ledger.stored(
+                "query_ids", apply_template(encoder.facts.single, [ids]), encoder.facts
+            )
         names = {None: list(PASSAGE_FIELDS), "passages": ["passage_ids"], "queries": []}[self.task.only]
         if names:
             # All columns in one go, since each pass over arrays has a cost of its own.
             groups = [item.groups[at] for at in range(len(names)) for item in items]
             offsets = offsets_of([len(group.texts) for group in groups])
-            passages, lost_each = self._encode_passages(groups, ledger)
+            passages, lost_each = self._encode_passages(
+                groups, np.tile(np.arange(len(items)), len(names)).repeat(np.diff(offsets)), ledger
+            )
             lost += sum_groups(lost_each, offsets).reshape(len(names), len(items)).sum(axis=0)
             for at, name in enumerate(names):
                 own = offsets[at * len(items) : (at + 1) * len(items) + 1]
@@ -102,12 +107,15 @@ class RetrievalBuilder(Builder[Retrieval]):
         ledger.counts.passages_cut += sum(item.passages_cut for item in items)
         yield Rows(np.arange(len(items)), columns)
 
-    def _encode_passages(self, groups: list[Passages], ledger: Ledger) -> tuple[Ragged, Array]:
-        """Also returns the ids that each lost."""
+    def _encode_passages(self, groups: list[Passages], owners: Array, ledger: Ledger) -> tuple[Ragged, Array]:
+        """`owners` holds each passage's item. Also returns the ids that each lost."""
         encoder, most = self.encoders[-1], self.task.max_passage_length
         facts = encoder.facts
         title_texts = [title for group in groups for title in group.titles]
-        titles, texts = encoder.encode(title_texts), encoder.encode([text for group in groups for text in group.texts])
+        titles, texts = (
+            ledger.encode(encoder, side, owners)
+            for side in (title_texts, [text for group in groups for text in group.texts])
+        )
         ledger.capped(titles.capped_words + texts.capped_words, titles.capped_tokens + texts.capped_tokens)
         is_pair = np.fromiter(map(bool, title_texts), bool, len(title_texts))
         title_kept, text_kept = longest_first(
@@ -122,7 +130,9 @@ class RetrievalBuilder(Builder[Retrieval]):
             for part in template_parts(template, sides)
         ]
         lost = titles.ids.lengths + texts.ids.lengths - title.lengths - text.lengths
-        return ledger.stored(join(parts, facts.dtype), facts), lost
+        stored = ledger.stored("passage_ids", join(parts, facts.dtype), facts)
+        ledger.uncut("passage_ids", stored.lengths + lost)
+        return stored, lost
 
 
 def _listed(record: Record, column: str) -> tuple[str, list[Any]]:

@@ -23,7 +23,8 @@ class TextBuilder(Builder[Text]):
         task, encoder = self.task, self.encoders[0]
         template = encoder.facts.single
         room = room_for_text(task.max_length, template.added)
-        encoded = encoder.encode(items)
+        encoded = ledger.encode(encoder, items)
+        ledger.uncut("input_ids", encoded.ids.lengths + template.added)
         kept = np.ones(len(items), bool)
         ledger.drop(kept, encoded.ids.lengths + template.added == 0, "empty")
         if task.overflow == "drop":
@@ -43,6 +44,5 @@ class TextBuilder(Builder[Text]):
             ledger.cut(np.maximum(0, ids.lengths - room))
             ids = ids.cut(room)
         for block in blocks(ids):
-            yield Rows(
-                owners[block], {"input_ids": ledger.stored(apply_template(template, [ids.take(block)]), encoder.facts)}
-            )
+            stored = ledger.stored("input_ids", apply_template(template, [ids.take(block)]), encoder.facts)
+            yield Rows(owners[block], {"input_ids": stored})

@@ -77,8 +77,11 @@ class WordsBuilder(Builder[Words]):
         room = room_for_text(task.max_length, facts.single.added)
         flat = {name: list(chain.from_iterable(item.columns[name] for item in items)) for name in self.settled.columns}
         sentences = offsets_of([len(item.columns["words"]) for item in items])
-        pieces, capped = self._encode_words(flat["words"], room)
+        pieces, capped = self._encode_words(
+            flat["words"], np.arange(len(items)).repeat(np.diff(sentences)), room, ledger
+        )
         totals = sum_groups(pieces.lengths, sentences)
+        ledger.uncut("input_ids", totals + facts.single.added)
         kept = np.ones(len(items), bool)
         if task.overflow == "drop":
             ledger.drop(kept, totals > room, "too_long")
@@ -104,7 +107,7 @@ class WordsBuilder(Builder[Words]):
             words = np.repeat(first[block], counts) + rank_in_group(counts)
             is_labelled = (words >= np.repeat(labelled[block], counts)).tolist()
             columns: dict[str, Column] = {
-                "input_ids": ledger.stored(apply_template(facts.single, [ids.take(block)]), facts),
+                "input_ids": ledger.stored("input_ids", apply_template(facts.single, [ids.take(block)]), facts),
                 "word_lengths": Ragged(pieces.lengths[words].astype(np.int32), offsets),
             }
             for name, values in flat.items():
@@ -117,10 +120,10 @@ class WordsBuilder(Builder[Words]):
                     columns[name] = Lists(chosen, offsets)
             yield Rows(owners[block], columns)
 
-    def _encode_words(self, words: list[str], room: int) -> tuple[Ragged, Array]:
+    def _encode_words(self, words: list[str], owners: Array, room: int, ledger: Ledger) -> tuple[Ragged, Array]:
         """At least one piece a word, and how many pieces each lost."""
         encoder = self.encoders[0]
-        ids = encoder.encode([" " + word for word in words] if encoder.byte_level else words).ids
+        ids = ledger.encode(encoder, [" " + word for word in words] if encoder.byte_level else words, owners).ids
         # A word longer than a whole row can only be capped, unless its sentence is to be dropped.
         most = min(self.task.max_word_pieces or 2**62, 2**62 if self.task.overflow == "drop" else room)
         parts = [ids.segments().cut(most)]

@@ -53,6 +53,21 @@ def test_csv_scanners_agree():
             state = found[1]
 
 
+def test_word_finders_agree():
+    native, rng = needs.module("silo._loops"), random.Random(0)
+    for _ in range(1500):
+        letters = rng.choice(["a", "ab", "aé", "a" * 300 + "中ก"])
+        words = [
+            "".join(rng.choices(letters, k=rng.choice([1, 3, 7, 9, 12, 15, 16, 17, 30, 64, 140]))) for _ in range(20)
+        ]
+        texts = [
+            "".join(word + rng.choice(["", " ", " ", "\n\0"]) for word in rng.sample(words, rng.randrange(9)))
+            for _ in range(3)
+        ]
+        sizes = rng.choice([8, 10, 15, 16, 17, 40, 130]), rng.choice([12, 2000])
+        assert native.find_words(texts, *sizes) == loops.python_find_words(texts, *sizes)
+
+
 def test_line_counts_agree():
     native = needs.module("silo._loops")
     for data in [b"\n" * 1000, *(b"a\nb" * count for count in range(200))]:

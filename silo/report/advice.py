@@ -1,0 +1,80 @@
+"""A line for each thing about a dataset that is probably not what its user wants."""
+
+from collections.abc import Iterator
+
+from silo.phrases import counted, excerpt
+from silo.report.summary import dropped_text
+from silo.store.manifest import REJECTED, Manifest
+
+TRUNCATION_WARNING_SHARE = 0.05
+CAP_WARNING_SHARE = 0.02
+UNLABELLED_WARNING_SHARE = 0.1
+UNKNOWN_WARNING_SHARE = 0.03
+MOST = 0.5
+LONG_WORD_PIECES = 200
+
+
+def advice(manifest: Manifest, is_like_another: bool) -> Iterator[str]:
+    summary, recipe = manifest.summary, manifest.provenance.recipe
+    before = max(1, summary["tokens"] + summary["tokens_cut"] + summary["tokens_capped"])
+    length = "--max-passage-length or --max-query-length" if recipe.task == "retrieval" else "--max-length"
+    if summary["over_model_limit"]:
+        limit = min(facts.model_max_length or 2**62 for facts in manifest.tokenizers)
+        yield (
+            f"{counted(summary['over_model_limit'], 'sequence')} longer than the model's limit of {limit} tokens. "
+            f"Pass {length} {limit}."
+        )
+    if (share := summary["tokens_cut"] / before) > TRUNCATION_WARNING_SHARE:
+        windows = ", or keep them with --overflow window" if recipe.task in ("text", "pairs", "words") else ""
+        yield f"truncation lost {share:.0%} of the tokens. Raise {length}{windows}."
+    elif (share := summary["truncated"] / max(1, summary["kept"])) > MOST and recipe.task != "retrieval":
+        yield f"{share:.0%} of the records were truncated, if only a little. Raise {length}."
+    if (share := summary["tokens_capped"] / before) > CAP_WARNING_SHARE:
+        yield (
+            f"the cap on words removed {share:.0%} of the tokens. Raise --max-word-pieces, or check that the "
+            "tokenizer suits the text."
+        )
+    yield from _on_the_text(manifest)
+    if summary["windowed"] and recipe.options.get("label"):
+        yield (
+            f"{counted(summary['windowed'], 'labelled record')} became several windows, and each window carries "
+            "its record's label."
+        )
+    if (unlabelled := summary["dropped"].get("no_label", 0)) > summary["records"] * UNLABELLED_WARNING_SHARE:
+        yield (
+            f"{counted(unlabelled, 'record')} dropped for having no label. If '-' is a label here, list it in --labels."
+        )
+    if summary["rejected"]:
+        yield f"{counted(summary['rejected'], 'bad record')} left out; see {REJECTED} in the output."
+    if summary["unknown_labels"]:
+        yield f"{counted(summary['unknown_labels'], 'unknown label')} stored as -100."
+    if is_like_another and (dropped := sum(summary["dropped"].values())):
+        yield (
+            f"{counted(dropped, 'record')} dropped ({dropped_text(summary)}), so a score on this data is not one "
+            "on all of it."
+        )
+
+
+def _on_the_text(manifest: Manifest) -> Iterator[str]:
+    if (statistics := manifest.statistics) is None:
+        return
+    if (share := statistics.unknown / max(1, statistics.pieces)) > UNKNOWN_WARNING_SHARE:
+        names = " or ".join(facts.name for facts in manifest.tokenizers)
+        yield (
+            f"{share:.0%} of the tokens are unknown to {names}, so it is probably the wrong tokenizer for this text. "
+            "Check its language and the text's encoding."
+        )
+    # A text that ends with the end-of-text token was written that way on purpose.
+    if sum(statistics.special.values()) > sum(shard.counts.ends_with_eos for shard in manifest.shards):
+        commonest = sorted(statistics.special.items(), key=lambda found: (-found[1], found[0]))[:3]
+        shown = ", ".join(f"{excerpt(token)} {counted(count, 'time')}" for token, count in commonest)
+        yield (
+            f"the text itself spells special tokens ({shown}), and they became the control ids. If that is not "
+            "meant, replace them in a --transform."
+        )
+    worst = next(iter(statistics.long_words), None)
+    if worst and worst.pieces >= LONG_WORD_PIECES and not manifest.provenance.recipe.options["max_word_pieces"]:
+        yield (
+            f"a word of record {worst.record:,} in {manifest.provenance.inputs[worst.input].name} has "
+            f"{worst.pieces:,} pieces. If such words are noise, cap them with --max-word-pieces."
+        )

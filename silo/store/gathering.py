@@ -1,0 +1,46 @@
+"""Each shard's statistics, kept beside the manifest so that it stays small, and their total for a dataset."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from silo.buckets.path import Folder
+from silo.store.manifest import STATISTICS, Shard
+from silo.store.statistics import Statistics
+
+
+class _Line(msgspec.Struct, array_like=True):
+    shard: str
+    statistics: msgspec.Raw
+
+
+def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]]:
+    """The total, and the lines for a later run that reuses these shards. Shards without statistics are left out."""
+    earlier = dict(_read(folder)) if not all(len(shard.statistics) for shard in shards) else {}
+    total, lines = Statistics(), []
+    records_before: Counter[int] = Counter()
+    for shard in shards:
+        with contextlib.suppress(KeyError, IndexError, ValueError):
+            stored = shard.statistics if len(shard.statistics) else earlier[_name(shard)]
+            statistics = msgspec.json.decode(stored, type=Statistics)
+            for word in statistics.long_words:
+                word.input = shard.parts[word.input].input
+                word.record += records_before[word.input]
+            total.add(statistics)
+            lines.append(msgspec.json.encode(_Line(_name(shard), stored)) + b"\n")
+        for part in shard.parts:
+            records_before[part.input] += part.records
+    return total, lines
+
+
+def _name(shard: Shard) -> str:
+    """Other text can give the same rows, once it is cut."""
+    return shard.checksum + shard.parts[0].hash
+
+
+def _read(folder: Folder) -> Iterator[tuple[str, msgspec.Raw]]:
+    with contextlib.suppress(OSError, ValueError):
+        for line in msgspec.json.Decoder(_Line).decode_lines((folder / STATISTICS).read_bytes()):
+            yield line.shard, line.statistics

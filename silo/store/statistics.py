@@ -1,0 +1,89 @@
+"""What was seen of the text on its way into a shard or a dataset: lengths, words and odd tokens."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate, zip_longest
+
+import msgspec
+
+EXACT_UP_TO = 512
+EDGES = [*range(EXACT_UP_TO + 1), *((64 + step) << shift for shift in range(3, 27) for step in range(1, 65))]
+"""Bucket n of a histogram holds the lengths above edge n - 1, up to edge n. Edges are at most 1.6% apart."""
+PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
+LISTED_WORDS = 10
+
+
+class Histogram(msgspec.Struct, omit_defaults=True):
+    counts: list[int] = []
+    total: int = 0
+    least: int = 0
+    most: int = 0
+
+    def add(self, other: "Histogram") -> None:
+        if other.counts:
+            self.least = min(self.least, other.least) if self.counts else other.least
+            self.most, self.total = max(self.most, other.most), self.total + other.total
+            self.counts = [ours + theirs for ours, theirs in zip_longest(self.counts, other.counts, fillvalue=0)]
+
+    def percentiles(self) -> dict[str, int]:
+        """Each is the edge of its bucket, and so exact or a little high."""
+        below = list(accumulate(self.counts)) or [0]
+        edges = {
+            name: EDGES[bisect_left(below, (below[-1] - 1) * share // 100 + 1)] for name, share in PERCENTILES.items()
+        }
+        return {name: min(edge, self.most) for name, edge in edges.items()} | {"min": self.least}
+
+    def buckets(self) -> Iterator[tuple[float, int, int]]:
+        """The middle, the upper edge and the count of each that holds any."""
+        for number, count in enumerate(self.counts):
+            if count:
+                low, high = max(self.least, EDGES[number - 1] + 1 if number else 0), min(self.most, EDGES[number])
+                yield (low + high) / 2, high, count
+
+    def beyond(self, limit: int) -> tuple[int, int]:
+        """How many are longer than `limit`, and by how many ids in all. Both are exact for a limit of 512 or less."""
+        within = [(middle, count) for middle, edge, count in self.buckets() if edge <= limit]
+        longer = sum(self.counts) - sum(count for _, count in within)
+        if limit <= EXACT_UP_TO:
+            return longer, self.total - round(sum(middle * count for middle, count in within)) - longer * limit
+        return longer, round(sum(max(0, middle - limit) * count for middle, _, count in self.buckets()))
+
+
+class LongWord(msgspec.Struct, array_like=True):
+    pieces: int
+    word: str
+    input: int
+    """In a shard's statistics the number of its part, and `record` counts from that part's start."""
+    record: int
+
+
+class Statistics(msgspec.Struct, omit_defaults=True):
+    before: dict[str, Histogram] = {}
+    """By column: the lengths that sequences would have had with no limit, those of dropped records included."""
+    after: dict[str, Histogram] = {}
+    words: int = 0
+    pieces: int = 0
+    """Of those words, before any cap or cut."""
+    unknown: int = 0
+    special: dict[str, int] = {}
+    """The special tokens that stood in the text itself."""
+    long_words: list[LongWord] = []
+    shards: int = 0
+
+    def add(self, other: "Statistics") -> None:
+        for ours, theirs in ((self.before, other.before), (self.after, other.after)):
+            for column, histogram in theirs.items():
+                ours.setdefault(column, Histogram()).add(histogram)
+        self.words, self.pieces = self.words + other.words, self.pieces + other.pieces
+        self.unknown, self.shards = self.unknown + other.unknown, self.shards + other.shards
+        for token, count in other.special.items():
+            self.special[token] = self.special.get(token, 0) + count
+        self.long_words = longest_words([*self.long_words, *other.long_words])
+
+
+def longest_words(words: list[LongWord]) -> list[LongWord]:
+    """Those of most pieces, each at the first place where it stood."""
+    first: dict[str, LongWord] = {}
+    for word in sorted(words, key=lambda word: (-word.pieces, word.word, word.input, word.record)):
+        first.setdefault(word.word, word)
+    return list(first.values())[:LISTED_WORDS]
