@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from silo.buckets.path import RemotePath
@@ -42,6 +41,8 @@ class RemoteFile(io.RawIOBase):
 
 def remote_blocks(path: RemotePath, block_bytes: int, start: int = 0, end: int | None = None) -> Iterator[bytes]:
     """Ranges start small, since many readers want only a little. Once they are large, the next is read ahead."""
+    from concurrent.futures import ThreadPoolExecutor
+
     file = RemoteFile(path)
     end = file.size if end is None else min(end, file.size)
     size = _FIRST_RANGE

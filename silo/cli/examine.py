@@ -1,13 +1,15 @@
 """The commands that only look: doctor, inspect and verify."""
 
 import json
+from pathlib import Path
 
 import click
 
 from silo.cli.output import show_table
-from silo.errors import DatasetError
+from silo.errors import DatasetError, OutputError
 from silo.phrases import counted, size_text
 
+_ROWS_ON_A_PAGE = 5
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _FOLDER = click.argument("folder", metavar="DIR")
 
@@ -37,20 +39,31 @@ def doctor(as_json: bool) -> None:
     ])  # fmt: skip
 
 
-@click.command(epilog="\b\nExample:\n  silo-prep inspect prepared --rows 3")
+@click.command(epilog="\b\nExample:\n  silo-prep inspect prepared --rows 3 --html report.html")
 @_FOLDER
-@click.option("--rows", type=click.IntRange(0), default=0, metavar="N", help="Show the first N rows as pieces.")
+@click.option("--rows", type=click.IntRange(0), metavar="N", help="Show the first N rows, as text and as pieces.")
+@click.option(
+    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Write a page with charts."
+)
 @_JSON
-def inspect(folder: str, rows: int, as_json: bool) -> None:
+def inspect(folder: str, rows: int | None, html: Path | None, as_json: bool) -> None:
     """Show what a prepared dataset holds."""
     from silo.load.dataset import open_dataset
     from silo.report.inspection import describe, description_lines
 
-    description = describe(open_dataset(folder), rows)
+    data = open_dataset(folder)
+    description = describe(data, rows if rows is not None else _ROWS_ON_A_PAGE if html else 0)
+    if html:
+        from silo.report.page import page
+
+        try:
+            html.write_bytes(page(data, description).encode())
+        except OSError as error:
+            raise OutputError(f"{html}: cannot be written: {error.strerror}. Choose another --html.") from error
     if as_json:
         click.echo(json.dumps(description))
     else:
-        show_table(description_lines(description))
+        show_table([("written", str(html))] if html else description_lines(description))
 
 
 @click.command(epilog="\b\nExample:\n  silo-prep verify prepared")

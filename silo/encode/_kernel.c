@@ -14,13 +14,8 @@
 #include "scan.h"
 #include "speller.h"
 
-#ifdef __GNUC__
 #define PREFETCH(address) __builtin_prefetch(address)
 #define LIKELY(condition) __builtin_expect(condition, 1)
-#else
-#define PREFETCH(address)
-#define LIKELY(condition) (condition)
-#endif
 
 enum {
     SHORT_WORD = 15,    /* bytes that fit in a key, beside their count */
@@ -251,6 +246,7 @@ static int add_unseen(Cache *cache, Call *call, Slot *slot, Key key, const uint8
 }
 
 /* For any word but a short one of few ids that is where it was expected. NULL with an exception set on failure. */
+__attribute__((noinline)) /* to leave the registers to the loop that calls it */
 static uint32_t *append_word(Cache *cache, Call *call, const uint8_t *word, size_t length, uint32_t *out) {
     Key key = key_of(word, length);
     Slot *first = &cache->slots[home(cache, key)];
@@ -270,28 +266,32 @@ static uint32_t *append_word(Cache *cache, Call *call, const uint8_t *word, size
     return count < 0 ? NULL : out + count;
 }
 
+static inline const uint8_t *past_space(const uint8_t *word, const uint8_t *end) {
+    return word + ((*word == ' ') & (end - word > 1));
+}
+
 /* Appends the ids or holes of one text, which is followed by PADDING readable bytes. */
 static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t *text, size_t size) {
-    struct { Key key; const Slot *slot; const uint8_t *start, *end; } words[BLOCK + 1];
+    struct { Key key; const Slot *slot; const uint8_t *end; } words[BLOCK + 1];
     uint32_t cuts[BLOCK + SCAN_SLACK];
-    const uint8_t *word = text, drops_space = rule->drops_space;
+    const uint8_t *word = text, *first_word, drops_space = rule->drops_space;
     for (size_t block = 0; block < size; block += BLOCK) {
         if (cache->filled * 2 >= cache->slot_count && cache->slot_count < most_slots(cache) && grow(cache) < 0)
             return -1;
         const uint8_t *bytes = text + block;
-        size_t end = size - block < BLOCK ? size - block : BLOCK, word_count = 0;
-        size_t cut_count = scan(rule, bytes, end, block ? rule->classes[bytes[-1]] : 0, cuts);
-        if (block + end == size) cuts[cut_count++] = (uint32_t)end;
+        size_t end = size - block < BLOCK ? size - block : BLOCK;
+        size_t word_count = scan(rule, bytes, end, !block, cuts);
+        if (block + end == size) cuts[word_count++] = (uint32_t)end;
 
         const Slot *slots = cache->slots;
         const size_t slot_count = cache->slot_count;
-        for (size_t n = 0; n < cut_count; n++) {
+        first_word = word;
+        for (size_t n = 0; n < word_count; n++) {
             const uint8_t *cut = bytes + cuts[n];
-            if ((cut[0] | cut[-1]) & 0x80 && cut < text + size && !wide_cut_is_safe(cut)) continue;
-            word += drops_space & (*word == ' ') & (cut - word > 1);
+            if (drops_space) word = past_space(word, cut);
             Key key = LIKELY(cut - word <= SHORT_WORD) ? key_of(word, (size_t)(cut - word)) : NO_KEY;
-            PREFETCH(words[word_count].slot = &slots[(mix(key.low, key.high) >> 32) * slot_count >> 32]);
-            words[word_count].key = key, words[word_count].start = word, words[word_count++].end = word = cut;
+            PREFETCH(words[n].slot = &slots[(mix(key.low, key.high) >> 32) * slot_count >> 32]);
+            words[n].key = key, words[n].end = word = cut;
         }
 
         if (reserve(&call->ids, BLOCK_ID_BYTES) < 0) return -1;
@@ -301,9 +301,11 @@ static int encode_text(Cache *cache, Call *call, const Rule *rule, const uint8_t
             if (LIKELY(same(slot->key, words[n].key) && slot->count <= INLINE_IDS)) {
                 memcpy(out, slot->ids, sizeof slot->ids);
                 out += slot->count;
-            } else if (!(out = append_word(cache, call, words[n].start, (size_t)(words[n].end - words[n].start), out))) {
-                return -1;
+                continue;
             }
+            const uint8_t *start = n ? words[n - 1].end : first_word;
+            if (drops_space) start = past_space(start, words[n].end);
+            if (!(out = append_word(cache, call, start, (size_t)(words[n].end - start), out))) return -1;
         }
         call->ids.used = (size_t)((char *)out - call->ids.data);
     }

@@ -42,9 +42,23 @@ AVX2 static size_t scan_vectors(const Rule *rule, const uint8_t *bytes, size_t s
 }
 #endif
 
-/* `before` is the class of the byte before these. Returns the number of cuts. */
-static inline size_t scan(const Rule *rule, const uint8_t *bytes, size_t size, uint8_t before, uint32_t *cuts) {
+/* Rules see single bytes, so a cut beside a character of several is checked here. */
+static int wide_cut_is_safe(const uint8_t *cut) {
+    if (cut[0] == 0xE4) return cut[1] >= 0xB8; /* Han starts at U+4E00 */
+    if (cut[0] >= 0x80 || cut[-1] < 0x80) return 1;
+    uint32_t before = cut[-1] & 0x3F;
+    if (cut[-2] >= 0xC0) before |= (cut[-2] & 0x1Fu) << 6;
+    else if (cut[-3] >= 0xE0) before |= (cut[-2] & 0x3Fu) << 6 | (cut[-3] & 0x0Fu) << 12;
+    else return 1;
+    return !(before == 0x85 || before == 0xA0 || before == 0x1680 || before == 0x180E || before == 0x3000 ||
+             (before >= 0x2000 && before <= 0x200A) || before == 0x2028 || before == 0x2029 || before == 0x202F ||
+             before == 0x205F);
+}
+
+/* `is_start` says that no byte comes before these. Returns the number of cuts. */
+static inline size_t scan(const Rule *rule, const uint8_t *bytes, size_t size, int is_start, uint32_t *cuts) {
     size_t count = 0, at = 0;
+    uint8_t before = is_start ? 0 : rule->classes[bytes[-1]], any_bits = is_start ? 0 : bytes[-1];
 #ifdef AVX2
     if (size >= 32 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi")) {
         count = scan_vectors(rule, bytes, at = size & ~(size_t)31, before, cuts);
@@ -57,18 +71,12 @@ static inline size_t scan(const Rule *rule, const uint8_t *bytes, size_t size, u
         count += (before >> 4 & class) != 0;
         before = class;
     }
-    return count;
-}
-
-/* Rules see single bytes, so a cut beside a character of several is checked here. */
-static int wide_cut_is_safe(const uint8_t *cut) {
-    if (cut[0] == 0xE4) return cut[1] >= 0xB8; /* Han starts at U+4E00 */
-    if (cut[0] >= 0x80 || cut[-1] < 0x80) return 1;
-    uint32_t before = cut[-1] & 0x3F;
-    if (cut[-2] >= 0xC0) before |= (cut[-2] & 0x1Fu) << 6;
-    else if (cut[-3] >= 0xE0) before |= (cut[-2] & 0x3Fu) << 6 | (cut[-3] & 0x0Fu) << 12;
-    else return 1;
-    return !(before == 0x85 || before == 0xA0 || before == 0x1680 || before == 0x180E || before == 0x3000 ||
-             (before >= 0x2000 && before <= 0x200A) || before == 0x2028 || before == 0x2029 || before == 0x202F ||
-             before == 0x205F);
+    for (at = 0; at < size; at++) any_bits |= bytes[at];
+    if (any_bits < 0x80) return count;
+    size_t safe = 0;
+    for (size_t n = 0; n < count; n++) {
+        const uint8_t *cut = bytes + cuts[n];
+        if ((cut[0] | cut[-1]) < 0x80 || wide_cut_is_safe(cut)) cuts[safe++] = cuts[n];
+    }
+    return safe;
 }

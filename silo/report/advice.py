@@ -73,8 +73,8 @@ def _on_the_text(manifest: Manifest) -> Iterator[str]:
             "meant, replace them in a --transform."
         )
     worst = next(iter(statistics.long_words), None)
-    if worst and worst.pieces >= LONG_WORD_PIECES and not manifest.provenance.recipe.options["max_word_pieces"]:
+    if worst and worst.size >= LONG_WORD_PIECES and not manifest.provenance.recipe.options["max_word_pieces"]:
         yield (
             f"a word of record {worst.record:,} in {manifest.provenance.inputs[worst.input].name} has "
-            f"{worst.pieces:,} pieces. If such words are noise, cap them with --max-word-pieces."
+            f"{worst.size:,} pieces. If such words are noise, cap them with --max-word-pieces."
         )

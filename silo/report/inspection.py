@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from silo.encode.config import read_config
+from silo.encode.spec import TokenizerSpec, inspect_tokenizer
 from silo.load.dataset import Dataset
 from silo.load.splits import label_counts
 from silo.phrases import excerpt
@@ -13,8 +14,10 @@ from silo.report.advice import advice
 from silo.report.figures import percentiles_text
 from silo.report.summary import summary_lines
 from silo.store.health import stored_tokenizer
-from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS, WORD_LABEL_COLUMNS
 from silo.store.statistics import LISTED_WORDS, PERCENTILES
+
+_DECODED = "decoded text"
 
 
 def describe(data: Dataset, rows: int) -> dict[str, Any]:
@@ -23,46 +26,89 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
     percentiles = {
         name: np.percentile(table.lengths(name), list(PERCENTILES.values()), method="lower") for name in columns
     }
-    return data.summary | {
-        "task": data.task,
-        "options": table.options,
-        "tokenizers": [{"name": facts.name, "vocab_size": facts.vocab_size} for facts in table.manifest.tokenizers],
-        "special_ids": data.special_ids,
-        "lengths": {name: dict(zip(PERCENTILES, found.tolist(), strict=True)) for name, found in percentiles.items()},
-        "labels": {
-            name: dict(zip(names, label_counts(table, name).tolist(), strict=True))
-            for name, names in data.labels.items()
-        },
-        "advice": list(advice(table.manifest, is_like_another=False)),
-        "sample": list(_sample(data, min(rows, len(data)))),
-    }
+    return (
+        {"statistics": None}
+        | data.summary
+        | {
+            "task": data.task,
+            "options": table.options,
+            "tokenizers": [{"name": facts.name, "vocab_size": facts.vocab_size} for facts in table.manifest.tokenizers],
+            "special_ids": data.special_ids,
+            "lengths": {
+                name: dict(zip(PERCENTILES, found.tolist(), strict=True)) for name, found in percentiles.items()
+            },
+            "labels": {
+                name: dict(zip(names, label_counts(table, name).tolist(), strict=True))
+                for name, names in data.labels.items()
+            },
+            "advice": list(advice(table.manifest, is_like_another=False)),
+            "sample": list(_sample(data, min(rows, len(data)))),
+        }
+    )
+
+
+class _Reader:
+    """Turns one tokenizer's ids back into pieces and text."""
+
+    def __init__(self, content: bytes, spec: TokenizerSpec) -> None:
+        from silo.encode.backend import Backend
+
+        self._pieces = {number: piece for piece, number in read_config(spec.facts.name, content).vocabulary().items()}
+        self._tokenizer = Backend(content, spec).tokenizer
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        return [self._pieces.get(number, "?") for number in ids]
+
+    def text(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=False)
 
 
 def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
-    table, pieces = data._table, {}
-    for number, facts in enumerate(table.manifest.tokenizers if count else ()):
-        content = stored_tokenizer(data.path, table.manifest, number).read_bytes()
-        pieces[facts.sha256] = {
-            token_id: piece for piece, token_id in read_config(facts.name, content).vocabulary().items()
-        }
+    table, readers = data._table, {}
+    for number in range(len(table.manifest.tokenizers) if count else 0):
+        spec, content = inspect_tokenizer(stored_tokenizer(data.path, table.manifest, number), {})
+        readers[spec.facts.sha256] = _Reader(content, spec)
     for index in range(count):
         row: dict[str, Any] = {"origin": list(data.origin(index))}
+        decoded = {}
         for column, value in data[index].items():
             if column in (*ID_COLUMNS, *PASSAGE_COLUMNS):
                 # Of passages, the first stands for the rest.
-                ids = (value[0] if value else np.empty(0, int)) if column in PASSAGE_COLUMNS else value
-                row[column] = [pieces[table.tokenizer(column).sha256].get(token_id, "?") for token_id in ids.tolist()]
+                ids = ((value[0] if value else np.empty(0, int)) if column in PASSAGE_COLUMNS else value).tolist()
+                reader = readers[table.tokenizer(column).sha256]
+                row[column], decoded[column] = reader.pieces(ids), reader.text(ids)
             elif names := data.labels.get(column):
                 row[column] = [names[label] if label >= 0 else "_" for label in np.atleast_1d(value).tolist()]
             else:
                 row[column] = value.tolist() if isinstance(value, np.ndarray) else value
-        yield row
+        yield {_DECODED: decoded} | row
+
+
+def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "task", description["task"]
+    for tokenizer in description["tokenizers"]:
+        yield (
+            "tokenizer",
+            tokenizer["name"] + ("" if description["statistics"] else f", {tokenizer['vocab_size']:,} ids"),
+        )
+
+
+def row_lines(row: dict[str, Any]) -> Iterator[tuple[str, str | list[str]]]:
+    """Each column of a sample row as text, or as a list of pieces."""
+    for column, value in row.items():
+        if column in ("origin", _DECODED):
+            continue
+        if column in row[_DECODED]:
+            yield column + (", the first" if column in PASSAGE_COLUMNS else ""), row[_DECODED][column]
+            yield "as pieces", value
+        elif column in WORD_LABEL_COLUMNS and isinstance(value, list) and isinstance(row.get("words"), list):
+            yield column, [f"{word}/{label}" for word, label in zip(row["words"], value, strict=False)]
+        else:
+            yield column, " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def description_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "task", description["task"]
-    for tokenizer in description["tokenizers"]:
-        yield "tokenizer", f"{tokenizer['name']}, {tokenizer['vocab_size']:,} ids"
+    yield from heading_lines(description)
     yield from summary_lines(description, LISTED_WORDS)
     for column, lengths in description["lengths"].items() if not description.get("statistics") else ():
         yield column, ("each row's longest: " if column in PASSAGE_COLUMNS else "length: ") + percentiles_text(lengths)
@@ -73,6 +119,5 @@ def description_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "warning", warning
     for index, row in enumerate(description["sample"]):
         yield f"row {index}", "record {1:,} of {0}".format(*row["origin"])
-        for column, value in list(row.items())[1:]:
-            text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-            yield f"  {column}", text.replace("\n", "\\n")
+        for name, value in row_lines(row):
+            yield f"  {name}", value if isinstance(value, str) else " ".join(value)

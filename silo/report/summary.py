@@ -30,7 +30,7 @@ def dropped_text(summary: dict[str, Any]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in summary["dropped"].items() if count)
 
 
-def summary_lines(summary: dict[str, Any], most_words: int = 3) -> Iterator[tuple[str, str]]:
+def summary_lines(summary: dict[str, Any], most_words: int = 3, with_lengths: bool = True) -> Iterator[tuple[str, str]]:
     dropped = sum(summary["dropped"].values())
     reasons = f" ({dropped_text(summary)})" if dropped else ""
     yield (
@@ -46,7 +46,7 @@ def summary_lines(summary: dict[str, Any], most_words: int = 3) -> Iterator[tupl
         yield "capped", f"{counted(summary['capped_words'], 'word')}, by {counted(summary['tokens_capped'], 'piece')}"
     if summary["passages_cut"]:
         yield "left out", counted(summary["passages_cut"], "passage")
-    yield from statistics_lines(summary, most_words)
+    yield from statistics_lines(summary, most_words, with_lengths)
     yield "shards", f"{summary['shards']:,} ({summary['shards_reused']:,} reused), encoder: {summary['encoder']}"
     yield "digest", summary["digest"]
 

@@ -210,7 +210,7 @@ class SpanRun:
                 self._reject(origins[0], BadRecord(str(error)))
             return
         self._counts.add(ledger.counts)
-        self._survey.add(ledger.lengths, ledger.readings, records)
+        self._survey.add(ledger.measured, ledger.readings, records)
         for item, bad in ledger.rejected:
             self._reject(origins[item], bad)
 

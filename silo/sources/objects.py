@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from silo.buckets.path import RemotePath, is_remote
+from silo.buckets.reading import RemoteFile
 from silo.errors import InputError
 from silo.phrases import MIB
 from silo.sources.base import Blocks, Expectation
@@ -128,8 +129,6 @@ def _opened(path: str, mapped: bool = False) -> Any:
     import pyarrow as pa
 
     if is_remote(path):
-        from silo.buckets.reading import RemoteFile
-
         return pa.PythonFile(RemoteFile(RemotePath.parse(path)), "r")
     return pa.memory_map(path) if mapped else pa.OSFile(path)
 

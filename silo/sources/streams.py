@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from silo.buckets.path import RemotePath, is_remote
+from silo.buckets.reading import remote_blocks
 from silo.errors import InputError
 from silo.sources import objects
 from silo.sources.base import Blocks, Expectation
@@ -28,8 +29,6 @@ def unreadable(name: str, error: OSError) -> InputError:
 def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Blocks:
     try:
         if is_remote(path):
-            from silo.buckets.reading import remote_blocks
-
             yield from remote_blocks(RemotePath.parse(path), BLOCK_BYTES, start, end)
             return
         with open(path, "rb", buffering=0) as file:

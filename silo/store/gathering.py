@@ -25,9 +25,9 @@ def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]
         with contextlib.suppress(KeyError, IndexError, ValueError):
             stored = shard.statistics if len(shard.statistics) else earlier[_name(shard)]
             statistics = msgspec.json.decode(stored, type=Statistics)
-            for word in statistics.long_words:
-                word.input = shard.parts[word.input].input
-                word.record += records_before[word.input]
+            for outlier in (*statistics.long_words, *statistics.long_sequences):
+                outlier.input = shard.parts[outlier.input].input
+                outlier.record += records_before[outlier.input]
             total.add(statistics)
             lines.append(msgspec.json.encode(_Line(_name(shard), stored)) + b"\n")
         for part in shard.parts:

@@ -49,9 +49,11 @@ class Histogram(msgspec.Struct, omit_defaults=True):
         return longer, round(sum(max(0, middle - limit) * count for middle, _, count in self.buckets()))
 
 
-class LongWord(msgspec.Struct, array_like=True):
-    pieces: int
-    word: str
+class Outlier(msgspec.Struct, array_like=True):
+    """A word and its pieces, or a column and the ids of its longest sequence."""
+
+    size: int
+    name: str
     input: int
     """In a shard's statistics the number of its part, and `record` counts from that part's start."""
     record: int
@@ -67,7 +69,8 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     unknown: int = 0
     special: dict[str, int] = {}
     """The special tokens that stood in the text itself."""
-    long_words: list[LongWord] = []
+    long_words: list[Outlier] = []
+    long_sequences: list[Outlier] = []
     shards: int = 0
 
     def add(self, other: "Statistics") -> None:
@@ -78,12 +81,13 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         self.unknown, self.shards = self.unknown + other.unknown, self.shards + other.shards
         for token, count in other.special.items():
             self.special[token] = self.special.get(token, 0) + count
-        self.long_words = longest_words([*self.long_words, *other.long_words])
+        self.long_words = largest([*self.long_words, *other.long_words])
+        self.long_sequences = largest([*self.long_sequences, *other.long_sequences])
 
 
-def longest_words(words: list[LongWord]) -> list[LongWord]:
-    """Those of most pieces, each at the first place where it stood."""
-    first: dict[str, LongWord] = {}
-    for word in sorted(words, key=lambda word: (-word.pieces, word.word, word.input, word.record)):
-        first.setdefault(word.word, word)
+def largest(outliers: list[Outlier]) -> list[Outlier]:
+    """Each name once, at the first place where it was so large."""
+    first: dict[str, Outlier] = {}
+    for outlier in sorted(outliers, key=lambda found: (-found.size, found.name, found.input, found.record)):
+        first.setdefault(outlier.name, outlier)
     return list(first.values())[:LISTED_WORDS]

@@ -16,7 +16,7 @@ from silo.store.columns import Column
 from silo.store.counts import Counts
 from silo.tasks.options import Task
 from silo.tasks.settle import Settled
-from silo.tasks.survey import Reading
+from silo.tasks.survey import Measured, Reading
 
 BLOCK_IDS = 2**20
 """Rows are assembled this many ids at a time, since overlapping windows can be many times their text."""
@@ -44,8 +44,7 @@ class Ledger:
     counts: Counts
     rejected: list[tuple[int, BadRecord]] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
-    lengths: list[tuple[str, str, Array]] = field(default_factory=list)
-    """Each with its stage, before or after, and its column."""
+    measured: list[Measured] = field(default_factory=list)
 
     def encode(self, encoder: Encoder, texts: list[str], owners: Array | None = None) -> Encoded:
         """Also notes the texts for the statistics. `owners` holds each one's item, unless there is one for each."""
@@ -53,8 +52,8 @@ class Ledger:
         self.readings.append(Reading(encoder, texts, encoder.encode(texts), owners))
         return self.readings[-1].encoded
 
-    def uncut(self, column: str, lengths: Array) -> None:
-        self.lengths.append(("before", column, lengths))
+    def uncut(self, column: str, lengths: Array, owners: Array | None = None) -> None:
+        self.measured.append(Measured(column, lengths, np.arange(len(lengths)) if owners is None else owners))
 
     def drop(self, kept: Array, where: Array, reason: str) -> None:
         self.counts.drop(reason, int(np.count_nonzero(kept & where)))
@@ -70,7 +69,7 @@ class Ledger:
         self.counts.tokens_capped += int(tokens.sum())
 
     def stored(self, column: str, ids: Ragged, tokenizer: TokenizerFacts) -> Ragged:
-        self.lengths.append(("after", column, ids.lengths))
+        self.measured.append(Measured(column, ids.lengths, None))
         self.counts.tokens += len(ids.values)
         if tokenizer.model_max_length:
             self.counts.over_model_limit += int(np.count_nonzero(ids.lengths > tokenizer.model_max_length))

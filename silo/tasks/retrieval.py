@@ -131,7 +131,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         ]
         lost = titles.ids.lengths + texts.ids.lengths - title.lengths - text.lengths
         stored = ledger.stored("passage_ids", join(parts, facts.dtype), facts)
-        ledger.uncut("passage_ids", stored.lengths + lost)
+        ledger.uncut("passage_ids", stored.lengths + lost, owners)
         return stored, lost
 
 

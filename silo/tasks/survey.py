@@ -1,7 +1,6 @@
 """Gathers a shard's statistics from the batches that go into it."""
 
 import contextlib
-import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -15,10 +14,11 @@ from silo.encode.encoder import Encoder
 from silo.encode.plain import EncodingFailed
 from silo.encode.ragged import Array
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES, Encoded
-from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, LongWord, Statistics, longest_words
+from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
 
-_SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 10, 2000, 100
-_CANDIDATES = 512
+_SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 100
+_FIRST_IDS = 20_000
+_CANDIDATES = 256
 """Pieces are counted for only so many of a shard's words: the longest."""
 _LENGTHS_IN_HAND = 2**16
 _EDGES = np.array(EDGES)
@@ -34,7 +34,24 @@ class Reading(NamedTuple):
     """The item that each came from."""
 
 
+class Measured(NamedTuple):
+    column: str
+    lengths: Array
+    items: Array | None
+    """For lengths before cutting, the item of each."""
+
+
+def histogram_of(lengths: Array) -> Histogram:
+    if not len(lengths):
+        return Histogram()
+    buckets, is_long = lengths.copy(), lengths > EXACT_UP_TO
+    buckets[is_long] = _EDGES[:-1].searchsorted(lengths[is_long])
+    return Histogram(np.bincount(buckets).tolist(), int(lengths.sum()), int(lengths.min()), int(lengths.max()))
+
+
 class _Lengths:
+    """Arrays wait and are counted together, since each pass has a cost of its own."""
+
     def __init__(self) -> None:
         self._histogram, self._count = Histogram(), 0
         self._waiting: list[Array] = []
@@ -46,12 +63,8 @@ class _Lengths:
             self.histogram()
 
     def histogram(self) -> Histogram:
-        if self._waiting and len(lengths := np.concatenate(self._waiting)):
-            buckets, is_long = lengths.copy(), lengths > EXACT_UP_TO
-            buckets[is_long] = _EDGES[:-1].searchsorted(lengths[is_long])
-            self._histogram.add(
-                Histogram(np.bincount(buckets).tolist(), int(lengths.sum()), int(lengths.min()), int(lengths.max()))
-            )
+        if self._waiting:
+            self._histogram.add(histogram_of(np.concatenate(self._waiting)))
         self._waiting, self._count = [], 0
         return self._histogram
 
@@ -64,23 +77,20 @@ class _Words:
         self._first_seen: dict[bytes, int] = {}
         self.count = self.pieces = 0
         self.odd_ids: Counter[int] = Counter()
-        odd = np.unique(
-            [*encoder.facts.control_ids, *filter(lambda id: id is not None, [encoder.facts.special_ids["unk"]])]
+        odd = sorted(
+            {token for token in (*encoder.facts.control_ids, encoder.facts.special_ids["unk"]) if token is not None}
         )
-        self._odd = odd.astype(encoder.facts.dtype)
-        self._odd_runs = [
-            (run[0], run[-1] - run[0]) for run in np.split(self._odd, np.flatnonzero(np.diff(odd) > 1) + 1) if len(run)
-        ]
+        self._odd = np.array(odd, encoder.facts.dtype)
+        runs = np.split(self._odd, np.flatnonzero(np.diff(self._odd) > 1) + 1)
+        self._odd_runs = [(run[0], run[-1] - run[0]) for run in runs if len(run)]
 
     def add(self, reading: Reading, records: Array) -> None:
         ids = reading.encoded.ids.values
-        count, long_words = loops.find_words(reading.texts, self._least_bytes, _LONGEST_BYTES)
-        self.count, self.pieces = self.count + count, self.pieces + len(ids) + int(reading.encoded.capped_tokens.sum())
-        for word, text in long_words.items():
-            record = int(records[reading.items[text]])
-            self._first_seen[word] = min(record, self._first_seen.get(word, record))
-        if len(self._first_seen) > 2 * _CANDIDATES:
-            self._keep_longest()
+        self.pieces += len(ids) + int(reading.encoded.capped_tokens.sum())
+        # At first most words are long enough. A little at a time lets the bar rise before many are taken.
+        step = 1 + len(reading.texts) // (1 if self._least_bytes > _SHORTEST_BYTES else 1 + len(ids) // _FIRST_IDS)
+        for start in range(0, len(reading.texts), step):
+            self._find_words(reading.texts[start : start + step], records[reading.items[start : start + step]])
         # Special ids lie in a few runs, and a comparison for each run is much faster than a look-up for each id.
         if len(self._odd_runs) > 8:
             odd = ids[np.isin(ids, self._odd)]
@@ -91,10 +101,9 @@ class _Words:
                 if (is_odd := ids - first <= span if span else ids == first).any()
             ]
             odd = ids[reduce(np.logical_or, found)] if found else ids[:0]
-        if len(odd):
-            self.odd_ids.update(dict(zip(*(part.tolist() for part in np.unique(odd, return_counts=True)), strict=True)))
+        self.odd_ids.update(odd.tolist())
 
-    def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[LongWord]:
+    def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[Outlier]:
         self._keep_longest()
         seen = {word.decode(errors="ignore"): record for word, record in self._first_seen.items()}
         words = [word for word in seen if word.isascii() or not re.search(WRITTEN_WITHOUT_SPACES, word)]
@@ -102,26 +111,38 @@ class _Words:
             encoded = self._encoder.encode([" " + word for word in words])
             pieces = (encoded.ids.lengths + encoded.capped_tokens).tolist()
             return [
-                LongWord(count, _shortened(word), *place_of(seen[word]))
+                Outlier(count, _shortened(word), *place_of(seen[word]))
                 for count, word in zip(pieces, words, strict=True)
             ]
         return []
 
+    def _find_words(self, texts: list[str], records: Array) -> None:
+        count, long_words = loops.find_words(texts, self._least_bytes, _LONGEST_BYTES)
+        self.count += count
+        for word, record in zip(long_words, records[list(long_words.values())].tolist(), strict=True):
+            self._first_seen[word] = min(record, self._first_seen.get(word, record))
+        if len(self._first_seen) > 2 * _CANDIDATES:
+            self._keep_longest()
+
     def _keep_longest(self) -> None:
         if len(self._first_seen) > _CANDIDATES:
-            kept = heapq.nlargest(_CANDIDATES, self._first_seen, key=len)
+            kept = sorted(self._first_seen, key=len, reverse=True)[:_CANDIDATES]
             self._first_seen, self._least_bytes = {word: self._first_seen[word] for word in kept}, len(kept[-1]) + 1
 
 
 class Survey:
     def __init__(self) -> None:
-        self._lengths: dict[tuple[str, str], _Lengths] = defaultdict(_Lengths)
+        self._before: dict[str, _Lengths] = defaultdict(_Lengths)
+        self._after: dict[str, _Lengths] = defaultdict(_Lengths)
+        self._longest: dict[str, tuple[int, int]] = {}
         self._words: dict[Encoder, _Words] = {}
 
-    def add(self, lengths: list[tuple[str, str, Array]], readings: list[Reading], records: Array) -> None:
+    def add(self, measured: list[Measured], readings: list[Reading], records: Array) -> None:
         """`records` holds each item's number in the shard."""
-        for stage, column, values in lengths:
-            self._lengths[stage, column].add(values)
+        for column, lengths, items in measured:
+            (self._after if items is None else self._before)[column].add(lengths)
+            if items is not None and (most := lengths.max(initial=0)) > self._longest.get(column, (0, 0))[0]:
+                self._longest[column] = int(most), int(records[items[lengths == most]].min())
         for reading in readings:
             if reading.encoder not in self._words:
                 self._words[reading.encoder] = _Words(reading.encoder)
@@ -129,15 +150,18 @@ class Survey:
 
     def finish(self, place_of: Callable[[int], tuple[int, int]]) -> Statistics:
         """`place_of` turns a record's number in the shard into its part and its number there."""
-        statistics = Statistics(shards=1)
-        for (stage, column), lengths in self._lengths.items():
-            getattr(statistics, stage)[column] = lengths.histogram()
+        statistics = Statistics(
+            before={column: lengths.histogram() for column, lengths in self._before.items()},
+            after={column: lengths.histogram() for column, lengths in self._after.items()},
+            long_sequences=[Outlier(most, name, *place_of(record)) for name, (most, record) in self._longest.items()],
+            shards=1,
+        )
         for encoder, words in self._words.items():
             roles = encoder.facts.special_ids
             # GPT-2 names its end-of-text token as the unknown one, but knows every byte.
             unknown = words.odd_ids.pop(roles["unk"], 0) if roles["unk"] not in (None, roles["eos"]) else 0
             special = {encoder.added_tokens.get(token, f"id {token}"): count for token, count in words.odd_ids.items()}
-            longest = longest_words(words.longest(place_of))
+            longest = largest(words.longest(place_of))
             statistics.add(
                 Statistics(words=words.count, pieces=words.pieces, unknown=unknown, special=special, long_words=longest)
             )

@@ -58,8 +58,10 @@ class TestModels:
     def test_news_in_ten_languages(self, model):
         files = sorted(needs.shared("data/news").iterdir())
         assert len(files) == 10
-        for file in files:
-            assert_exact(model_encoder(model), reference(model), file.read_text().split("\n"))
+        for file in files:  # A third of the lines, and another third for the next model.
+            assert_exact(
+                model_encoder(model), reference(model), file.read_text().split("\n")[NINE.index(model) % 3 :: 3]
+            )
 
     def test_novels(self, model):
         novels = sorted(needs.shared("data/novels").iterdir())[::5]

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from support import commands
 from support.texts import write
 
 PREPARE = "silo.prepare(sys.argv[1], sys.argv[2], tokenizer=sys.argv[3], workers=2).summary['digest']"
@@ -58,7 +59,7 @@ sys.argv[1:] = ["text", {str(corpus.inputs["gzip"])!r}, "-o", {str(tmp_path / "o
 try:
     main()
 finally:
-    print(sorted({{"tokenizers", "numpy", "pyarrow"}} & set(sys.modules)))
+    print(sorted({{"tokenizers", "numpy", "pyarrow", "ray"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, stderr=subprocess.DEVNULL) == "[]\n"
 
@@ -93,3 +94,12 @@ def test_files_heed_the_umask(prepare):
     finally:
         os.umask(before)
     assert {path.stat().st_mode & 0o777 for path in folder.rglob("*") if path.is_file()} == {0o664}
+
+
+def test_ray_is_imported_only_when_asked_for_and_missing_says_what_to_install(corpus, tmp_path, bert):
+    write(tmp_path / "site" / "ray.py", "raise SystemExit('Ray was imported')")
+    job = ("text", corpus.inputs["plain"], "-o", tmp_path / "out", "-t", bert, "--workers", 2)
+    assert commands.summary(*job, env={"PYTHONPATH": str(tmp_path / "site")})["retries"] == 0
+    write(tmp_path / "without" / "sitecustomize.py", "import sys; sys.modules['ray'] = None")
+    done = commands.run(*job, "--executor", "ray", status=2, env={"PYTHONPATH": str(tmp_path / "without")})
+    assert "pip install 'silo-prep[ray]'" in done.stderr

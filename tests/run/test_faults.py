@@ -33,7 +33,10 @@ def reach(stage, running, folder):
 
 def assert_finished(folder, summary, corpus):
     assert summary["digest"] == corpus.digest == silo.open(folder).summary["digest"]
-    assert len(list(folder.glob("*.arrow"))) == summary["shards"] and os.listdir(folder / ".silo") == ["lock"]
+    assert len(list(folder.glob("*.arrow"))) == summary["shards"] and set(os.listdir(folder / ".silo")) == {
+        "lock",
+        "statistics.jsonl",
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)

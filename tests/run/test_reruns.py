@@ -162,7 +162,10 @@ def test_a_crash_at_every_step_of_the_store(prepare, files, tmp_path, monkeypatc
         if replacing or (copy / "manifest.json").exists():
             assert len(column(silo.open(copy))) and silo.open(copy).summary["digest"] in digests | {digest}
         assert prepare(files, task, out=copy, overwrite=True).summary["digest"] == digest
-        assert sorted(os.listdir(copy)) == sorted(os.listdir(out)) and os.listdir(copy / ".silo") == ["lock"]
+        assert sorted(os.listdir(copy)) == sorted(os.listdir(out)) and set(os.listdir(copy / ".silo")) == {
+            "lock",
+            "statistics.jsonl",
+        }
 
 
 def test_a_torn_journal_line_loses_only_its_shard(prepare, files, tmp_path):

@@ -33,6 +33,7 @@ def assert_only_the_dataset(s3, prefix):
     files = {
         "manifest.json",
         "tokenizer.json",
+        ".silo/statistics.jsonl",
         *(name for shard in shards for name in (shard["file"], f"outline-{shard['outline']}")),
     }
     assert set(s3.names(prefix)) == files

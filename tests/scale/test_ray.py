@@ -46,7 +46,7 @@ def test_two_nodes_give_the_local_digest(cluster, job, corpus, source, staging):
 
 def test_from_a_bucket_to_a_bucket(job, corpus, uploaded, prefix, s3):
     assert summary(*job(f"{uploaded}/packed", out=prefix))["digest"] == corpus.digest
-    assert not any(name.startswith(".silo") for name in s3.names(prefix))
+    assert s3.names(f"{prefix}/.silo") == ["statistics.jsonl"]
     ours, local = (next(iter(silo.Loader(silo.open(place), max_tokens=4096))) for place in (prefix, corpus.local))
     assert ours["input_ids"].tolist() == local["input_ids"].tolist()
 
@@ -59,7 +59,7 @@ def test_a_node_is_killed_mid_run(cluster, job, corpus, tmp_path):
         (cluster.gate / "hold-2500").unlink()
         found = running.summary()
     assert found["digest"] == corpus.digest and found["retries"] >= 1
-    assert os.listdir(tmp_path / "out" / ".silo") == ["lock"]
+    assert set(os.listdir(tmp_path / "out" / ".silo")) == {"lock", "statistics.jsonl"}
     commands.run("verify", tmp_path / "out")
 
 
