@@ -67,7 +67,7 @@ def in_a_folder(real, out, count):
             (out / shard.file).touch()
         statistics, lines = timed("add up the statistics", count, lambda: gather(out, shards))
         whole = msgspec.structs.replace(manifest, shards=shards, statistics=statistics)
-        timed("publish", count, lambda: folder.publish(whole, {STATISTICS: lines.copy}))
+        timed("publish", count, lambda: folder.publish(whole, {STATISTICS: lines}))
     opening(f"open a manifest of {(out / 'manifest.json').stat().st_size / 1e6:.0f} MB", out, count)
 
 

@@ -196,8 +196,10 @@ static PyObject *find_words(PyObject *module, PyObject *args) {
                 while (start && bytes[start - 1] > ' ') start--;
                 while (end < size && bytes[end] > ' ') end++;
                 done = end;
-                if (end - start >= least && note_word(found, bytes + start, end - start < most ? end - start : most, text) < 0)
-                    goto failed;
+                if (end - start < least) continue;
+                Py_ssize_t before = PyDict_Size(found);
+                if (note_word(found, bytes + start, end - start < most ? end - start : most, text) < 0) goto failed;
+                if (PyDict_Size(found) > before && (before + 1) % 512 == 0) least += 1 + least / 16;
             }
         }
     }

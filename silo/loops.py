@@ -9,7 +9,8 @@ CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE = range(4)
 
 _JSON_MARK = re.compile(rb'["{}\[\],]')
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
-_CONTROLS_AS_SPACES = bytes(max(byte, 0x20) for byte in range(256))
+_SOLID_AS_X = b" " * 33 + b"x" * 223
+_LONG_RUN = re.compile(rb"[!-\xff]{8,}")
 _NO_SPACES_NEEDED = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]")
 
 
@@ -73,17 +74,19 @@ def python_count_lines(data: bytes) -> int:
 def python_find_words(texts: list[str], least: int, most: int) -> tuple[int, dict[bytes, int]]:
     """Counts the runs of bytes above the space.
 
-    Also returns those of `least` bytes or more, cut to `most`, each with the first text that holds it. Runs with
-    kana, Han or Thai are left out: they are phrases.
+    Also returns those of `least` bytes or more, cut to `most`, each with the first text that holds it. After every
+    512 of them the bar rises, which bounds their number. Runs with kana, Han or Thai are left out: they are phrases.
     """
     count = 0
     long_words: dict[bytes, int] = {}
     for number, text in enumerate(texts):
-        words = text.encode().translate(_CONTROLS_AS_SPACES).split()
-        count += len(words)
-        for word in (word[:most] for word in words if len(word) >= least):
-            if not _NO_SPACES_NEEDED.search(word):
-                long_words.setdefault(word, number)
+        data = text.encode()
+        count += (b" " + data).translate(_SOLID_AS_X).count(b" x")
+        for run in _LONG_RUN.finditer(data):
+            word = data[run.start() : min(run.end(), run.start() + most)]
+            if run.end() - run.start() >= least and word not in long_words and not _NO_SPACES_NEEDED.search(word):
+                long_words[word] = number
+                least += 0 if len(long_words) % 512 else 1 + least // 16
     return count, long_words
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from silo.errors import OptionError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+NO_LIMIT = 2**62
+"""More than any size or count, and still an int64."""
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
 _EXCERPT = reprlib.Repr()

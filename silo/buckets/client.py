@@ -5,11 +5,13 @@ import functools
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
+from silo.buckets.several import Result
 from silo.errors import OptionError, StorageError
 from silo.phrases import MIB, excerpt
 
@@ -31,8 +33,6 @@ _NO_BUCKET = re.compile(r"NO_SUCH_BUCKET|NoSuchBucket|Bucket '[^']*' not found")
 _NO_OBJECT = re.compile(r"NO_SUCH_KEY|RESOURCE_NOT_FOUND|Path does not exist")
 _MISDIRECTED = re.compile(r"status (30[17]|400)\b|PermanentRedirect|AuthorizationHeaderMalformed")
 
-Result = TypeVar("Result")
-
 
 class Refused(StorageError):
     """The credentials do not allow a request."""
@@ -40,7 +40,7 @@ class Refused(StorageError):
 
 def request(scheme: str, bucket: str, about: str, action: Callable[[Any], Result]) -> Result:
     """Calls `action` with the bucket's file system. Raises FileNotFoundError or StorageError."""
-    pause, deadline = _FIRST_PAUSE, None
+    pause, deadline, patience = _FIRST_PAUSE, None, _retry_seconds()
     while True:
         try:
             return action(_file_system(scheme, bucket, os.getpid(), _endpoint(), _login()))
@@ -50,10 +50,10 @@ def request(scheme: str, bucket: str, about: str, action: Callable[[Any], Result
         if lasting := _lasting_fault(scheme, bucket, about, cause, number):
             raise lasting
         if deadline is None:
-            deadline = time.monotonic() + _retry_seconds()
-        if time.monotonic() >= deadline:
+            deadline = time.monotonic() + patience
+        if time.monotonic() >= deadline or _is_keeping_python_from_exiting():
             raise StorageError(
-                f"{about}: the storage still fails after {_retry_seconds():g} s ({cause}). Check the network and "
+                f"{about}: the storage still fails after {patience:g} s ({cause}). Check the network and "
                 f"the endpoint ({_without_secrets(_endpoint()) or 'the default one'}), or raise SILO_RETRY_SECONDS."
             )
         if pause < _LONGEST_PAUSE <= 2 * pause:
@@ -62,6 +62,11 @@ def request(scheme: str, bucket: str, about: str, action: Callable[[Any], Result
             logging.getLogger("silo").warning("%s: %s; trying again", about, cause)
         time.sleep(pause * random.uniform(0.5, 1))  # Workers that failed together come back apart.
         pause = min(_LONGEST_PAUSE, 2 * pause)
+
+
+def _is_keeping_python_from_exiting() -> bool:
+    """Python waits for the threads of a pool before it exits, and tells of that in no public way."""
+    return getattr(threading, "_SHUTTING_DOWN", False) and threading.current_thread().name.startswith("silo-")
 
 
 def no_bucket(scheme: str, bucket: str) -> StorageError:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from silo.buckets import client
-from silo.buckets.client import Result
+from silo.buckets.several import Result, for_each
 from silo.errors import OptionError
 
 # A Path keeps only one of the two slashes.
@@ -28,15 +28,19 @@ class RemotePath:
     @classmethod
     def parse(cls, url: str) -> "RemotePath":
         found = _URL.fullmatch(url)
-        # The address is not repeated, since what is wrong with it may be a secret.
-        if not found or not re.fullmatch(r"[\w.-]+", found["bucket"]) or re.search(r"\?[\w-]+=", found["key"]):
-            raise OptionError(
-                "expected an address such as s3://bucket/folder, without credentials or settings. Give those in "
-                "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
-            )
-        if {"", ".", ".."} & set(found["key"].rstrip("/").split("/") if found["key"] else ()):
-            raise OptionError(f"{url}: expected a key without '//', '.' or '..'")
+        if not found or not re.fullmatch(r"[\w.-]+", found["bucket"]):
+            raise _holds_settings()
         return cls(found["scheme"], found["bucket"], found["key"].rstrip("/"))
+
+    @classmethod
+    def typed(cls, url: str) -> "RemotePath":
+        """An address as a user gave it. One from a listing may hold anything."""
+        path = cls.parse(url)
+        if re.search(r"\?[\w-]+=", path.key):
+            raise _holds_settings()
+        if path.key and {"", ".", ".."} & set(path.key.split("/")):
+            raise OptionError(f"{url}: expected a key without '//', '.' or '..'")
+        return path
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self._path}"
@@ -59,14 +63,22 @@ class RemotePath:
 
     exists = is_file
 
-    def sizes(self, recursive: bool = True) -> dict[str, int]:
-        """Of the objects under this prefix, by their names from here."""
+    def sizes(self) -> dict[str, int]:
+        """Of all objects under this prefix, by their names from here."""
+        return {name: entry.size for name, entry in self._listing(recursive=True).items() if entry.is_file}
+
+    def children(self) -> dict[str, bool]:
+        """The names just under this prefix, and whether each is an object."""
+        return {name: entry.is_file for name, entry in self._listing(recursive=False).items()}
+
+    def _listing(self, recursive: bool) -> dict[str, Any]:
         from pyarrow import fs
 
         found = self.request(lambda system, path: system.get_file_info(fs.FileSelector(path, True, recursive)))
         if not found:
             self.require_bucket()
-        return {entry.path[len(self._path) + 1 :]: entry.size for entry in found if entry.is_file}
+        # A name may be both an object and a prefix.
+        return {entry.path[len(self._path) + 1 :]: entry for entry in sorted(found, key=lambda entry: entry.is_file)}
 
     def require_bucket(self) -> None:
         """A missing bucket looks like a missing object. A key that may not ask about its bucket is not held up."""
@@ -100,14 +112,17 @@ class RemotePath:
         self.write(lambda: [content])
 
     def write(self, blocks: Callable[[], Iterable[bytes]]) -> None:
-        """The object appears whole or not at all. `blocks` is called again if the upload must start again."""
+        """`blocks` is called again if the upload must start again, and must not fail.
+
+        Arrow cannot call an upload off: closing it stores whatever was written. So it runs where no Ctrl-C comes.
+        """
 
         def upload(system: Any, path: str) -> None:
             with system.open_output_stream(path, compression=None) as stream:
                 for block in blocks():
                     stream.write(block)
 
-        self.request(upload)
+        for_each(self.request, [upload])
 
     def copy_to(self, other: "RemotePath") -> None:
         self.request(lambda system, path: system.copy_file(path, other._path))
@@ -120,10 +135,20 @@ class RemotePath:
                 raise
 
 
+def _holds_settings() -> OptionError:
+    """The address is not repeated, since what is wrong with it may be a secret."""
+    return OptionError(
+        "expected an address such as s3://bucket/folder, without credentials or settings. Give those in "
+        "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
+    )
+
+
 Folder = Path | RemotePath
 
 
 def folder_at(name: str | os.PathLike[str]) -> Folder:
     """The same from any working directory."""
     text = os.fspath(name)
-    return RemotePath.parse(text) if is_remote(text) else Path(os.path.expanduser(text)).absolute()
+    if (other := re.match(r"[A-Za-z][\w+.-]*://", text)) and not is_remote(text):
+        raise OptionError(f"expected a folder, or an address that starts with s3:// or gs://, got one with {other[0]}")
+    return RemotePath.typed(text) if is_remote(text) else Path(os.path.expanduser(text)).absolute()

@@ -1,6 +1,9 @@
 """Results on standard output."""
 
-from collections.abc import Iterable
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -12,3 +15,17 @@ def show_table(rows: Iterable[tuple[str, str]]) -> None:
     width = max(len(name) for name, _ in lines)
     for name, text in lines:
         click.echo(printable(f"{name:<{width}}  {text}").replace("\n", "\\n"))
+
+
+@contextlib.contextmanager
+def only_results_on_stdout() -> Iterator[None]:
+    """Sends what libraries print meanwhile to standard error. Ray tells of a lost node on standard output."""
+    sys.stdout.flush()
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(results, 1)
+        os.close(results)

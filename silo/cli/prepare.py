@@ -1,5 +1,6 @@
 """The five commands that prepare data."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -9,7 +10,7 @@ import click
 
 from silo.cli import options
 from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
-from silo.cli.output import show_table
+from silo.cli.output import only_results_on_stdout, show_table
 from silo.errors import OptionError
 from silo.phrases import excerpt
 
@@ -34,8 +35,9 @@ def task_command(name: str) -> click.Command:
         name,
         params=[inputs, *options.BASICS, *options.TASK_OPTIONS[name], *options.READING[name], *options.RUNNING],
         callback=lambda **values: _prepare(name, values),
-        help=f"{about}\n\nInputs are files, folders or globs, also under s3:// and gs://, or - for standard input. "
-        "With '-- COMMAND...' at the end, silo-prep becomes that command when the data is ready.",
+        help=f"{about}\n\nInputs are {'files' if name == 'parallel' else 'files, folders or globs'}, also under "
+        "s3:// and gs://, or - for standard input. With '-- COMMAND...' at the end, silo-prep becomes that "
+        "command when the data is ready.",
         short_help=about,
         epilog=f"\b\nExample:\n  silo-prep {name} {example} -o prepared -t google-bert/bert-base-cased",
     )
@@ -73,7 +75,8 @@ def _prepare(name: str, values: dict[str, Any]) -> None:
     if handover and (warning := handover.check()):
         reporter.warn(warning)
 
-    summary = pipeline.run(request, reporter)
+    with only_results_on_stdout() if request.executor == "ray" else contextlib.nullcontext():
+        summary = pipeline.run(request, reporter)
     if as_json:
         click.echo(json.dumps(summary))
     elif request.dry_run:

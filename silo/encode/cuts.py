@@ -10,6 +10,8 @@ import msgspec
 
 from silo.encode.config import AddedToken, Step, TokenizerConfig, steps
 
+NOT_COMPILED = "silo was installed without its C kernel; install a C compiler, then silo again"
+
 ANY, NOT_SPACE, SPACE, LINE_END = r"[\s\S]", "[^ ]", " ", r"[\r\n]"
 SOLID = r"[^\x00-\x20\x7f\s\u180e]"
 ASCII_SOLID, LETTER, PUNCTUATION, HAN = "[!-~]", "[A-Za-z]", r"[!-/:-@\[-`{-~]", r"[\u4e00-\u9fff]"

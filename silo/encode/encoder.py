@@ -12,7 +12,7 @@ import numpy as np
 
 from silo.encode.backend import Backend
 from silo.encode.config import TokenizerConfig, read_config
-from silo.encode.cuts import Rule
+from silo.encode.cuts import NOT_COMPILED, Rule
 from silo.encode.plain import CALL_CHARACTERS, PlainEncoder, character_counts
 from silo.encode.ragged import Ragged, apply_template, concatenate, join, offsets_of, runs_within, sum_groups, type_ids
 from silo.encode.spec import TokenizerSpec
@@ -220,5 +220,5 @@ def _kernel_obstacle(spaces: Rule) -> str | None:
     if not spaces.pairs:
         return "no place is known where this tokenizer's input can be cut safely"
     if importlib.util.find_spec("silo.encode._kernel") is None:
-        return "silo was installed without its C kernel; install a C compiler, then silo again"
+        return NOT_COMPILED
     return None

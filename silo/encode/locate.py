@@ -22,7 +22,7 @@ def locate_tokenizer(source: object) -> tuple[str, bytes, dict[str, Any]]:
         return _from_object(source)
     name = str(os.fspath(source))
     if is_remote(name):
-        return _from_bucket(RemotePath.parse(name))
+        return _from_bucket(RemotePath.typed(name))
     path = Path(os.path.expanduser(name))
     try:
         if path.is_dir():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from silo.encode.config import TokenizerConfig, steps
+from silo.encode.config import AddedToken, TokenizerConfig, steps
 
 _WORDPIECE, _BPE, _UNIGRAM = range(3)
 LEADS = ("", " ", "\n")
@@ -29,10 +29,8 @@ class Speller(NamedTuple):
     def lead_bytes(self, agrees: Callable[[bytes, list[str]], bool]) -> bytes:
         """The leads for the kernel, less those with which trial words do not get the tokenizer's ids."""
         leads = "".join(lead or "\0" for lead in self.leads).encode("latin-1")
-        words = [word for word in _TRIAL_WORDS if set(word) <= set(self.letters)]
         # A normalizer's compiled table does not show in the configuration, so each letter is tried.
-        if not agrees(leads, [f" {letter}" for letter in self.letters]):
-            return b"\xff" * len(LEADS)
+        words = [*self.letters, *_TRIAL_WORDS]
         holds = [agrees(leads, [lead + word for word in words]) for lead in LEADS]
         return bytes(lead if held else 0xFF for lead, held in zip(leads, holds, strict=True))
 
@@ -56,7 +54,14 @@ def _find_speller(config: TokenizerConfig, kernel: ModuleType) -> Speller | None
     marks: dict[str, str] = {}
     merges = ""
     if model.is_unigram and kinds in (["Metaspace"], ["WhitespaceSplit", "Metaspace"]):
-        kind, letters, leads = _UNIGRAM, string.ascii_letters + string.digits + string.punctuation, (" ", " ", " ")
+        scheme = splitters[-1].get(
+            "prepend_scheme", "always" if splitters[-1].get("add_prefix_space", True) else "never"
+        )
+        if len(kinds) == 2:
+            leads = (" ", " ", " ") if scheme == "always" else (DECLINE, DECLINE, DECLINE)
+        else:
+            leads = ("" if scheme == "never" else " ", " ", DECLINE)
+        kind, letters = _UNIGRAM, string.ascii_letters + string.digits + string.punctuation
         # A real space is in no word that the model sees.
         marks = {" ": DECLINE, splitters[-1].get("replacement", "▁"): " "}
     elif len(model.merges) and kinds[-1] == "ByteLevel":
@@ -72,18 +77,21 @@ def _find_speller(config: TokenizerConfig, kernel: ModuleType) -> Speller | None
         kind, letters, leads = _WORDPIECE, string.ascii_letters + string.digits, ("", "", "")
     else:
         return None
-    if not (letters := _outside_added_tokens(letters, config)):
-        return None
 
+    reserved = list(config.added_tokens)
     if model.is_unigram:
         entries = msgspec.json.decode(model.vocab, type=list[_Scored])
         pieces, scores = [entry.piece for entry in entries], np.array([entry.score for entry in entries])
         ids = np.arange(len(pieces), dtype=np.uint32)
+        if model.unk_id is not None:  # Where two stand side by side, they become one.
+            reserved += [AddedToken(model.unk_id, piece) for piece in pieces[model.unk_id : model.unk_id + 1]]
         if not ((scores > -1e6) & (scores <= 0)).all():
             return None  # The margin that tells a tie is relative to a sum of one sign.
     else:
         vocabulary = msgspec.json.decode(model.vocab, type=dict[str, int])
         pieces, ids, scores = list(vocabulary), np.fromiter(vocabulary.values(), np.uint32), np.zeros(len(vocabulary))
+    if not (letters := _outside(reserved, letters, has_normalizer=bool(steps(config.normalizer)))):
+        return None
     lowers = any(step.get("type") == "Lowercase" or step.get("lowercase") for step in steps(config.normalizer))
     table = bytes(byte if chr(byte) in letters else 0 for byte in range(256))
     learned = kernel.new_speller(
@@ -98,10 +106,9 @@ def _find_speller(config: TokenizerConfig, kernel: ModuleType) -> Speller | None
     return learned and Speller(learned, letters, leads)
 
 
-def _outside_added_tokens(letters: str, config: TokenizerConfig) -> str:
-    """As many of `letters` as can spell no added token. None of them if a token is an ordinary word."""
-    has_normalizer = bool(steps(config.normalizer))
-    for token in config.added_tokens:
+def _outside(tokens: list[AddedToken], letters: str, has_normalizer: bool) -> str:
+    """As many of `letters` as can spell none of `tokens`. None at all if a token is an ordinary word."""
+    for token in tokens:
         if token.normalized and has_normalizer and not re.fullmatch(r"[ -~]*", token.content):
             return ""  # It may match an ASCII spelling.
         content = token.content.strip() if token.content.strip() else token.content[1:]

@@ -16,7 +16,8 @@ from silo.load.epochs import Epoch, GroupedEpoch, Grouping, PackedEpoch, Selecti
 from silo.load.mix import Mix
 from silo.load.order import Order, Units
 from silo.load.randomness import key_of
-from silo.phrases import counted
+from silo.phrases import counted, flag
+from silo.store.manifest import length_option
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,8 @@ class Batcher:
             row = self._table.name_row(int(self._units.rows_of(np.array([largest]))[0]))
             unit, others = ("row", "") if self._units.rows is None else ("record", " with its record's other windows")
             raise DatasetError(
-                f"max_tokens={max_tokens} cannot hold {counted(count, unit)}; the largest is {row}, which takes "
-                f"{most:,} "
-                f"cells{others}. Raise max_tokens, or prepare the data with a smaller --max-length or "
-                "--max-word-pieces."
+                f"max_tokens={max_tokens} is too little for {counted(count, unit)}, even alone in a batch. The "
+                "largest is "
+                f"{row}, which takes {most:,} cells{others}. Raise max_tokens, or prepare the data with a smaller "
+                f"{flag(length_option(self._table.columns[-1]))} or --max-word-pieces."
             )

@@ -35,8 +35,9 @@ class Blocks:
                 raise OptionError(f"Blocks: expected {name} to be a whole number of 1 or more, got {excerpt(value)}")
 
     def rows_for(self, table: Table) -> int:
-        tokens, rows = (sum(store.manifest.summary[name] for store in table.stores) for name in ("tokens", "rows"))
-        return self.rows or max(1, _BLOCK_TOKENS * rows // max(1, tokens))
+        """A view's default block has fewer rows, since they lie further apart."""
+        tokens = sum(store.manifest.summary["tokens"] for store in table.stores)
+        return self.rows or max(1, _BLOCK_TOKENS * len(table) // max(1, tokens))
 
 
 class BlockOrder(Order):

@@ -45,7 +45,10 @@ class CausalCollation(Collation):
         self._eos = np.array([self.special_id("eos", "Causal(eos=True)") if options.eos else 0], facts.dtype)
         self._lacks_eos = np.zeros(len(table), bool)
         if options.eos and facts.single.suffix[-1:] != (self._eos[0],):
-            self._lacks_eos = table.ends_record() & ~table.measure("ends with eos", self._ends_with_eos, bool)
+            has_eos = table.measure(
+                "ends with eos", self._ends_with_eos, bool, lambda shard: shard.counts.ends_with_eos
+            )
+            self._lacks_eos = table.ends_record() & ~has_eos
             if not self.pack:
                 self._lacks_eos &= stored != facts.model_max_length  # One more would not fit the model.
         self.lengths = stored + self._lacks_eos

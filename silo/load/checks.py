@@ -4,9 +4,9 @@ from silo.encode.config import read_config
 from silo.encode.spec import inspect_tokenizer
 from silo.errors import DatasetError
 from silo.load.table import Table
-from silo.phrases import counted, excerpt, listing
+from silo.phrases import counted, excerpt, flag, listing
 from silo.store.health import stored_tokenizer
-from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS, length_option
 
 _PROBE = "The Café in Zürich opens at nine, doesn't it?"
 
@@ -42,8 +42,7 @@ def check_vocab_size(table: Table, vocab_size: int) -> None:
     if vocab_size < facts.vocab_size:
         raise DatasetError(
             f"{table.stores[0].path}: its tokenizer {facts.name} has {facts.vocab_size:,} ids, but the model's "
-            "vocabulary "
-            f"has {vocab_size:,}. Use the model's own tokenizer, or resize its embeddings."
+            f"vocabulary has {vocab_size:,}. Use the model's own tokenizer, or resize its embeddings."
         )
 
 
@@ -53,9 +52,8 @@ def check_max_length(table: Table, max_length: int) -> None:
         if over := int((lengths > max_length).sum()):
             raise DatasetError(
                 f"{table.stores[0].path}: {counted(over, 'row')} with more than {max_length} ids in {column}; the "
-                "longest is "
-                f"{table.name_row(int(lengths.argmax()))} with {lengths.max():,}. Prepare the data with "
-                f"--max-length {max_length}."
+                f"longest is {table.name_row(int(lengths.argmax()))} with {lengths.max():,}. Prepare the data with "
+                f"{flag(length_option(column))} {max_length}."
             )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from silo.errors import DatasetError, OptionError, SiloWarning
 from silo.load.dataset import read_row
 from silo.load.table import Table
-from silo.phrases import MIB, counted, excerpt
+from silo.phrases import MIB, NO_LIMIT, counted, excerpt
 from silo.sources.base import BadRecord, Expectation, ReadOptions, Record
 from silo.sources.chunks import Chunker
 from silo.sources.conll import CONLLU_COLUMNS, Conllu
@@ -56,7 +56,7 @@ class _Rewriter:
             format, tail = file.format, b""
             assert isinstance(format, Conllu)
             yield file.head(format.start)[0]
-            for chunk in Chunker(format, lambda: MIB, lambda size: True, 2**62).chunks(
+            for chunk in Chunker(format, lambda: MIB, lambda size: True, NO_LIMIT).chunks(
                 file.blocks(), format.start, True
             ):
                 lines = io.BytesIO(chunk.data or b"").readlines()

@@ -12,6 +12,7 @@ import numpy as np
 from silo.encode.ragged import Array, offsets_of
 from silo.load.order import Order
 from silo.load.randomness import below, key_of, shuffled
+from silo.phrases import NO_LIMIT
 
 POOL_UNITS = 2**15
 """Units are sorted by length within pools of this many. It is part of what a saved state means."""
@@ -91,7 +92,7 @@ class GroupedEpoch(Epoch):
         self._batches = lru_cache(3)(self._cut_pool)
 
     def __len__(self) -> int:
-        self.batch(2**62)
+        self.batch(NO_LIMIT)
         return self._starts[-1]
 
     def batch(self, number: int) -> Selection | None:

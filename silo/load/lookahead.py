@@ -38,7 +38,7 @@ def looking_ahead(plan: Iterator[Planned], table: Table, order: Order, reach: in
             if (now := range(near.start // slab, (near.stop + reach) // slab + 1)) != slabs:
                 slabs = now
                 wanted = _as_many_as_fit(list(dict.fromkeys(shard for number in slabs for shard in shards_of(number))))
-                missing = deque((store, shard) for store, shard in wanted if not store.keep(shard))
+                missing = deque((store, shard) for store, shard in wanted if not store.touch_cached(shard))
             # Nothing is queued, so that the end of a program does not wait for it. A failure shows when a batch
             # needs that shard.
             running = [download for download in running if not download.done()]

@@ -25,7 +25,9 @@ MAX_MAPPED_SHARDS = 1024
 """Far below the kernel's limit on mappings."""
 MAX_RESIDENT_BYTES = 160 * MIB
 _ROWS_BETWEEN_CHECKS = 512
-_OUTLINES_AT_ONCE = 32
+_OUTLINES_AT_ONCE = 16
+
+NeedsIds = Callable[[Shard], object]
 
 
 class Stored:
@@ -83,25 +85,27 @@ class Stored:
     def shards_of(self, rows: Array) -> list[int]:
         return np.unique(np.searchsorted(self._row_starts, rows, "right") - 1).tolist()
 
-    def blocks(self) -> Iterator[tuple[Shard, Block]]:
-        """For lengths, labels and records. Their ids are there only in a shard where some end with end-of-text."""
+    def blocks(self, needs_ids: NeedsIds = lambda shard: False) -> Iterator[tuple[Shard, Block]]:
+        """For lengths, labels and records. Ids may be missing from a shard's blocks unless they are asked for."""
         shards, step = self.manifest.shards, _OUTLINES_AT_ONCE if self.cache and self.manifest.shards[0].outline else 1
         for first in range(0, len(shards), step):
             numbers = range(first, min(first + step, len(shards)))
             each = for_each if step > 1 else map
-            found = each(lambda number: self._map(number, outline=not shards[number].counts.ends_with_eos), numbers)
+            found = each(lambda number: self._map(number, outline=not needs_ids(shards[number])), numbers)
             for number, mapped in zip(numbers, found, strict=True):
                 for block in mapped.blocks:
                     yield shards[number], block
                 mapped.release_pages()
 
-    def per_row(self, measure: Callable[[Shard, Block], Array], dtype: Any) -> Array:
+    def per_row(
+        self, measure: Callable[[Shard, Block], Array], dtype: Any, needs_ids: NeedsIds = lambda shard: False
+    ) -> Array:
         result, start = np.empty(len(self), dtype), 0
-        for shard, block in self.blocks():
+        for shard, block in self.blocks(needs_ids):
             result[start : (start := start + len(block))] = measure(shard, block)
         return result
 
-    def keep(self, number: int) -> bool:
+    def touch_cached(self, number: int) -> bool:
         """Whether a shard is in the cache. If so, it is now the last to be cleared away."""
         shard = self.manifest.shards[number]
         return self.cache is None or self.cache.touch(shard.size, shard.checksum)

@@ -9,7 +9,7 @@ import numpy as np
 
 from silo.encode.ragged import Array, offsets_of
 from silo.encode.spec import TokenizerFacts
-from silo.load.stored import Stored
+from silo.load.stored import NeedsIds, Stored
 from silo.store.manifest import PASSAGE_COLUMNS, RECORD_COLUMN, Shard
 from silo.store.reader import Block
 
@@ -117,9 +117,15 @@ class Table:
 
     # Figures for all rows. Each reads the offsets or labels of every shard once, and is kept.
 
-    def measure(self, name: str, measure: Callable[[Shard, Block], Array], dtype: Any = np.int32) -> Array:
+    def measure(
+        self,
+        name: str,
+        measure: Callable[[Shard, Block], Array],
+        dtype: Any = np.int32,
+        needs_ids: NeedsIds = lambda shard: False,
+    ) -> Array:
         if name not in self._measures:
-            self._measures[name] = self._selected([store.per_row(measure, dtype) for store in self.stores])
+            self._measures[name] = self._selected([store.per_row(measure, dtype, needs_ids) for store in self.stores])
         return self._measures[name]
 
     def lengths(self, column: str) -> Array:

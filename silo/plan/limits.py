@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from silo.phrases import MIB, size_text
@@ -20,6 +20,13 @@ class Limits:
     container: str = "none"
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where each of `memory`, `cpus`, `shm` and `container` was read."""
+
+
+def with_memory(limits: Limits, memory: int | None) -> Limits:
+    """As --memory overrides them."""
+    if memory is None:
+        return limits
+    return replace(limits, memory_bytes=memory, sources={**limits.sources, "memory": "--memory"})
 
 
 class MemoryGauge:

@@ -35,6 +35,9 @@ class Costs:
     parent_reader_bytes: int = 0
     """What a decompressor or a Parquet reader holds in the parent."""
     worker_reader_bytes: int = 0
+    parent_library_bytes: int = 0
+    """What a storage client or Ray takes."""
+    worker_library_bytes: int = 0
     isolate: bool = False
     """Work in worker processes however small the input is."""
 
@@ -77,7 +80,7 @@ class Plan:
 def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
     """Raises ResourceError, with the amount needed, if one worker does not fit."""
     worker_bytes, least = _idle_worker_bytes(costs), least_worker_bytes(costs)
-    parent_bytes = PARENT_BYTES + costs.parent_reader_bytes
+    parent_bytes = PARENT_BYTES + costs.parent_reader_bytes + costs.parent_library_bytes
     pool_bytes = int(limits.memory_bytes * (1 - SAFETY_SHARE)) - parent_bytes
     if pool_bytes < least:
         needed = math.ceil((least + parent_bytes + 1) / (1 - SAFETY_SHARE))
@@ -133,7 +136,8 @@ def least_worker_bytes(costs: Costs) -> int:
 
 
 def _idle_worker_bytes(costs: Costs) -> int:
-    return INTERPRETER_BYTES + TOKENIZER_CALL_BYTES + costs.tokenizer_bytes + costs.worker_reader_bytes
+    libraries = INTERPRETER_BYTES + TOKENIZER_CALL_BYTES + costs.worker_library_bytes
+    return libraries + costs.tokenizer_bytes + costs.worker_reader_bytes
 
 
 def _natural_bounds(limits: Limits, costs: Costs) -> list[tuple[int, str]]:

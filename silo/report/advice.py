@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from silo.phrases import counted, excerpt
+from silo.phrases import NO_LIMIT, counted, excerpt
 from silo.report.summary import dropped_text
 from silo.store.manifest import REJECTED, Manifest
 
@@ -19,7 +19,7 @@ def advice(manifest: Manifest, is_like_another: bool) -> Iterator[str]:
     before = max(1, summary["tokens"] + summary["tokens_cut"] + summary["tokens_capped"])
     length = "--max-passage-length or --max-query-length" if recipe.task == "retrieval" else "--max-length"
     if summary["over_model_limit"]:
-        limit = min(facts.model_max_length or 2**62 for facts in manifest.tokenizers)
+        limit = min(facts.model_max_length or NO_LIMIT for facts in manifest.tokenizers)
         yield (
             f"{counted(summary['over_model_limit'], 'sequence')} longer than the model's limit of {limit} tokens. "
             f"Pass {length} {limit}."
@@ -29,9 +29,11 @@ def advice(manifest: Manifest, is_like_another: bool) -> Iterator[str]:
         yield f"truncation lost {share:.0%} of the tokens. Raise {length}{windows}."
     elif (share := summary["truncated"] / max(1, summary["kept"])) > MOST and recipe.task != "retrieval":
         yield f"{share:.0%} of the records were truncated, if only a little. Raise {length}."
+    if (share := summary["dropped"].get("too_long", 0) / max(1, summary["records"])) > TRUNCATION_WARNING_SHARE:
+        yield f"{share:.0%} of the records were dropped for their length. Raise {length}."
     if (share := summary["tokens_capped"] / before) > CAP_WARNING_SHARE:
         yield (
-            f"the cap on words removed {share:.0%} of the tokens. Raise --max-word-pieces, or check that the "
+            f"the cap on words removed {share:.1%} of the tokens. Raise --max-word-pieces, or check that the "
             "tokenizer suits the text."
         )
     yield from _on_the_text(manifest)
@@ -43,6 +45,14 @@ def advice(manifest: Manifest, is_like_another: bool) -> Iterator[str]:
     if (unlabelled := summary["dropped"].get("no_label", 0)) > summary["records"] * UNLABELLED_WARNING_SHARE:
         yield (
             f"{counted(unlabelled, 'record')} dropped for having no label. If '-' is a label here, list it in --labels."
+        )
+    if manifest.labels.get("label") == []:
+        yield f"no record has a label in {excerpt(recipe.options['label'])}. Unless that is meant, check --label."
+    if is_like_another and recipe.task == "words" and summary["truncated"]:
+        yield (
+            f"the last words of {counted(summary['truncated'], 'sentence')} were cut off, so a score on this data "
+            "is not one on "
+            "all of it. Keep them with --overflow window."
         )
     if summary["rejected"]:
         yield f"{counted(summary['rejected'], 'bad record')} left out; see {REJECTED} in the output."
@@ -65,7 +75,7 @@ def _on_the_text(manifest: Manifest) -> Iterator[str]:
             "Check its language and the text's encoding."
         )
     # A text that ends with the end-of-text token was written that way on purpose.
-    if sum(statistics.special.values()) > sum(shard.counts.ends_with_eos for shard in manifest.shards):
+    if sum(statistics.special.values()) > statistics.final_eos:
         commonest = sorted(statistics.special.items(), key=lambda found: (-found[1], found[0]))[:3]
         shown = ", ".join(f"{excerpt(token)} {counted(count, 'time')}" for token, count in commonest)
         yield (

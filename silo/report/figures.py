@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from silo.phrases import counted, excerpt
+from silo.phrases import counted
 from silo.store.manifest import Manifest
 from silo.store.statistics import Outlier
 
@@ -52,7 +52,7 @@ def statistics_lines(summary: dict[str, Any], most_words: int, with_lengths: boo
             yield "", f"uncut:  {percentiles_text(lengths['before'])}{longest}"
     yield "words", f"{statistics['words']:,}, of {statistics['pieces_per_word']:.2f} pieces on average"
     for number, word in enumerate(statistics["long_words"][:most_words]):
-        yield "" if number else "most pieces", f"{word['pieces']:,} in {excerpt(word['word'])} ({_place_text(word)})"
+        yield "" if number else "most pieces", f"{word['pieces']:,} in {word['word']!r} ({_place_text(word)})"
     sizes = " and ".join(f"{size:,}" for size in statistics["vocab_sizes"])
     unknown = f"{counted(statistics['unknown_tokens'], 'unknown token')} ({statistics['unknown_share']:.2%})"
     yield "vocabulary", f"{sizes} ids; {unknown}"

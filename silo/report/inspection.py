@@ -1,20 +1,26 @@
 """What `inspect` tells of a dataset: its account, lengths, labels and some rows."""
 
+import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from silo.encode.config import read_config
+from silo.encode.ragged import Array
 from silo.encode.spec import TokenizerSpec, inspect_tokenizer
+from silo.errors import TokenizerError
 from silo.load.dataset import Dataset
 from silo.load.splits import label_counts
+from silo.load.table import Table
 from silo.phrases import excerpt
 from silo.report.advice import advice
 from silo.report.figures import percentiles_text
 from silo.report.summary import summary_lines
 from silo.store.health import stored_tokenizer
-from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS, WORD_LABEL_COLUMNS
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS, WORD_LABEL_COLUMNS, Shard
+from silo.store.reader import Block
 from silo.store.statistics import LISTED_WORDS, PERCENTILES
 
 _DECODED = "decoded text"
@@ -41,10 +47,35 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
                 name: dict(zip(names, label_counts(table, name).tolist(), strict=True))
                 for name, names in data.labels.items()
             },
+            "ranges": dict(_ranges(table)),
             "advice": list(advice(table.manifest, is_like_another=False)),
             "sample": list(_sample(data, min(rows, len(data)))),
         }
     )
+
+
+def _ranges(table: Table) -> Iterator[tuple[str, dict[str, float]]]:
+    """Of a label that is a number, and of how many passages a row has."""
+    found = {
+        f"{name.removesuffix('_ids')}s a row": table.measure(f"count of {name}", partial(_passage_counts, name))
+        for name in table.columns
+        if name in PASSAGE_COLUMNS
+    }
+    if table.options.get("label_kind") == "number" and "label" in table.columns:
+        numbers = table.measure("number", lambda _, block: block.values["label"], np.float64)
+        found["label"] = numbers[np.isfinite(numbers)]
+    for name, values in found.items():
+        if len(values):
+            yield name, {"min": values.min().item(), "mean": float(values.mean()), "max": values.max().item()}
+
+
+def _passage_counts(column: str, _: Shard, block: Block) -> Array:
+    return np.diff(block.passages[column][1])
+
+
+def range_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, figures in description["ranges"].items():
+        yield name.replace("_", " "), ", ".join(f"{kind} {value:,.4g}" for kind, value in figures.items())
 
 
 class _Reader:
@@ -54,13 +85,15 @@ class _Reader:
         from silo.encode.backend import Backend
 
         self._pieces = {number: piece for piece, number in read_config(spec.facts.name, content).vocabulary().items()}
-        self._tokenizer = Backend(content, spec).tokenizer
+        self._tokenizer = None
+        with contextlib.suppress(TokenizerError):  # Another version of tokenizers prepared the data.
+            self._tokenizer = Backend(content, spec).tokenizer
 
     def pieces(self, ids: list[int]) -> list[str]:
         return [self._pieces.get(number, "?") for number in ids]
 
     def text(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=False)
+        return self._tokenizer.decode(ids, skip_special_tokens=False) if self._tokenizer else "(cannot be decoded)"
 
 
 def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
@@ -80,7 +113,8 @@ def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
             elif names := data.labels.get(column):
                 row[column] = [names[label] if label >= 0 else "_" for label in np.atleast_1d(value).tolist()]
             else:
-                row[column] = value.tolist() if isinstance(value, np.ndarray) else value
+                name = f"{column} (kept)" if column in ("origin", _DECODED) else column
+                row[name] = value.tolist() if isinstance(value, np.ndarray) else value
         yield {_DECODED: decoded} | row
 
 
@@ -112,6 +146,7 @@ def description_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from summary_lines(description, LISTED_WORDS)
     for column, lengths in description["lengths"].items() if not description.get("statistics") else ():
         yield column, ("each row's longest: " if column in PASSAGE_COLUMNS else "length: ") + percentiles_text(lengths)
+    yield from range_lines(description)
     for column, counts in description["labels"].items():
         shown = [f"{number}={excerpt(name)} ({count:,})" for number, (name, count) in enumerate(counts.items())]
         yield column, ", ".join(shown[:30]) + (f" and {len(shown) - 30:,} more" if len(shown) > 30 else "")

@@ -10,15 +10,16 @@ from silo.load.table import Table
 from silo.phrases import flag
 from silo.report.chart import length_chart
 from silo.report.figures import percentiles_text
-from silo.report.inspection import heading_lines, row_lines
+from silo.report.inspection import heading_lines, range_lines, row_lines
 from silo.report.markup import Child, table, tag
 from silo.report.summary import summary_lines
-from silo.store.manifest import ID_COLUMNS
+from silo.store.manifest import ID_COLUMNS, length_option
 from silo.store.statistics import EXACT_UP_TO, Histogram
 from silo.tasks.survey import histogram_of
 
 _OPEN_LABELS, _MOST_LABELS = 20, 1000
 _MOST_PIECES, _MOST_CHARACTERS = 300, 1500
+_FATES = {"truncate": "cut", "drop": "dropped", "window": "split", "sentences": "split"}
 _LIMITS = [*(2**power for power in range(3, 21)), 384]
 
 
@@ -27,7 +28,7 @@ def page(data: Dataset, description: dict[str, Any]) -> str:
     body = [
         tag("h1", str(data.path).rpartition("/")[2]),
         *(tag("p", warning[:1].upper() + warning[1:], class_="warning") for warning in description["advice"]),
-        table([], [*heading_lines(description), *facts], "facts"),
+        table([], [*heading_lines(description), *facts, *range_lines(description)], "facts"),
         *_lengths(data._table),
         *_labels(description["labels"]),
         *_outliers(description),
@@ -54,22 +55,25 @@ def _lengths(rows: Table) -> Iterator[Element]:
         histograms = {name: histogram_of(rows.lengths(name)) for name in rows.columns if name in ID_COLUMNS}
         note = " These are the stored lengths: this dataset has no record of those before cutting."
     for column, histogram in histograms.items():
-        option = {"query_ids": "max_query_length", "passage_ids": "max_passage_length"}.get(column, "max_length")
+        option = length_option(column)
         cap, model_limit = rows.options.get(option), rows.tokenizer(column).model_max_length
         yield tag("h2", f"Lengths of {column}")
         yield tag("p", percentiles_text(histogram.percentiles()) + "." + note, class_="note")
-        losses = table([flag(option), "sequences cut", "ids lost", ""], _losses(histogram, cap, model_limit), "numbers")
+        overflow = rows.options.get("overflow") or "truncate"
+        header = [flag(option), f"sequences {_FATES[overflow]}", "ids lost", ""]
+        losses = table(header, _losses(histogram, cap, model_limit, overflow), "numbers")
         yield tag("div", length_chart(histogram, cap, column), tag("div", losses), class_="beside")
 
 
-def _losses(histogram: Histogram, cap: int | None, model_limit: int | None) -> Iterator[list[str]]:
+def _losses(histogram: Histogram, cap: int | None, model_limit: int | None, overflow: str) -> Iterator[list[str]]:
     """For the usual limits, from one that would cut most sequences to one that would cut none."""
     median = histogram.percentiles()["median"]
     usual = {limit for limit in _LIMITS if median / 2 <= limit < 2 * max(8, histogram.most)}
     for limit in sorted(usual | set(filter(None, (cap, model_limit)))):
         longer, lost = histogram.beyond(limit)
-        about = "≈ " if limit > EXACT_UP_TO and longer else ""
-        notes = [note for note, value in (("now", cap), ("the model's", model_limit)) if value == limit]
+        lost = {"truncate": lost, "drop": lost + longer * limit}.get(overflow, 0)
+        about = "≈ " if limit > EXACT_UP_TO and lost else ""
+        notes = [note for note, value in (("now", cap), ("model's limit", model_limit)) if value == limit]
         shares = _share(longer, sum(histogram.counts)), about + _share(lost, histogram.total)
         yield [f"{limit:,}", *shares, ", ".join(notes)]
 

@@ -1,4 +1,4 @@
-"""The account of a run: as JSON, as text, and as warnings where something is off."""
+"""The account of a run: as JSON and as text."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,8 @@ from silo.report.figures import statistics_lines
 from silo.store import digest
 from silo.store.counts import total
 from silo.store.manifest import Manifest, Shard
+
+_NOTED_LABELS = 20
 
 
 def summarise(shards: list[Shard], reused: int, retries: int, encoder: str, plan: dict[str, Any]) -> dict[str, Any]:
@@ -41,13 +43,19 @@ def summary_lines(summary: dict[str, Any], most_words: int = 3, with_lengths: bo
     windowed = f", {counted(summary['windowed'], 'record')} in several windows" if summary["windowed"] else ""
     yield "rows", f"{summary['rows']:,} with {counted(summary['tokens'], 'token')}{windowed}"
     if summary["truncated"]:
-        yield "truncated", f"{counted(summary['truncated'], 'record')}, by {counted(summary['tokens_cut'], 'token')}"
+        yield "truncated", f"{counted(summary['truncated'], 'record')} lost {counted(summary['tokens_cut'], 'token')}"
     if summary["capped_words"]:
-        yield "capped", f"{counted(summary['capped_words'], 'word')}, by {counted(summary['tokens_capped'], 'piece')}"
+        yield "capped", f"{counted(summary['capped_words'], 'word')} lost {counted(summary['tokens_capped'], 'piece')}"
     if summary["passages_cut"]:
         yield "left out", counted(summary["passages_cut"], "passage")
     yield from statistics_lines(summary, most_words, with_lengths)
-    yield "shards", f"{summary['shards']:,} ({summary['shards_reused']:,} reused), encoder: {summary['encoder']}"
+    reused = (
+        "all were up to date"
+        if summary["shards_reused"] == summary["shards"]
+        else f"{summary['shards_reused']:,} reused"
+    )
+    encoder = "silo's word cache" if summary["encoder"] == "kernel" else "tokenizers alone"
+    yield "shards", f"{summary['shards']:,} ({reused}), encoded by {encoder}"
     yield "digest", summary["digest"]
 
 
@@ -56,6 +64,6 @@ def label_notes(manifest: Manifest) -> Iterator[str]:
     if kind == "number":
         yield "label: a number"
     for column, names in manifest.labels.items():
-        shown = ", ".join(f"{number}={listing([name])}" for number, name in enumerate(names[:20]))
-        rest = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-        yield f"{column} ({'multi-label' if kind == 'multi' else 'class'}): {shown}{rest}"
+        shown = ", ".join(f"{number}={listing([name])}" for number, name in enumerate(names[:_NOTED_LABELS]))
+        rest = f" and {len(names) - _NOTED_LABELS:,} more" if len(names) > _NOTED_LABELS else ""
+        yield f"{column} ({'multi-label' if kind == 'multi' else 'class'}): {shown or 'none'}{rest}"

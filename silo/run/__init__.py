@@ -1,1 +1,1 @@
-"""Spans to shards: splitting, staging and the worker pool."""
+"""Spans to shards: splitting, staging, the executors, and the reuse of earlier work."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from silo.errors import ResourceError, SiloError, WorkerError
 from silo.phrases import size_option, size_text
 from silo.plan.planner import Plan
-from silo.run.job import Budget, Order, Place, Stopped
+from silo.run.job import SPAN_START, Budget, Place, SpanOrder, Stopped
 from silo.run.splitter import Span
+from silo.sources.read import place as line_text
+from silo.store.manifest import Shard
 
 _DEATHS_IN_A_ROW = 4
 """In a chunk, in a small part of it, and twice in one record of that."""
@@ -35,8 +37,8 @@ class Attempts:
     def one_by_one(self) -> bool:
         return self.deaths_in_a_row >= 2
 
-    def order(self, budget: Budget) -> Order:
-        return Order(self.span.stretches, budget, self.suspect, self.one_by_one)
+    def order(self, budget: Budget) -> SpanOrder:
+        return SpanOrder(self.span.stretches, budget, self.suspect, self.one_by_one)
 
     def died(self, place: Place | None, manner: str, remedy: str) -> Stopped | None:
         """Notes a death or a stall at `place`. Returns the error if another attempt is pointless."""
@@ -53,7 +55,7 @@ class Attempts:
                 f"{self.deaths} workers died on the span that starts here, at no one record; the last {manner}. "
                 f"{remedy}"
             )
-            return Stopped(Place(0, 0, 0), WorkerError, problem)
+            return Stopped(SPAN_START, WorkerError, problem)
         return None
 
 
@@ -63,6 +65,16 @@ class Failure:
 
     attempts: Attempts
     error: SiloError | Stopped
+
+    def located(self, shards: list[Shard]) -> SiloError:
+        """The error with its file and line. A worker knows only the line in its own stretch."""
+        if not isinstance(self.error, Stopped):
+            return self.error
+        stopped, stretch = self.error, self.attempts.span.stretches[self.error.place.stretch]
+        parts = (part for shard in shards for part in shard.parts)
+        lines_before = sum(part.lines for part in parts if part.input == stretch.input and part.start < stretch.start)
+        where = line_text(stretch.name, stretch.format, lines_before + stopped.place.line)
+        return stopped.kind(f"{where}: {stopped.problem}")
 
 
 def too_little_memory(short: Stopped, plan: Plan) -> Stopped:

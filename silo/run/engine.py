@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from silo.encode.encoder import Encoder
 from silo.errors import OptionError
+from silo.phrases import NO_LIMIT
 from silo.plan.planner import MIN_CACHE
 from silo.plan.usage import held_bytes
 from silo.run.job import Budget, Job
@@ -23,7 +24,7 @@ class OutOfRoom(Exception):
 class Engine:
     def __init__(self, job: Job, owns_process: bool, heartbeat: Callable[[], None]) -> None:
         self.job, self.heartbeat = job, heartbeat
-        self.budget = Budget(0, 0, 2**62)
+        self.budget = Budget(0, 0, NO_LIMIT)
         # In the caller's process, only what this run adds counts against its budget.
         self._held_by_caller = 0 if owns_process else held_bytes(os.getpid())
         task = job.settled.task

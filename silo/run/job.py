@@ -64,6 +64,10 @@ class Place(NamedTuple):
         return self.stretch == other.stretch and self.line <= other.last_line and other.line <= self.last_line
 
 
+SPAN_START = Place(0, 0, 0)
+"""For a fault at no record in particular."""
+
+
 class Budget(NamedTuple):
     chunk_bytes: int
     cache_bytes: int
@@ -72,7 +76,7 @@ class Budget(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class SpanOrder:
     stretches: list[Stretch]
     budget: Budget
     suspect: Place | None = None

@@ -16,21 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from silo.errors import ResourceError, SiloError, WorkerError
+from silo.phrases import NO_LIMIT
 from silo.plan.usage import cpu_seconds, held_bytes
 from silo.report.progress import Reporter
 from silo.run.attempts import Attempts, Failure, too_little_memory
 from silo.run.executor import Executor
 from silo.run.governor import Governor
 from silo.run.job import Budget, Job, Place, Progress, Ready, Stopped
-from silo.run.process import WorkerProcess, manner_of_death, reap_orphans
+from silo.run.process import WorkerProcess, manner_of_death, reap_orphans, start_seconds
 from silo.run.splitter import Span
 from silo.store.manifest import Shard
 
 _TICK_SECONDS = 0.04
 _PATIENCE_SECONDS = 0.25
 _FAILED_STARTS = 6
-_START_PATIENCE = 10
-"""A worker that is busy loading may be silent for this many stall timeouts."""
 
 
 @dataclass(eq=False)
@@ -154,7 +153,7 @@ class Pool(Executor):
             self._abandon_from(self.failure.attempts.number)
         allowed = self._allowed()
         while len(self._slots) > allowed:
-            self._retire(max(self._slots, key=lambda slot: slot.attempts.number if slot.attempts else 2**62))
+            self._retire(max(self._slots, key=lambda slot: slot.attempts.number if slot.attempts else NO_LIMIT))
         # Workers load their tokenizer while the first spans are still being read.
         expected = 0 if self._no_more or self.failure else self._governor.spans_expected
         while len(self._slots) < min(allowed, max(expected, len(self._in_flight()))) and self._start_worker():
@@ -268,7 +267,7 @@ class Pool(Executor):
         if (
             slot.is_ready
             or slot.cpu_seconds <= before
-            or slot.extensions * self._stall_timeout > max(120, _START_PATIENCE * self._stall_timeout)
+            or slot.extensions * self._stall_timeout > start_seconds(self._stall_timeout)
         ):
             return False
         slot.silent_seconds, slot.extensions = 0, slot.extensions + 1

@@ -97,6 +97,11 @@ def _waking_stopped_children() -> Iterator[None]:
             waker.join()
 
 
+def start_seconds(stall_timeout: float) -> float:
+    """How long a worker may take to load its libraries and its tokenizer."""
+    return max(120, 10 * stall_timeout)
+
+
 def manner_of_death(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"

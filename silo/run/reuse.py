@@ -7,15 +7,13 @@ from typing import Any
 import msgspec
 
 from silo.errors import OutputError
-from silo.phrases import excerpt, flag
+from silo.phrases import NO_LIMIT, excerpt, flag
 from silo.run.job import part_hasher
 from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
 from silo.store.health import known_damage, visible_fault
 from silo.store.manifest import InputInfo, Part, Provenance, Recipe, Shard
 from silo.store.output import Output
-
-_NEVER = 2**62
 
 
 def reusable_shards(
@@ -46,7 +44,7 @@ def reusable_shards(
         numbers = _follow_inputs(old.inputs, new.inputs)
         rejects_alike = skip_bad and old.max_record_bytes == new.max_record_bytes
         for shard in shards:
-            moved = [numbers.get(part.input, -_NEVER) for part in shard.parts]
+            moved = [numbers.get(part.input, -NO_LIMIT) for part in shard.parts]
             is_whole = not visible_fault(shard, folder.size_of(shard.file), damaged) and all(
                 folder.size_of(name) is not None for name in (shard.rejects_file, shard.outline_file) if name
             )
@@ -69,7 +67,7 @@ def reusable_shards(
     for shard in sorted(candidates, key=lambda shard: shard.position):
         holds = all(part.stamp == stamps[part.input] for part in shard.parts)
         tail = kept[-1].parts[-1] if kept else None
-        if holds and (tail is None or shard.position >= (tail.input, _NEVER if tail.last else tail.end)):
+        if holds and (tail is None or shard.position >= (tail.input, NO_LIMIT if tail.last else tail.end)):
             kept.append(shard)
     return kept
 
@@ -80,9 +78,9 @@ def _unchanged(source: Input, parts: list[Part]) -> Iterator[Part]:
     checked: dict[tuple[int, int, bool], str] = {}
     for part in sorted(parts, key=lambda part: part.start):
         if part.start >= cursor.offset:
-            cursor.advance_to(part.start, discard, _NEVER)
+            cursor.advance_to(part.start, discard, NO_LIMIT)
             starts_right, hasher = cursor.at_boundary, part_hasher(source.format)
-            cursor.advance_to(part.end, hasher.update, _NEVER)
+            cursor.advance_to(part.end, hasher.update, NO_LIMIT)
             if not (starts_right and ends_as_before(cursor, part)):
                 return
             checked[part.start, part.end, part.last] = hasher.hexdigest()

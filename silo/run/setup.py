@@ -13,6 +13,7 @@ from silo.encode.spec import TokenizerSpec, inspect_tokenizer
 from silo.report.progress import Reporter
 from silo.request import Choices, Request, choose
 from silo.run import transform
+from silo.run.fingerprint import fingerprint
 from silo.sources.base import BadRecord, ReadOptions, Record
 from silo.sources.inputs import Input, stamps_of
 from silo.sources.read import sample
@@ -39,7 +40,7 @@ def set_up(request: Request, reporter: Reporter) -> Setup:
     options = ReadOptions(**choices.reading)
     function = None if request.transform is None else transform.load_transform(request.transform)
     # Both before the function is tried on a sample, which may change its state.
-    fingerprint = transform.fingerprint(function, request.transform_version) if function else None
+    identity = fingerprint(function, request.transform_version) if function else None
     packed = transform.pack(function) if function else None
     if choices.earlier and choices.earlier.provenance.recipe.transform and not function:
         reporter.warn("the dataset named by --like was made with a transform, which is not inherited. Pass it again.")
@@ -69,7 +70,7 @@ def set_up(request: Request, reporter: Reporter) -> Setup:
         known_labels=settled.known_labels,
         tokenizers=[spec.facts.sha256 for spec in tokenizers],
         special=choices.special,
-        transform=fingerprint,
+        transform=identity,
     )
     infos = [InputInfo(_storable(source.name), _storable(source.location), source.likeness()) for source in inputs]
     provenance = Provenance(recipe, infos, request.record_limit, [spec.facts.special_ids for spec in tokenizers])

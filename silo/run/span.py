@@ -2,7 +2,7 @@
 
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,9 +13,9 @@ from silo.errors import InputError, ResourceError, StorageError
 from silo.phrases import KIB, MIB, size_text
 from silo.run import transform
 from silo.run.engine import Engine, OutOfRoom
-from silo.run.job import Order, Place, Stopped, Stretch, changed_input, part_hasher
-from silo.sources.base import BadRecord, Blocks, Format
-from silo.sources.chunks import Chunk, Chunker, too_large
+from silo.run.job import Place, SpanOrder, Stopped, Stretch, changed_input, part_hasher
+from silo.sources.base import BadRecord, ByteStream, Format, Parsed
+from silo.sources.chunks import Chunk, Chunker, memory_to_parse, too_large
 from silo.sources.inputs import file_stamp
 from silo.sources.streams import descriptor_blocks
 from silo.store.counts import Counts
@@ -34,7 +34,7 @@ Report = Callable[[int, Place | None], None]
 
 
 class SpanRun:
-    def __init__(self, engine: Engine, order: Order, staged: int | None, report: Report) -> None:
+    def __init__(self, engine: Engine, order: SpanOrder, staged: int | None, report: Report) -> None:
         """`staged` is the descriptor of the span's staged file. `report` hears where the work is, before it is done."""
         self._engine, self._job, self._order, self._staged, self._report = engine, engine.job, order, staged, report
         self._counts, self._survey = Counts(), Survey()
@@ -81,7 +81,7 @@ class SpanRun:
         self._first_records.append(self._counts.records)
         hasher, bytes_before = part_hasher(stretch.format), self._bytes_done
 
-        def blocks() -> Blocks:
+        def blocks() -> ByteStream:
             for block in self._blocks(stretch):
                 hasher.update(block)
                 self._bytes_done += len(block)
@@ -95,7 +95,7 @@ class SpanRun:
                 if is_large or self._is_suspect(place):
                     self._flush()
                 self._report(self._bytes_done, place)
-                self._parse(stretch.format, chunk, place)
+                self._collect(self._parse(stretch.format, chunk, place), place)
                 self._item_bytes += chunk.size
                 del chunk  # Its bytes are not needed while its records are encoded.
                 # Only small files share a batch.
@@ -112,7 +112,7 @@ class SpanRun:
             stretch.input, stretch.start, end, hasher.hexdigest(), stretch.stamp, records, chunker.lines, stretch.last
         )
 
-    def _blocks(self, stretch: Stretch) -> Blocks:
+    def _blocks(self, stretch: Stretch) -> ByteStream:
         if stretch.staged_at is None:
             return stretch.decoding.read(
                 stretch.location, stretch.name, stretch.start, stretch.end, drop_cache=self._job.drop_page_cache
@@ -135,24 +135,25 @@ class SpanRun:
             return False
         return size <= self._job.max_record_bytes
 
-    def _parse(self, format: Format, chunk: Chunk, place: Place) -> None:
-        engine, counts = self._engine, self._counts
-        parsed: Iterator[tuple[int, Any]]
-        record: Any
+    def _parse(self, format: Format, chunk: Chunk, place: Place) -> Parsed:
         if chunk.data is None and chunk.size > self._job.max_record_bytes:
-            parsed = iter([(0, too_large(self._job.max_record_bytes, fatal=chunk.size > self._job.give_up_bytes))])
-        elif chunk.data is None:
-            raise _out_of_room(place, engine.held_bytes() + 6 * chunk.size, chunk.size)
-        else:
-            try:
-                engine.checkpoint(_memory_to_parse(chunk.data) if chunk.size > 2 * self._chunk_bytes() else 0)
-            except OutOfRoom as short:
-                raise _out_of_room(place, short.needs_bytes, chunk.size) from None
-            parsed = format.records(chunk.data, chunk.last)
+            return iter([(0, too_large(self._job.max_record_bytes, fatal=chunk.size > self._job.give_up_bytes))])
+        if chunk.data is None:
+            raise _out_of_room(place, self._engine.held_bytes() + 6 * chunk.size, chunk.size)
+        try:
+            self._engine.checkpoint(memory_to_parse(chunk.data) if chunk.size > 2 * self._chunk_bytes() else 0)
+        except OutOfRoom as short:
+            raise _out_of_room(place, short.needs_bytes, chunk.size) from None
+        return format.records(chunk.data, chunk.last)
+
+    def _collect(self, parsed: Parsed, place: Place) -> None:
+        """Takes from each record what the task needs, and builds rows whenever a batch is full."""
+        engine, counts = self._engine, self._counts
+        record: Any
         extract, change, items, origins = engine.rows.extract, engine.transform, self._items, self._origins
         one_by_one = self._order.one_by_one and self._is_suspect(place)
         most_items = 1 if one_by_one else max(64, self._chunk_bytes() // _INPUT_BYTES_PER_ITEM)
-        stretch, first_line, most_bytes = place.stretch, chunk.line, 2 * self._chunk_bytes()
+        stretch, first_line, most_bytes = place.stretch, place.line, 2 * self._chunk_bytes()
         for line, record in parsed:
             origin = (stretch, first_line + line, counts.records)
             counts.records += 1
@@ -205,7 +206,8 @@ class SpanRun:
                 self._build(items[:half], origins[:half])
                 self._build(items[half:], origins[half:])
             elif isinstance(error, OutOfRoom):
-                raise _out_of_room(Place(*origins[0][:2], origins[0][1]), error.needs_bytes, None) from None
+                stretch, line, _ = origins[0]
+                raise _out_of_room(Place(stretch, line, line), error.needs_bytes, None) from None
             else:
                 self._reject(origins[0], BadRecord(str(error)))
             return
@@ -223,21 +225,6 @@ class SpanRun:
         self._counts.rejected += 1
         problem = bad.problem.rstrip().encode(errors="backslashreplace").decode()
         self._rejected.append(Reject(stretch, line, record - self._first_records[stretch], problem))
-
-
-def _memory_to_parse(data: bytes) -> int:
-    """The text as a str, the parser's copies on the way to it, and an object for each item of a list."""
-    is_ascii = data.isascii() and b"\\u" not in data
-    has_emoji = not is_ascii and any(
-        mark in data for mark in (b"\xf0", b"\xf3", b"\xf4", b"\\ud8", b"\\uD8", b"\\udb", b"\\uDB")
-    )
-    text = 1 if is_ascii else 6 if has_emoji else 3
-    objects = (
-        40 * data.count(b",")
-        + 250 * (data.count(b"{") + data.count(b"["))
-        + 80 * (data.count(b"\n") + data.count(b"\t"))
-    )
-    return (text + 1) * len(data) + objects
 
 
 def _out_of_room(place: Place, needs_bytes: int, record_bytes: int | None) -> Stopped:

@@ -1,13 +1,13 @@
 """Divides whatever is not yet done into spans, staging the inputs that only the parent can read."""
 
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from silo.phrases import GIB, MIB
+from silo.phrases import MIB, NO_LIMIT
 from silo.plan.planner import Plan
 from silo.run.job import Job, Stretch, part_hasher
+from silo.run.remainder import Gap
 from silo.run.reuse import ends_as_before
 from silo.run.staging import StagedFile
 from silo.sources.cursor import Cursor, Sink, discard
@@ -20,9 +20,6 @@ FEW_INPUTS = 32
 MAX_STRETCHES = 4096
 SMALLEST_TAPERED = 8 * MIB
 _PLAIN = Decoding()
-
-Gap = tuple[int, int | None]
-"""A range of decoded bytes that no shard covers. It ends with the input if its end is None."""
 
 
 @dataclass
@@ -37,39 +34,6 @@ class Span:
     def release(self) -> None:
         if self.staged:
             self.staged.close()
-
-
-def find_gaps(stamps: list[str], shards: list[Shard]) -> dict[int, list[Gap]]:
-    """By input, for the inputs that have any. One without a stamp must be read whatever shards there are."""
-    parts = defaultdict(list)
-    for part in (part for shard in shards for part in shard.parts if part.stamp):
-        parts[part.input].append(part)
-    gaps: dict[int, list[Gap]] = defaultdict(list)
-    for number in range(len(stamps)):
-        done = 0
-        for part in parts[number]:
-            if part.start > done:
-                gaps[number].append((done, part.start))
-            done = part.end
-        if not (parts[number] and parts[number][-1].last):
-            gaps[number].append((done, None))
-    return dict(gaps)
-
-
-def inputs_to_stage(inputs: list[Input], gaps: dict[int, list[Gap]], cpus: float, on_cluster: bool) -> set[int]:
-    """Workers decode whole files themselves where there are enough of them to go round.
-
-    Each becomes one shard, so a very large one is rather left to the parent, unless that would hold up a cluster.
-    """
-    streams = {number for number in gaps if inputs[number].decoding != _PLAIN}
-    for_workers = {
-        number
-        for number in streams
-        if inputs[number].decoding
-        and gaps[number] == [(0, None)]
-        and (on_cluster or (inputs[number].estimated_size() or 0) <= 2 * GIB)
-    }
-    return streams - for_workers if len(for_workers) >= (4 if on_cluster else max(4, min(16, 2 * cpus))) else streams
 
 
 class Splitter:
@@ -136,7 +100,7 @@ class Splitter:
         source = self._inputs[number]
         cursor = Cursor(source.blocks(drop_cache=self._job.drop_page_cache), source.format)
         for gap_start, gap_end in gaps:
-            cursor.advance_to(gap_start, discard, 2**62)
+            cursor.advance_to(gap_start, discard, NO_LIMIT)
             while not self._gave_up:
                 start, stored_start = cursor.offset, source.stored_position(cursor.offset) if cursor.offset else 0
                 staged = self._span.staged = self._span.staged or self._new_staged_file()
@@ -148,7 +112,7 @@ class Splitter:
                 else:
                     # Stop where a finished shard starts, or an unconfirmed one may.
                     stops = [offset for offset in (*known, gap_end) if offset and start < offset >= cursor.offset]
-                    target = min(stops, default=2**62)
+                    target = min(stops, default=NO_LIMIT)
                     self._gave_up = not self._cut(cursor, start, min(target, start + self._room()), staged.write)
                     stored = source.stored_position(cursor.offset) - stored_start
                     self._add(number, start, cursor.offset, cursor.at_end, stored, staged_at=staged_at)

@@ -7,23 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from silo.buckets.client import CLIENT_BYTES
-from silo.buckets.path import is_remote
-from silo.errors import OutputError, SiloError
+from silo.encode.cuts import NOT_COMPILED
 from silo.phrases import counted, size_text
-from silo.plan.limits import MemoryGauge, detect_limits
-from silo.plan.planner import Costs, Plan
+from silo.plan.limits import MemoryGauge, detect_limits, with_memory
+from silo.plan.planner import Plan
 from silo.report.progress import Reporter
 from silo.request import Request
-from silo.run.attempts import Failure
 from silo.run.executor import Executor, Halted
 from silo.run.governor import Governor
 from silo.run.inline import InlineExecutor
-from silo.run.job import Job, Stopped
+from silo.run.job import Job
 from silo.run.pool import Pool
+from silo.run.remainder import Remainder
 from silo.run.setup import Setup
-from silo.run.splitter import Splitter, find_gaps, inputs_to_stage
-from silo.sources.read import place
+from silo.run.splitter import Splitter
 from silo.store.durable import temporary_name, writing
 from silo.store.manifest import Shard
 from silo.store.output import Output
@@ -48,33 +45,21 @@ class Work(contextlib.ExitStack):
         self._request, self._setup, self._reporter = request, setup, reporter
         self._unconfirmed = [shard for shard in kept if not shard.parts[0].stamp]
         self._shards = [shard for shard in kept if shard.parts[0].stamp]
-        self._gaps = find_gaps(setup.stamps, kept)
         self._fell_back_to_disk = False
 
-        limits, gauge = detect_limits(), MemoryGauge()
-        memory = request.memory_bytes
-        is_detection_wrong = memory is not None and memory > limits.memory_bytes
-        if memory is not None:
-            limits = replace(limits, memory_bytes=memory, sources={**limits.sources, "memory": "--memory"})
-        on_cluster = request.executor == "ray" and bool(self._gaps)
-        self._staged = inputs_to_stage(setup.inputs, self._gaps, request.worker_count or limits.cpus, on_cluster)
-        places = [os.fspath(request.out), *(source.location for source in setup.inputs)]
-        client_bytes = CLIENT_BYTES if any(map(is_remote, places)) else 0
-        costs = Costs(
-            input_bytes=self._bytes_left(),
-            tokenizer_bytes=sum(spec.footprint for spec in setup.tokenizers) if self._gaps else 0,
-            staged=bool(self._staged),
-            parent_reader_bytes=client_bytes
-            + max((setup.inputs[number].reader_bytes for number in self._staged), default=0),
-            worker_reader_bytes=client_bytes
-            + max((setup.inputs[number].reader_bytes for number in self._gaps.keys() - self._staged), default=0),
-            isolate=setup.transform is not None,
-        )
+        found, memory = detect_limits(), request.memory_bytes
+        limits, gauge = with_memory(found, memory), MemoryGauge()
+        is_detection_wrong = limits.memory_bytes > found.memory_bytes
+        self._left = Remainder(setup, kept, request.worker_count or limits.cpus, on_cluster=request.executor == "ray")
+        costs = self._left.costs(os.fspath(request.out))
         self._planner: Governor | Cluster
-        if on_cluster:
-            from silo.run.ray import cluster
+        if request.executor == "ray" and not self.is_done:
+            from silo.run.ray import cluster, connection
 
-            self._planner = self.enter_context(cluster.connect(limits, costs, request.worker_count, memory))
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(connection.connected())
+                self._planner = cluster.Cluster(limits, costs, request.worker_count, memory)
+                self.enter_context(stack.pop_all())
         else:
             self._planner = Governor(limits, costs, request.worker_count, None if is_detection_wrong else gauge)
         self._warned_of_workers = False
@@ -86,7 +71,7 @@ class Work(contextlib.ExitStack):
 
     @property
     def is_done(self) -> bool:
-        return not self._gaps
+        return not self._left.gaps
 
     def nothing_to_do(self) -> Outcome:
         return Outcome(self._shards, len(self._shards), self.plan, encoder=self._shards[-1].encoder)
@@ -112,16 +97,16 @@ class Work(contextlib.ExitStack):
         )
         executor = self._executor(job, commit)
         try:
-            with reporter.progress(self._stored_bytes_left()):
+            with reporter.progress(self._left.stored_bytes()):
                 self._feed(job, folder.scratch, executor)
         finally:
             executor.close()
         shards = sorted(self._shards + fresh, key=lambda shard: shard.position)
         if executor.failure:
-            raise _located(executor.failure, shards)
-        _require_whole_inputs(shards, setup)
+            raise executor.failure.located(shards)
         if executor.slow_because:
-            reporter.note(f"encoded by tokenizers alone, which is slower: {executor.slow_because}")
+            tell = reporter.notice if executor.slow_because == NOT_COMPILED else reporter.note
+            tell(f"encoded by tokenizers alone, which is slower: {executor.slow_because}")
         self._warn_of_fewer_workers()
         plan = replace(self.plan, staging="disk") if self._fell_back_to_disk else self.plan
         return Outcome(shards, len(self._shards), plan, executor.retries, (fresh or shards)[-1].encoder)
@@ -141,7 +126,7 @@ class Work(contextlib.ExitStack):
         if not isinstance(planner, Governor):
             from silo.run.ray.executor import RayExecutor
 
-            read_by_nodes = [number for number in self._gaps if number not in self._staged]
+            read_by_nodes = [number for number in self._left.gaps if number not in self._left.staged]
             planner.require_reach(
                 job.out, {self._setup.inputs[number].location: self._setup.stamps[number] for number in read_by_nodes}
             )
@@ -155,7 +140,7 @@ class Work(contextlib.ExitStack):
         for source in inputs:
             source.while_waiting = executor.check
         splitter = Splitter(job, scratch, inputs, self._setup.stamps, lambda: self.plan, self._on_shm_full)
-        spans = splitter.spans(self._gaps, self._staged, self._unconfirmed)
+        spans = splitter.spans(self._left.gaps, self._left.staged, self._unconfirmed)
         try:
             for span in spans:
                 if isinstance(span, Shard):
@@ -173,29 +158,6 @@ class Work(contextlib.ExitStack):
             spans.close()
         executor.finish()
 
-    def _bytes_left(self) -> int | None:
-        left = 0
-        for number, gaps in self._gaps.items():
-            if (size := self._setup.inputs[number].estimated_size()) is None:
-                return None
-            source = self._setup.inputs[number]
-            # The size of a stream is a guess, and must not make what is left of it look small.
-            left += (
-                size
-                if number in self._staged or source.stored_size() != size
-                else sum((end or size) - start for start, end in gaps)
-            )
-        return left
-
-    def _stored_bytes_left(self) -> int | None:
-        sizes = [self._setup.inputs[number].stored_size() for number in self._gaps]
-        if None in sizes:
-            return None
-        is_exact = all(
-            self._setup.inputs[number].estimated_size() == size for number, size in zip(self._gaps, sizes, strict=True)
-        )
-        return self._bytes_left() if is_exact else sum(filter(None, sizes))
-
     def _on_shm_full(self) -> None:
         if not self._fell_back_to_disk:
             self._fell_back_to_disk = True
@@ -206,7 +168,7 @@ class Work(contextlib.ExitStack):
         if (
             asked
             and plan.workers < asked
-            and self._gaps
+            and self._left.gaps
             and isinstance(self._planner, Governor)
             and not self._warned_of_workers
         ):
@@ -215,30 +177,3 @@ class Work(contextlib.ExitStack):
                 f"--workers {asked} lowered to {plan.workers}: each needs {size_text(plan.worker_bytes)}, "
                 f"and {size_text(plan.memory_bytes)} of memory is available"
             )
-
-
-def _require_whole_inputs(shards: list[Shard], setup: Setup) -> None:
-    """The last guard against rows that are lost or doubled in silence."""
-    position = (0, 0)
-    for part in (part for shard in shards for part in shard.parts):
-        if (part.input, part.start) != position:
-            break
-        position = (part.input + 1, 0) if part.last else (part.input, part.end)
-    else:
-        if position == (len(setup.inputs), 0):
-            return
-    name = setup.inputs[min(position[0], len(setup.inputs) - 1)].name
-    raise OutputError(
-        f"{name}: the shards do not join up at byte {position[1]:,}. Prepare it again in an empty folder."
-    )
-
-
-def _located(failure: Failure, shards: list[Shard]) -> SiloError:
-    """The error with its file and line. A worker knows only the line in its own stretch."""
-    if not isinstance(failure.error, Stopped):
-        return failure.error
-    stopped, stretch = failure.error, failure.attempts.span.stretches[failure.error.place.stretch]
-    parts = (part for shard in shards for part in shard.parts)
-    lines_before = sum(part.lines for part in parts if part.input == stretch.input and part.start < stretch.start)
-    where = place(stretch.name, stretch.format, lines_before + stopped.place.line)
-    return stopped.kind(f"{where}: {stopped.problem}")

@@ -16,7 +16,7 @@ from silo.errors import SiloError
 from silo.plan.planner import INTERPRETER_BYTES, TOKENIZER_CALL_BYTES
 from silo.plan.usage import held_bytes, take_peak_bytes
 from silo.run.channel import Channel
-from silo.run.job import Budget, Order, Place, Progress, Ready, Stopped
+from silo.run.job import Budget, Place, Progress, Ready, SpanOrder, Stopped
 
 _HEARTBEAT_SECONDS = 0.1
 _MEASUREMENT_SECONDS = 0.05
@@ -69,7 +69,7 @@ class Worker:
         while True:
             order = self._next()
             self._engine.set_budget(order if isinstance(order, Budget) else order.budget)
-            if not isinstance(order, Order):
+            if not isinstance(order, SpanOrder):
                 continue
             staged = self._channel.descriptors.popleft() if self._channel.descriptors else None
             self._progress = Progress(0, None)

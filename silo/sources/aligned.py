@@ -8,7 +8,7 @@ from itertools import chain
 
 from silo.errors import InputError
 from silo.phrases import counted, size_text
-from silo.sources.base import BadRecord, Blocks, Format, Parsed, Scanner, not_utf8
+from silo.sources.base import BadRecord, ByteStream, Format, Parsed, Scanner, not_utf8
 from silo.sources.text import scan_lines, without_ending
 
 _BETWEEN = b"\xff\xfe\xff"  # Never part of UTF-8.
@@ -32,7 +32,7 @@ class AlignedLines(Format):
                 yield number, record
 
 
-def align(sides: list[Blocks], names: list[str], longest_line: int) -> Blocks:
+def align(sides: list[ByteStream], names: list[str], longest_line: int) -> ByteStream:
     readers = [_lines(blocks, name, longest_line) for blocks, name in zip(sides, names, strict=True)]
     waiting: list[list[bytes]] = [[], []]
     paired = 0
@@ -50,7 +50,7 @@ def align(sides: list[Blocks], names: list[str], longest_line: int) -> Blocks:
         )
 
 
-def _lines(blocks: Blocks, name: str, longest_line: int) -> Iterator[list[bytes]]:
+def _lines(blocks: ByteStream, name: str, longest_line: int) -> Iterator[list[bytes]]:
     """Non-empty lists of lines."""
     rest, count = bytearray(), 0
     for block in chain(blocks, [None]):

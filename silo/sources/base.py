@@ -13,7 +13,7 @@ FORMATS = ("jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", 
 DEFAULT_RECORD_BYTES = 256 * MIB
 
 Record = dict[str, Any]
-Blocks = Iterator[bytes]
+ByteStream = Iterator[bytes]
 Scanner = Callable[[bytes], tuple[int, int] | None]
 """Is fed consecutive blocks. Tells where in each the first and the last record end, if any does."""
 

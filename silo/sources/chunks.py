@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from silo.loops import count_lines
 from silo.phrases import size_text
-from silo.sources.base import BadRecord, Blocks, Format
+from silo.sources.base import BadRecord, ByteStream, Format
 
 
 class Chunk(NamedTuple):
@@ -30,7 +30,7 @@ class Chunker:
         self._chunk_bytes, self._can_hold, self._give_up_bytes = chunk_bytes, can_hold, give_up_bytes
         self.lines = 0
 
-    def chunks(self, blocks: Blocks, skip: int, is_last: bool) -> Iterator[Chunk]:
+    def chunks(self, blocks: ByteStream, skip: int, is_last: bool) -> Iterator[Chunk]:
         """`skip` bytes come before the first record. `is_last` says that the input ends with this stream."""
         whole: list[bytes] = []  # complete records
         begun: list[bytes] = []  # the start of the next one
@@ -71,7 +71,7 @@ class Chunker:
             begun.clear()
             yield self._chunk(whole, is_last)
 
-    def _pieces(self, blocks: Blocks, skip: int) -> Blocks:
+    def _pieces(self, blocks: ByteStream, skip: int) -> ByteStream:
         """Blocks so small that a record wholly inside one is neither too large for a chunk nor past the limit."""
         for block in blocks:
             if skip:
@@ -99,3 +99,18 @@ def too_large(limit: int, fatal: bool = False) -> BadRecord:
         "a quote left open or lines without line feeds, raise --max-record-bytes",
         fatal=fatal,
     )
+
+
+def memory_to_parse(data: bytes) -> int:
+    """The text as a str, the parser's copies on the way to it, and an object for each item of a list."""
+    is_ascii = data.isascii() and b"\\u" not in data
+    has_emoji = not is_ascii and any(
+        mark in data for mark in (b"\xf0", b"\xf3", b"\xf4", b"\\ud8", b"\\uD8", b"\\udb", b"\\uDB")
+    )
+    text = 1 if is_ascii else 6 if has_emoji else 3
+    objects = (
+        40 * data.count(b",")
+        + 250 * (data.count(b"{") + data.count(b"["))
+        + 80 * (data.count(b"\n") + data.count(b"\t"))
+    )
+    return (text + 1) * len(data) + objects

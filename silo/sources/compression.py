@@ -11,7 +11,7 @@ from typing import Any
 
 from silo.errors import InputError
 from silo.phrases import MIB
-from silo.sources.base import Blocks
+from silo.sources.base import ByteStream
 
 SUFFIXES = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
 BLOCK_BYTES = 256 * 1024
@@ -46,7 +46,7 @@ def window_bytes(kind: str, head: bytes) -> int:
     return {"bz2": 4 * MIB, "zstd": 8 * MIB}.get(kind, 0)
 
 
-def decompress(blocks: Blocks, kind: str, name: str, window: int) -> Blocks:
+def decompress(blocks: ByteStream, kind: str, name: str, window: int) -> ByteStream:
     stream: Any = None
     for data in blocks:
         while data or (stream is not None and not stream.needs_input):

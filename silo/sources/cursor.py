@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from silo.sources.base import Blocks, Format
+from silo.sources.base import ByteStream, Format
 
 Sink = Callable[[bytes], object]
 
@@ -12,7 +12,7 @@ def discard(block: bytes) -> None:
 
 
 class Cursor:
-    def __init__(self, blocks: Blocks, format: Format, offset: int = 0) -> None:
+    def __init__(self, blocks: ByteStream, format: Format, offset: int = 0) -> None:
         """`blocks` start at `offset`: between two records, or anywhere if the format's scanner allows it."""
         self._blocks, self._format = blocks, format
         self._scan = format.scanner()

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from silo.errors import InputError
 from silo.phrases import KIB, listing
 from silo.sources import compression
-from silo.sources.base import BadRecord, Blocks, Expectation, Format, ReadOptions
+from silo.sources.base import BadRecord, ByteStream, Expectation, Format, ReadOptions
 from silo.sources.conll import sniff_conll
 from silo.sources.dialect import names_wanted_columns, sniff_table
 from silo.sources.json_array import JsonArray, members
@@ -51,7 +51,7 @@ def format_by_suffix(name: str) -> str | None:
     return "conll" if path.name.endswith(".conll.txt") else SUFFIXES.get(path.suffix)
 
 
-def decode_text(raw: Blocks, name: str, options: ReadOptions) -> tuple[Decoding, Blocks]:
+def decode_text(raw: ByteStream, name: str, options: ReadOptions) -> tuple[Decoding, ByteStream]:
     """Takes off compression, and turns any encoding and line ending into UTF-8 with line feeds."""
     head, _, blocks = peek(raw, 1024)
     kind = compression.compression_of(head)
@@ -72,7 +72,7 @@ def decode_text(raw: Blocks, name: str, options: ReadOptions) -> tuple[Decoding,
     return replace(decoding, encoding=encoding, carriage_returns=carriage_returns), blocks
 
 
-def detect(raw: Blocks, name: str, options: ReadOptions, wanted: Expectation) -> tuple[Detected, Blocks]:
+def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation) -> tuple[Detected, ByteStream]:
     """Also returns the decoded stream from its start, for inputs that cannot be read twice."""
     decoding, blocks = decode_text(raw, name, options)
     head, whole, blocks = peek(blocks, HEAD_BYTES)

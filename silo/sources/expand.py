@@ -5,21 +5,24 @@ import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from silo.buckets.path import Folder, RemotePath, is_remote
+from silo.buckets.several import for_each
 from silo.errors import InputError
 from silo.sources.detect import format_by_suffix
 from silo.sources.streams import unreadable
 
-_NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_info|state)\.json", re.DOTALL)
+_NOT_DATA = re.compile(
+    r"[._].*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_info|state)\.json|.*_\$folder\$", re.DOTALL
+)
 """Hidden files, markers such as _SUCCESS, and the notes that come with a dataset."""
 
 
 def expand(pattern: str, out: Folder | None) -> list[str]:
     """Nothing inside `out` is taken from a folder or a glob."""
     if is_remote(pattern):
-        path = RemotePath.parse(pattern)
+        path = RemotePath.typed(pattern)
         if path.is_file():
             return [str(path)]
         found, has_folders = _in_bucket(path)
@@ -77,10 +80,11 @@ def _walk(folder: str, above: set[str]) -> Iterator[str]:
 def _in_bucket(path: RemotePath) -> tuple[list[str], bool]:
     """The files, and their order, are those that the same tree would give on a disk."""
     parts = path.key.split("/") if path.key else []
-    fixed = list(takewhile(lambda part: not glob.has_magic(part), parts))
+    # As on a disk, a name that exists is no pattern.
+    fixed = parts if path.children() else list(takewhile(lambda part: not glob.has_magic(part), parts))
     prefix = RemotePath(path.scheme, path.bucket, "/".join(fixed))
     found, has_match, has_folders = [], False, False
-    for name in prefix.sizes():
+    for name in _candidates(prefix, parts[len(fixed) :]):
         steps = name.split("/")
         for depth in _matched_depths(steps, parts[len(fixed) :]):
             has_match, has_folders = True, has_folders or depth < len(steps)
@@ -89,6 +93,18 @@ def _in_bucket(path: RemotePath) -> tuple[list[str], bool]:
     if not has_match:
         raise _nothing_at(str(path))
     return list(dict.fromkeys(name for *_, name in sorted(found))), has_folders
+
+
+def _candidates(prefix: RemotePath, pattern: list[str]) -> list[str]:
+    """The objects under `prefix`, less those under a folder that the pattern's first part rules out."""
+    if not pattern or pattern[0] == "**":
+        return list(prefix.sizes())
+    children = {name: is_file for name, is_file in prefix.children().items() if fnmatchcase(name, pattern[0])}
+    folders = [name for name, is_file in children.items() if not is_file]
+    inside = for_each(
+        lambda folder: [f"{folder}/{name}" for name in _candidates(prefix / folder, pattern[1:])], folders
+    )
+    return [*(name for name, is_file in children.items() if is_file), *chain.from_iterable(inside)]
 
 
 def _matched_depths(steps: list[str], pattern: list[str], depth: int = 0) -> Iterator[int]:

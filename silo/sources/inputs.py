@@ -15,7 +15,7 @@ from silo.errors import InputError
 from silo.phrases import KIB, MIB
 from silo.sources import objects
 from silo.sources.aligned import AlignedLines, align
-from silo.sources.base import Blocks, Expectation, Format, ReadOptions
+from silo.sources.base import ByteStream, Expectation, Format, ReadOptions
 from silo.sources.compression import BLOCK_BYTES
 from silo.sources.detect import Detected, decode_text, detect, format_by_suffix
 from silo.sources.jsonl import JsonLines
@@ -39,7 +39,7 @@ class Input(ABC):
     def format(self) -> Format: ...
 
     @abstractmethod
-    def blocks(self, *, drop_cache: bool = False) -> Blocks:
+    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         """The decoded bytes, from the start."""
 
     @abstractmethod
@@ -137,10 +137,10 @@ class TextFile(_File):
         # A window takes memory only as it fills.
         return min(self.decoding.window, self._detected.size or self.decoding.window)
 
-    def blocks(self, *, drop_cache: bool = False) -> Blocks:
+    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         return self.decoding.apply(self._counted(file_blocks(self.location, drop_cache=drop_cache)), self.name)
 
-    def _counted(self, blocks: Blocks) -> Blocks:
+    def _counted(self, blocks: ByteStream) -> ByteStream:
         self._read = 0
         for block in blocks:
             self._read += len(block)
@@ -180,7 +180,7 @@ class ColumnarFile(_File):
     def decoding(self) -> Decoding:
         return Decoding(table=(self._kind, self._wanted))
 
-    def blocks(self, *, drop_cache: bool = False) -> Blocks:
+    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         return self.decoding.read(self.location, self.name)
 
     def estimated_size(self) -> int:
@@ -197,9 +197,9 @@ def file_input(name: str, options: ReadOptions, wanted: Expectation) -> Input:
 class _ReadOnce(Input):
     """Looking at its start uses nothing up."""
 
-    _blocks: Blocks
+    _blocks: ByteStream
 
-    def blocks(self, *, drop_cache: bool = False) -> Blocks:
+    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         _ = self.format
         return self._blocks
 
@@ -220,7 +220,7 @@ class Pipe(_ReadOnce):
         self.name, self.location = ("<stdin>", "-") if name == "-" else (name, "<pipe>")
         self._options, self._wanted = options, wanted
 
-    def raw_blocks(self) -> Blocks:
+    def raw_blocks(self) -> ByteStream:
         try:
             with open(0 if self._path == "-" else self._path, "rb", buffering=0, closefd=self._path != "-") as pipe:
                 if pipe.isatty():
@@ -279,7 +279,7 @@ class AlignedFiles(_ReadOnce):
         self.location = " + ".join(side.location for side in sides)
         self._blocks = self._aligned()
 
-    def blocks(self, *, drop_cache: bool = False) -> Blocks:
+    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         return self._aligned() if self.stamp() else self._blocks
 
     def stored_size(self) -> int | None:
@@ -287,7 +287,7 @@ class AlignedFiles(_ReadOnce):
             self.estimated_size() if self.stamp() and all(side.decoding == Decoding() for side in self._sides) else None
         )
 
-    def _aligned(self) -> Blocks:
+    def _aligned(self) -> ByteStream:
         streams = []
         for side in self._sides:
             side.while_waiting = lambda: self.while_waiting()

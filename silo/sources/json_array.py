@@ -10,7 +10,7 @@ import msgspec
 from silo import loops
 from silo.errors import InputError
 from silo.phrases import excerpt, listing
-from silo.sources.base import BadRecord, Blocks, Format, Parsed, Scanner, ends_of
+from silo.sources.base import BadRecord, ByteStream, Format, Parsed, Scanner, ends_of
 from silo.sources.jsonl import parse_record
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -103,7 +103,7 @@ def members(head: bytes) -> dict[str, bool]:
     return {found[0]: _holds_records(start[found[1] :]) for start in starts if (found := _member(start))}
 
 
-def array_under_key(blocks: Blocks, key: str, name: str, guessed: bool) -> Blocks:
+def array_under_key(blocks: ByteStream, key: str, name: str, guessed: bool) -> ByteStream:
     """The array alone, after as many line feeds as stood before it, so that lines keep their numbers."""
     keys: list[str] = []
     start, is_wanted, is_known = b"", False, False
@@ -134,7 +134,7 @@ def array_under_key(blocks: Blocks, key: str, name: str, guessed: bool) -> Block
         raise InputError(f"{name}: expected the key {excerpt(key)}, found {listing(keys)}. Choose with --json-key.")
 
 
-def _member_pieces(blocks: Blocks, name: str) -> Iterator[tuple[bytes, bool]]:
+def _member_pieces(blocks: ByteStream, name: str) -> Iterator[tuple[bytes, bool]]:
     """The inside of the top object without its commas, and whether each piece is the last of its member."""
     scanner, opened = ArrayScanner(), False
     for block in blocks:

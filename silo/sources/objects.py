@@ -8,7 +8,7 @@ from silo.buckets.path import RemotePath, is_remote
 from silo.buckets.reading import RemoteFile
 from silo.errors import InputError
 from silo.phrases import MIB
-from silo.sources.base import Blocks, Expectation
+from silo.sources.base import ByteStream, Expectation
 from silo.sources.compression import BLOCK_BYTES
 
 ARROW_READER_BYTES = 64 * MIB
@@ -41,7 +41,7 @@ def _as_json(value: Any) -> Any:
 _encode = json.JSONEncoder(ensure_ascii=False, default=_as_json, skipkeys=True).encode
 
 
-def json_lines(items: Iterable[Any], name: str) -> Blocks:
+def json_lines(items: Iterable[Any], name: str) -> ByteStream:
     lines: list[bytes] = []
     size = 0
     for number, item in enumerate(items, 1):

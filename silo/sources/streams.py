@@ -9,7 +9,7 @@ from silo.buckets.path import RemotePath, is_remote
 from silo.buckets.reading import remote_blocks
 from silo.errors import InputError
 from silo.sources import objects
-from silo.sources.base import Blocks, Expectation
+from silo.sources.base import ByteStream, Expectation
 from silo.sources.compression import BLOCK_BYTES, decompress
 from silo.sources.json_array import array_under_key
 
@@ -26,7 +26,7 @@ def unreadable(name: str, error: OSError) -> InputError:
     return InputError(f"{name}: cannot be read: {error.strerror or error}")
 
 
-def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Blocks:
+def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> ByteStream:
     try:
         if is_remote(path):
             yield from remote_blocks(RemotePath.parse(path), BLOCK_BYTES, start, end)
@@ -37,7 +37,7 @@ def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache
         raise unreadable(path, error) from error
 
 
-def descriptor_blocks(descriptor: int, start: int, end: int | None, *, drop_cache: bool = False) -> Blocks:
+def descriptor_blocks(descriptor: int, start: int, end: int | None, *, drop_cache: bool = False) -> ByteStream:
     dropped = start
     while block := os.pread(descriptor, BLOCK_BYTES if end is None else min(BLOCK_BYTES, end - start), start):
         start += len(block)
@@ -55,7 +55,7 @@ def drop_page_cache(descriptor: int, start: int, end: int) -> None:
         os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
 
 
-def peek(blocks: Blocks, size: int) -> tuple[bytes, bool, Blocks]:
+def peek(blocks: ByteStream, size: int) -> tuple[bytes, bool, ByteStream]:
     """The first `size` bytes, whether they are all there is, and the whole stream again."""
     seen, count = [], 0
     for block in blocks:
@@ -80,7 +80,7 @@ def encoding_of(head: bytes, given: str | None, name: str) -> str | None:
     return None if encoding in ("utf-8", "utf-8-sig") else encoding
 
 
-def transcode(blocks: Blocks, encoding: str, name: str) -> Blocks:
+def transcode(blocks: ByteStream, encoding: str, name: str) -> ByteStream:
     decoder, lines = codecs.getincrementaldecoder(encoding)(), 1
     try:
         for block in chain(filter(None, blocks), [b""]):
@@ -109,12 +109,14 @@ class Decoding:
     table: tuple[str, Expectation] | None = None
     """Parquet or Arrow, and the columns that are wanted. Such a file is not read as a stream of bytes."""
 
-    def read(self, path: str, name: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Blocks:
+    def read(
+        self, path: str, name: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False
+    ) -> ByteStream:
         if self.table:
             return objects.json_lines(objects.file_rows(path, *self.table), name)
         return self.apply(file_blocks(path, start, end, drop_cache=drop_cache), name)
 
-    def apply(self, blocks: Blocks, name: str) -> Blocks:
+    def apply(self, blocks: ByteStream, name: str) -> ByteStream:
         if self.compression:
             blocks = decompress(blocks, self.compression, name, self.window)
         if self.encoding:

@@ -1,1 +1,1 @@
-"""The output folder: manifest, journal and shards."""
+"""A dataset in a folder or a bucket: manifest, journal, shards and statistics."""

@@ -18,6 +18,7 @@ import msgspec
 from silo.buckets.client import Refused
 from silo.buckets.path import RemotePath
 from silo.buckets.several import for_each
+from silo.buckets.writing import upload
 from silo.errors import OutputError, SiloError
 from silo.store.durable import writing
 from silo.store.journal import Entry, Journal, as_lines
@@ -33,7 +34,7 @@ from silo.store.manifest import (
     Provenance,
     Shard,
 )
-from silo.store.output import Contents, Output, finished, refuse_if_foreign, with_final_names
+from silo.store.output import Contents, Output, finished, not_a_folder, not_ours, refuse_if_foreign, with_final_names
 
 _JOURNAL_PART = re.compile(rf"{re.escape(WORK_FOLDER)}/journal-(\d{{9}})\.jsonl")
 _FLUSH_SECONDS = 0.5
@@ -80,9 +81,7 @@ class BucketOutput(Output[RemotePath]):
         manifest, moves = with_final_names(manifest)
         present = self.path.sizes()
         if foreign := sorted(contents.keys() & present.keys() - self.journal.owned - {STATISTICS}):
-            raise OutputError(
-                f"{self.path / foreign[0]}: has the name of one of silo's files, but is not known as one. Move it away."
-            )
+            raise not_ours(self.path / foreign[0])
         for shard in manifest.shards:
             if present.get(name := moves.get(shard.file, shard.file)) != shard.size:
                 raise OutputError(
@@ -93,7 +92,9 @@ class BucketOutput(Output[RemotePath]):
         for_each(lambda name: (self.path / moves[name]).copy_to(self.path / name), moves)
         self._renew()
         for name, blocks in contents.items():
-            (self.path / name).write(blocks)
+            with writing(self.scratch), tempfile.TemporaryFile(dir=self.scratch) as file:
+                file.writelines(blocks)
+                upload(file, self.path / name)
         self._renew()
         (self.path / MANIFEST).write_bytes(msgspec.json.encode(manifest) + b"\n")
         self.manifest = manifest
@@ -144,7 +145,7 @@ class BucketOutput(Output[RemotePath]):
 @contextlib.contextmanager
 def claim_prefix(path: RemotePath, on_wait: Callable[[], None]) -> Iterator[BucketOutput]:
     if path.is_file():
-        raise OutputError(f"{path}: expected a folder for the output, got a file. Choose another --out.")
+        raise not_a_folder(path)
     refuse_if_foreign(path, {name.split("/")[0] for name in path.sizes()})
     try:
         output = BucketOutput(path, Lease(path / LOCK, on_wait), None)

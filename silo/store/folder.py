@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from silo.errors import OutputError, SiloError
+from silo.errors import SiloError
 from silo.store import durable, lock
 from silo.store.health import checksum_of, size_on_disk
 from silo.store.journal import Entry, Journal, as_lines
@@ -29,7 +29,7 @@ from silo.store.manifest import (
     Shard,
     files_of,
 )
-from silo.store.output import Contents, Output, finished, refuse_if_foreign, with_final_names
+from silo.store.output import Contents, Output, finished, not_a_folder, not_ours, refuse_if_foreign, with_final_names
 
 _JOURNAL = f"{WORK_FOLDER}/journal.jsonl"
 
@@ -37,7 +37,7 @@ _JOURNAL = f"{WORK_FOLDER}/journal.jsonl"
 class OutputFolder(Output[Path]):
     def __init__(self, path: Path, write_error: SiloError | None) -> None:
         super().__init__(path, write_error)
-        self.scratch = self.work = path / WORK_FOLDER
+        self.scratch = path / WORK_FOLDER
         self.journal_path = path / _JOURNAL
         with durable.writing(path):
             self.journal = Journal.parse(self.journal_path.read_bytes() if self.journal_path.exists() else b"")
@@ -53,7 +53,7 @@ class OutputFolder(Output[Path]):
             self._own_or_refuse(tokenizers)
             self._sweep(self._published() | files_of(self.journal.shards) | files_of(shards))
             entries = self.journal.restart(provenance, shards)
-            durable.write_atomically(self.journal_path, [as_lines(entries)], self.work)
+            durable.write_atomically(self.journal_path, [as_lines(entries)], self.scratch)
             for entry in entries:
                 self.journal.take(entry)
             self._sweep(self._published() | files_of(shards))
@@ -74,9 +74,9 @@ class OutputFolder(Output[Path]):
         with durable.writing(self.path):
             self._note(Entry(owned=sorted(manifest.files() - self.journal.owned)))
             # All that can fail for lack of room comes first. Only renames touch the old dataset.
-            ready = {name: durable.twin_of(self.path / source, self.work) for name, source in moves.items()}
-            ready |= {name: durable.synced_file(blocks(), self.work) for name, blocks in contents.items()}
-            last = durable.synced_file([msgspec.json.encode(manifest), b"\n"], self.work)
+            ready = {name: durable.twin_of(self.path / source, self.scratch) for name, source in moves.items()}
+            ready |= {name: durable.synced_file(blocks, self.scratch) for name, blocks in contents.items()}
+            last = durable.synced_file([msgspec.json.encode(manifest), b"\n"], self.scratch)
             for name, temporary in ready.items():
                 temporary.replace(self.path / name)
             durable.sync(self.path)
@@ -103,7 +103,7 @@ class OutputFolder(Output[Path]):
         self.journal.take(entry)
 
     def _sweep(self, needed: set[str]) -> None:
-        in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.work)}
+        in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.scratch)}
         for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
@@ -119,9 +119,7 @@ class OutputFolder(Output[Path]):
             else:
                 continue
             if not is_ours:
-                raise OutputError(
-                    f"{self.path / name}: has the name of one of silo's files, but is not known as one. Move it away."
-                )
+                raise not_ours(self.path / name)
             self.journal.owned.add(name)
 
 
@@ -131,7 +129,7 @@ def claim_folder(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFold
     with durable.writing(path):
         existed = path.exists()
         if existed and not path.is_dir():
-            raise OutputError(f"{path}: expected a folder for the output, got a file. Choose another --out.")
+            raise not_a_folder(path)
         names = set(os.listdir(path)) - {"lost+found"} if existed else set()
     refuse_if_foreign(path, names)
     with contextlib.ExitStack() as stack:
@@ -151,7 +149,7 @@ def claim_folder(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFold
                 with contextlib.suppress(OSError):
                     if WORK_FOLDER not in names and not folder.manifest and not folder.journal_path.exists():
                         (path / LOCK).unlink()
-                        folder.work.rmdir()
+                        folder.scratch.rmdir()
                         if not existed:
                             path.rmdir()
             raise

@@ -22,8 +22,7 @@ def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]
     total, lines = Statistics(), []
     records_before: Counter[int] = Counter()
     for shard in shards:
-        with contextlib.suppress(KeyError, IndexError, ValueError):
-            stored = shard.statistics if len(shard.statistics) else earlier[_name(shard)]
+        if stored := shard.statistics or earlier.get(_name(shard)):
             statistics = msgspec.json.decode(stored, type=Statistics)
             for outlier in (*statistics.long_words, *statistics.long_sequences):
                 outlier.input = shard.parts[outlier.input].input
@@ -37,10 +36,12 @@ def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]
 
 def _name(shard: Shard) -> str:
     """Other text can give the same rows, once it is cut."""
-    return shard.checksum + shard.parts[0].hash
+    return f"{shard.checksum} {shard.parts[0].hash} {len(shard.parts)}"
 
 
 def _read(folder: Folder) -> Iterator[tuple[str, msgspec.Raw]]:
+    """A file that is missing or damaged costs only the figures."""
     with contextlib.suppress(OSError, ValueError):
         for line in msgspec.json.Decoder(_Line).decode_lines((folder / STATISTICS).read_bytes()):
+            msgspec.json.decode(line.statistics, type=Statistics)
             yield line.shard, line.statistics

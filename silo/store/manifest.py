@@ -122,6 +122,13 @@ class Manifest(msgspec.Struct):
         return files_of(self.shards) | beside
 
 
+def length_option(column: str) -> str:
+    """The option that limits a column of ids."""
+    if column == "query_ids":
+        return "max_query_length"
+    return "max_passage_length" if column in ("passage_ids", *PASSAGE_COLUMNS) else "max_length"
+
+
 def files_of(shards: list[Shard]) -> set[str]:
     return {name for shard in shards for name in (shard.file, shard.rejects_file, shard.outline_file) if name}
 

@@ -1,7 +1,7 @@
 """The output while a run owns it, in a folder or in a bucket: commit shards, then publish them as a dataset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -24,7 +24,7 @@ from silo.store.manifest import (
 )
 
 Where = TypeVar("Where", bound=Folder, covariant=True)
-Contents = dict[str, Callable[[], Iterable[bytes]]]
+Contents = dict[str, Iterable[bytes]]
 """The files beside the shards and the manifest, by name."""
 
 
@@ -76,6 +76,14 @@ def finished(path: Folder) -> Manifest | None:
         return read_manifest(path) if (path / MANIFEST).exists() else None
     except NotOurs as error:
         raise OutputError(f"{error} silo does not write into this folder; choose another --out.") from error
+
+
+def not_a_folder(path: Folder) -> OutputError:
+    return OutputError(f"{path}: expected a folder for the output, got a file. Choose another --out.")
+
+
+def not_ours(path: Folder) -> OutputError:
+    return OutputError(f"{path}: has the name of one of silo's files, but is not known as one. Move it away.")
 
 
 def refuse_if_foreign(path: Folder, names: set[str]) -> None:

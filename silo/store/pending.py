@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -11,13 +11,12 @@ from typing import IO
 import msgspec
 import xxhash
 
-from silo.buckets.path import Folder, RemotePath
-from silo.phrases import KIB, MIB
+from silo.buckets.path import Folder
+from silo.buckets.writing import upload
+from silo.phrases import KIB
 from silo.store.durable import writing
 from silo.store.manifest import Shard
 from silo.store.outline import outline_of
-
-_UPLOAD_BYTES = 8 * MIB
 
 
 class PendingShard(contextlib.ExitStack):
@@ -53,23 +52,13 @@ class PendingShard(contextlib.ExitStack):
         shard = msgspec.structs.replace(
             shard, file=shard.final_name, outline=xxhash.xxh3_128_hexdigest(outline), outline_size=len(outline)
         )
-        _upload(self.file, self._out / shard.file, heartbeat)
+        upload(self.file, self._out / shard.file, heartbeat)
         (self._out / shard.outline_file).write_bytes(outline)
         if self._rejects:
-            _upload(self._rejects, self._out / shard.rejects_file, heartbeat)
+            upload(self._rejects, self._out / shard.rejects_file, heartbeat)
         return shard
 
     def _create(self, name: str) -> IO[bytes]:
         if isinstance(self._out, Path):
             return self.enter_context(open(self._out / name, "xb", buffering=64 * KIB))
         return self.enter_context(tempfile.TemporaryFile(buffering=64 * KIB))
-
-
-def _upload(file: IO[bytes], target: RemotePath, heartbeat: Callable[[], None]) -> None:
-    def blocks() -> Iterator[bytes]:
-        file.seek(0)
-        while block := file.read(_UPLOAD_BYTES):
-            heartbeat()
-            yield block
-
-    target.write(blocks)

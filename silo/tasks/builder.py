@@ -11,6 +11,7 @@ from silo.encode.encoder import Encoder
 from silo.encode.ragged import Array, Ragged, Segments, runs_within
 from silo.encode.spec import TokenizerFacts
 from silo.encode.wordcap import Encoded
+from silo.phrases import NO_LIMIT
 from silo.sources.base import BadRecord, Record
 from silo.store.columns import Column
 from silo.store.counts import Counts
@@ -93,7 +94,7 @@ class Builder(ABC, Generic[Options]):
 
 
 def room_for_text(max_length: int | None, special_tokens: int) -> int:
-    return 2**62 if max_length is None else max_length - special_tokens
+    return NO_LIMIT if max_length is None else max_length - special_tokens
 
 
 def blocks(*sides: Segments) -> list[slice]:

@@ -137,6 +137,5 @@ def check_count(column: str, count: int) -> None:
     if count > MAX_LABELS:
         raise InputError(
             f"expected {MAX_LABELS:,} different values of {column} at most, got more. Check that it is the right "
-            "field; "
-            "for numbers pass --label-kind number, and for ids use --keep."
+            "field; for numbers pass --label-kind number, and for ids use --keep."
         )

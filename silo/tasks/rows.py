@@ -72,8 +72,7 @@ class RowMaker:
         if self._settled.integer_classes and labels.is_fraction(value):
             raise BadRecord(
                 f"field {excerpt(self._field)}: the first labels were integers and so taken for classes, but this "
-                "one is "
-                f"{excerpt(value)}. Pass --label-kind number or --label-kind class",
+                f"one is {excerpt(value)}. Pass --label-kind number or --label-kind class",
                 fatal=True,
             )
         return self._classes.name(value) or _UNKNOWN

@@ -8,13 +8,11 @@ from silo.encode.spec import TokenizerFacts
 from silo.errors import InputError, OptionError
 from silo.phrases import excerpt, flag, listing
 from silo.sources.base import Expectation, Record
+from silo.store.manifest import ID_COLUMNS, PASSAGE_COLUMNS, RECORD_COLUMN
 from silo.tasks import fields, labels
 from silo.tasks.options import Labelled, Pairs, Parallel, Retrieval, Task, Text, Words
 
-RESERVED_COLUMNS = frozenset({
-    "input_ids", "token_type_ids", "first_ids", "second_ids", "source_ids", "target_ids", "query_ids", "passage_ids",
-    *fields.PASSAGE_FIELDS, "word_lengths", "record_in_shard",
-})  # fmt: skip
+RESERVED_COLUMNS = frozenset({*ID_COLUMNS, *PASSAGE_COLUMNS, "token_type_ids", "word_lengths", RECORD_COLUMN})
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,7 @@ def _settle_label(
         raise InputError(
             f"{source}: expected the label field {excerpt(task.label)}, found "
             f"{listing(fields.field_names(records[0]))}. "
-            "Name it with --label, or pass --keep-unlabelled."
+            "Name it with --label, or for data that has no labels pass --keep-unlabelled."
         )
     if task.label_kind is None:
         kind: Any = labels.decide_kind(task.label or "", values, task.decimal_comma, bool(task.labels))
@@ -162,7 +160,11 @@ def _settle_words(task: Words, records: list[Record], source: str) -> Settled:
             "To tag without the trees, pass --tag-column upos."
         )
     task = replace(task, overflow=task.overflow or ("drop" if "head" in columns else "truncate"))
-    note = "words from " + words + "; labels: " + (", ".join(list(columns.values())[1:]) or "none")
+    note = (
+        ("" if words == "words" else f"words from the field {words}; ")
+        + "labels of each word: "
+        + (", ".join(list(columns.values())[1:]) or "none")
+    )
     return Settled(task, columns=columns, notes=(note,))
 
 

@@ -16,11 +16,10 @@ from silo.encode.ragged import Array
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES, Encoded
 from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
 
-_SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 100
-_FIRST_IDS = 20_000
+_SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 80
 _CANDIDATES = 256
 """Pieces are counted for only so many of a shard's words: the longest."""
-_LENGTHS_IN_HAND = 2**16
+_NUMBERS_IN_HAND = 2**16
 _EDGES = np.array(EDGES)
 
 
@@ -59,7 +58,7 @@ class _Lengths:
     def add(self, lengths: Array) -> None:
         self._waiting.append(lengths)
         self._count += len(lengths) + 16
-        if self._count > _LENGTHS_IN_HAND:
+        if self._count > _NUMBERS_IN_HAND:
             self.histogram()
 
     def histogram(self) -> Histogram:
@@ -75,7 +74,7 @@ class _Words:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._least_bytes = encoder, _SHORTEST_BYTES
         self._first_seen: dict[bytes, int] = {}
-        self.count = self.pieces = 0
+        self.count = self.pieces = self.final_eos = 0
         self.odd_ids: Counter[int] = Counter()
         odd = sorted(
             {token for token in (*encoder.facts.control_ids, encoder.facts.special_ids["unk"]) if token is not None}
@@ -87,10 +86,7 @@ class _Words:
     def add(self, reading: Reading, records: Array) -> None:
         ids = reading.encoded.ids.values
         self.pieces += len(ids) + int(reading.encoded.capped_tokens.sum())
-        # At first most words are long enough. A little at a time lets the bar rise before many are taken.
-        step = 1 + len(reading.texts) // (1 if self._least_bytes > _SHORTEST_BYTES else 1 + len(ids) // _FIRST_IDS)
-        for start in range(0, len(reading.texts), step):
-            self._find_words(reading.texts[start : start + step], records[reading.items[start : start + step]])
+        self._find_words(reading.texts, records[reading.items])
         # Special ids lie in a few runs, and a comparison for each run is much faster than a look-up for each id.
         if len(self._odd_runs) > 8:
             odd = ids[np.isin(ids, self._odd)]
@@ -101,7 +97,11 @@ class _Words:
                 if (is_odd := ids - first <= span if span else ids == first).any()
             ]
             odd = ids[reduce(np.logical_or, found)] if found else ids[:0]
-        self.odd_ids.update(odd.tolist())
+        for start in range(0, len(odd), _NUMBERS_IN_HAND):
+            self.odd_ids.update(odd[start : start + _NUMBERS_IN_HAND].tolist())
+        if len(odd) and (eos := self._encoder.facts.special_ids["eos"]) in self._encoder.facts.control_ids:
+            ends = reading.encoded.ids.offsets[1:][reading.encoded.ids.lengths > 0]
+            self.final_eos += int(np.count_nonzero(ids[ends - 1] == eos))
 
     def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[Outlier]:
         self._keep_longest()
@@ -163,7 +163,14 @@ class Survey:
             special = {encoder.added_tokens.get(token, f"id {token}"): count for token, count in words.odd_ids.items()}
             longest = largest(words.longest(place_of))
             statistics.add(
-                Statistics(words=words.count, pieces=words.pieces, unknown=unknown, special=special, long_words=longest)
+                Statistics(
+                    words=words.count,
+                    pieces=words.pieces,
+                    unknown=unknown,
+                    final_eos=0 if encoder.facts.single.suffix else words.final_eos,
+                    special=special,
+                    long_words=longest,
+                )
             )
         return statistics
 

@@ -10,7 +10,7 @@ import numpy as np
 from silo.encode.encoder import Encoder
 from silo.encode.ragged import Array, Ragged, Segments, apply_template, join, offsets_of, rank_in_group, sum_groups
 from silo.errors import TokenizerError
-from silo.phrases import counted, excerpt
+from silo.phrases import NO_LIMIT, counted, excerpt
 from silo.sources.base import BadRecord, Record
 from silo.store.columns import Column, Lists, Strings
 from silo.store.manifest import NO_LABEL
@@ -81,7 +81,8 @@ class WordsBuilder(Builder[Words]):
             flat["words"], np.arange(len(items)).repeat(np.diff(sentences)), room, ledger
         )
         totals = sum_groups(pieces.lengths, sentences)
-        ledger.uncut("input_ids", totals + facts.single.added)
+        uncut = np.minimum(pieces.lengths + capped, task.max_word_pieces or NO_LIMIT)
+        ledger.uncut("input_ids", sum_groups(uncut, sentences) + facts.single.added)
         kept = np.ones(len(items), bool)
         if task.overflow == "drop":
             ledger.drop(kept, totals > room, "too_long")
@@ -125,7 +126,7 @@ class WordsBuilder(Builder[Words]):
         encoder = self.encoders[0]
         ids = ledger.encode(encoder, [" " + word for word in words] if encoder.byte_level else words, owners).ids
         # A word longer than a whole row can only be capped, unless its sentence is to be dropped.
-        most = min(self.task.max_word_pieces or 2**62, 2**62 if self.task.overflow == "drop" else room)
+        most = min(self.task.max_word_pieces or NO_LIMIT, NO_LIMIT if self.task.overflow == "drop" else room)
         parts = [ids.segments().cut(most)]
         if (is_empty := ids.lengths == 0).any():
             unknown = encoder.facts.special_ids["unk"]

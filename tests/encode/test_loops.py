@@ -68,6 +68,15 @@ def test_word_finders_agree():
         assert native.find_words(texts, *sizes) == loops.python_find_words(texts, *sizes)
 
 
+def test_long_words_are_bounded_in_number():
+    native, texts = (
+        needs.module("silo._loops"),
+        [" ".join(str(7**30 + number)[-8 - number % 19 :] for number in range(50_000))],
+    )
+    found = native.find_words(texts, 8, 2000)
+    assert found == loops.python_find_words(texts, 8, 2000) and found[0] == 50_000 and 512 < len(found[1]) < 10_000
+
+
 def test_line_counts_agree():
     native = needs.module("silo._loops")
     for data in [b"\n" * 1000, *(b"a\nb" * count for count in range(200))]:

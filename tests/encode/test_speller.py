@@ -1,5 +1,6 @@
 """Words that the kernel spells out by itself get the ids of `tokenizers`."""
 
+import json
 import random
 import string
 from itertools import product
@@ -10,7 +11,8 @@ import pytest
 from silo.encode.encoder import Encoder
 from silo.encode.plain import PlainEncoder
 from silo.encode.spec import inspect_tokenizer
-from support.reference import BERT, GPT2, NINE, ROBERTA, T5, Reference, edited, reference, tokenizer_file
+from support.reference import BERT, GPT2, IS_NEW, NINE, ROBERTA, T5, Reference, edited, reference, tokenizer_file
+from support.texts import write
 
 SYLLABLES = "un re the ing ed s a e i o ll oo ss st qu x z I A The Mc tion ly aa ii".split()  # noqa: SIM905
 
@@ -92,3 +94,22 @@ def adding(content):
 def test_spelling_follows_the_configuration(tmp_path, share_spelled, model, change, is_spelled):
     path = edited(model, tmp_path, change)
     assert (share_spelled(path, Reference(path), [*made_up_words(2000), "allooqs", " a_b"]) > 0.5) == is_spelled
+
+
+@pytest.mark.parametrize("splits_first", [False, True])
+@pytest.mark.parametrize("scheme", ["always", "first", "never"])
+def test_a_unigram_vocabulary_without_english(tmp_path, share_spelled, scheme, splits_first):
+    pieces = ["<unk>", "▁", *"GCT<unk>", "▁G", "GT", "▁GTT", "TT", "CGT"]
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": True}
+    splitter = (
+        {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, metaspace]} if splits_first else metaspace
+    )
+    model = {"type": "Unigram", "unk_id": 0, "vocab": [[piece, -1 - 1.1**at] for at, piece in enumerate(pieces)]}
+    path = write(tmp_path / "tokenizer.json", json.dumps({"version": "1.0", "pre_tokenizer": splitter, "model": model}))
+    try:
+        expected = Reference(path)
+    except ValueError:
+        assert IS_NEW and splits_first and scheme != "always"  # It cannot load these.
+        return
+    words = [lead + word for lead in ("", " ", "\n") for word in ("GTT", "CGT GTT", "TTGT", "<unk><unk>")]
+    assert share_spelled(path, expected, words) > 0 or (splits_first and scheme != "always")

@@ -45,10 +45,11 @@ def show(browser, tmp_path):
     page.close()
 
 
-def test_the_histogram_marks_the_cap_and_the_table_tells_the_loss(prepare, show):
+@pytest.mark.parametrize("overflow", ["truncate", "drop"])
+def test_the_histogram_marks_the_cap_and_the_table_tells_the_loss(prepare, show, overflow):
     texts = sentences(800)
     lengths = np.array([len(reference(BERT).pieces(text)) + 2 for text in texts])
-    page = show(prepare(texts, silo.Text(max_length=40)).path)
+    page = show(prepare(texts, silo.Text(max_length=40, overflow=overflow)).path)
     cap = page.locator("line.cap").bounding_box()
     for kind, side in (("within", -1), ("beyond", 1)):
         bars = [bar.bounding_box() for bar in page.locator(f"rect.{kind}").all()]
@@ -56,7 +57,10 @@ def test_the_histogram_marks_the_cap_and_the_table_tells_the_loss(prepare, show)
     rows = [row.locator("td").all_inner_texts() for row in page.locator(".numbers tbody tr").all()]
     assert len(rows) >= 4 and [row[0] for row in rows if row[3] == "now"] == ["40"]
     for limit, cut, lost in ([int(cell.split()[0].replace(",", "")) for cell in row[:3]] for row in rows):
-        assert (cut, lost) == ((lengths > limit).sum(), np.maximum(0, lengths - limit).sum())
+        assert (cut, lost) == (
+            (lengths > limit).sum(),
+            (lengths[lengths > limit] - limit * (overflow == "truncate")).sum(),
+        )
 
 
 def test_users_text_stays_text(prepare, show, tmp_path):

@@ -96,7 +96,7 @@ def test_every_task_names_the_record_of_its_longest_word_and_sequence(prepare):
         (silo.Pairs(fields=["text", "other"], max_length=12), "input_ids", size + 3),
         (silo.Pairs(fields=["text", "other"], separate=True, max_length=12), "second_ids", size),
         (silo.Parallel(fields=["text", "other"], max_length=12, overflow="drop"), "target_ids", size),
-        (silo.Words(max_word_pieces=0), "input_ids", size),
+        (silo.Words(max_word_pieces=0, max_length=12), "input_ids", size),
         (silo.Retrieval(max_passage_length=12), "passage_ids", size),
     ):
         found = prepare(records, task).summary["statistics"]
@@ -133,6 +133,11 @@ def test_reused_shards_bring_their_statistics(prepare, tmp_path):
 
 def test_advice_comes_only_when_something_is_off(prepare):
     assert advice(prepare, sentences(50)) == advice(prepare, ["a<|endoftext|>"], tokenizer=GPT2) == ""
+    assert "special" not in advice(prepare, ["a b c<|endoftext|>"], silo.Text(max_length=2), tokenizer=GPT2)
+    assert "50% of the records were dropped" in advice(
+        prepare, ["a", "a b c"], silo.Text(max_length=3, overflow="drop")
+    )
+    assert "no record has a label in 'x'" in advice(prepare, ["a"], silo.Text(label="x", keep_unlabelled=True))
     assert "probably the wrong tokenizer" in advice(prepare, ["გამარჯობა მსოფლიო"] * 3, tokenizer=T5)
     assert "'[SEP]' 2 times, '[MASK]' 1 time" in advice(prepare, ["a [SEP] b [SEP]", "[MASK]"])
     assert "'<|endoftext|>' 1 time" in advice(prepare, ["a<|endoftext|>b"], tokenizer=GPT2)
@@ -149,3 +154,16 @@ def test_the_terminal_shows_users_text_as_text(tmp_path, bert):
     everything = printed.stdout + printed.stderr + shown.stdout
     assert not set(everything) & set("\x1b\x07\x9b\u202e") and "\\x1b[31m[bold]" in shown.stdout
     assert json.loads(commands.run("inspect", tmp_path / "out", "--json").stdout)["labels"] == {"label": {attack: 1}}
+
+
+def test_inspect_tells_of_numbers_and_passages_and_takes_any_kept_field(prepare):
+    records = [
+        {"text": "a", "question": "a", "label": score, "origin": "x", "positive_ctxs": ["b"] * count}
+        for score, count in ((0.5, 1), (2.5, 4))
+    ]
+    scored = commands.run(
+        "inspect", prepare(records, silo.Text(label="label", keep=["origin"])).path, "--rows", 1
+    ).stdout
+    assert "min 0.5, mean 1.5, max 2.5" in scored and "origin (kept)" in scored and "[CLS] a [SEP]" in scored
+    ranges = commands.summary("inspect", prepare(records, silo.Retrieval()).path)["ranges"]
+    assert ranges["positives a row"] == {"min": 1, "mean": 2.5, "max": 4}

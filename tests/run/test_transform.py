@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import silo
-from silo.run.transform import fingerprint
+from silo.run.fingerprint import fingerprint
 from support import commands
 from support.reference import BERT, reference
 from support.texts import column, write
@@ -97,7 +97,7 @@ def test_the_fingerprint_follows_code_and_values_but_not_layout_or_hash_seeds():
     ]
     assert len({of(SOURCE.replace(*change)) for change in changes} | {of(SOURCE)}) == 7
     assert of("# a comment\n\n" + SOURCE) == of(SOURCE)
-    script = SOURCE + "from silo.run.transform import fingerprint\nprint(fingerprint(transform, None))"
+    script = SOURCE + "from silo.run.fingerprint import fingerprint\nprint(fingerprint(transform, None))"
     printed = {
         subprocess.check_output(["env", f"PYTHONHASHSEED={seed}", sys.executable, "-c", script], text=True)
         for seed in (1, 2)

@@ -29,6 +29,10 @@ def test_prefixes_and_globs_choose_the_files_that_a_disk_would(s3, prefix, tmp_p
         "a/.hidden/x.txt",
         "README.md",
         "b1.txt",
+        "c[1]/x.txt",
+        "c1/y.txt",
+        "a/q?b=1.txt",
+        "a/b_$folder$",
     ]
     for name in names:
         write(tmp_path / "tree" / name, name + "\n")
@@ -45,10 +49,12 @@ def test_prefixes_and_globs_choose_the_files_that_a_disk_would(s3, prefix, tmp_p
         "b?.txt",
         "[ab]*.txt",
         "a/b/c d.txt",
+        "c[1]",
+        "*/*/*.txt",
     ):
         expected = list(silo.read(f"{tmp_path}/tree/{pattern}"))
         assert expected and list(silo.read(f"{prefix}/{pattern}")) == expected, pattern
-    for pattern, problem in (("c*", "no file matches"), ("a.tx", "no such file or folder")):
+    for pattern, problem in (("d*", "no file matches"), ("a.tx", "no such file or folder")):
         with pytest.raises(silo.InputError, match=problem):
             silo.read(f"{prefix}/{pattern}")
 
@@ -100,3 +106,8 @@ def test_faults_are_named_and_secrets_are_not(s3, corpus, bert, tmp_path, role, 
     done = commands.run(*arguments[role], status=status, env=settings)
     assert message in done.stderr and servers.SECRET not in done.stderr + done.stdout
     assert not (tmp_path / "out").exists()
+
+
+def test_an_address_of_another_kind_is_not_taken_for_a_folder(prepare):
+    with pytest.raises(silo.OptionError, match="got one with s3a://"):
+        prepare(["a heron"], out="s3a://data/out")

@@ -1,7 +1,9 @@
 """A bucket as the output: through kills, restarts and rivals."""
 
 import json
+import os
 import signal
+import time
 
 import pytest
 
@@ -143,3 +145,15 @@ def test_the_entrypoint_passes_the_address_on(prefix, bert, tmp_path):
         commands.run("text", source, "-o", prefix, "-t", bert, "--quiet", "--", "printenv", "SILO_DATA").stdout
         == prefix + "\n"
     )
+
+
+def test_an_interrupted_upload_is_not_stored_in_part(s3, prefix):
+    def blocks():
+        yield b"first "
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.2)
+        yield b"last"
+
+    with pytest.raises(KeyboardInterrupt):
+        RemotePath.parse(f"{prefix}/a").write(blocks)
+    assert wait_for(lambda: s3.names(prefix)) == ["a"] and s3.read(f"{prefix}/a") == b"first last"

@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -56,6 +58,7 @@ def test_a_node_is_killed_mid_run(cluster, job, corpus, tmp_path):
     with Running(*job("all.jsonl", *GATED)) as running:
         wait_for((cluster.gate / "reached").exists)
         cluster.kill(cluster.node_of(int((cluster.gate / "reached").read_text())))
+        time.sleep(6)  # Until Ray has noticed, and has had its say, which must not get into the JSON.
         (cluster.gate / "hold-2500").unlink()
         found = running.summary()
     assert found["digest"] == corpus.digest and found["retries"] >= 1
@@ -72,6 +75,15 @@ def test_a_killed_run_goes_on_under_the_other_executor(cluster, job, corpus, tmp
     (cluster.gate / "hold-3900").unlink()
     found = summary(*job("all.jsonl", *GATED, executor=second))
     assert found["digest"] == corpus.digest and 0 < found["shards_reused"] < found["shards"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_driver(cluster, job, number):
+    (cluster.gate / "hold-100").touch()
+    with Running(*job("all.jsonl", *GATED)) as running:
+        wait_for((cluster.gate / "reached").exists)
+        running.process.send_signal(number)
+        assert running.finish(10) == 128 + number and "Traceback" not in running.stderr
 
 
 def test_a_bad_record_is_named_by_its_line_in_the_file(job, corpus, tmp_path):
@@ -131,3 +143,14 @@ def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
     assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
     address = f"127.0.0.1:{servers.free_ports(1)[0]}"
     assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr
+
+
+def test_a_head_that_dies_is_no_hang(cluster, job):
+    """It comes last, since it ends the cluster."""
+    (cluster.gate / "hold-100").touch()
+    with Running(*job("all.jsonl", *GATED, "--stall-timeout", 4)) as running:
+        wait_for((cluster.gate / "reached").exists)
+        cluster.kill_head()
+        assert running.finish(50) == 1 and "no longer answers" in running.stderr
+    forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
+    assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr

@@ -66,6 +66,7 @@ class Running:
 
     def summary(self):
         assert self.finish() == 0, self.stderr
+        assert self.stdout.startswith("{"), self.stdout
         return json.loads(self.stdout)
 
     def __enter__(self):

@@ -120,7 +120,7 @@ class RayCluster:
     def __init__(self, gate):
         needs.module("ray")
         self.gate, self._cluster = gate, importlib.import_module("ray.cluster_utils").Cluster()
-        self._folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # Its sockets' paths must be short.
+        self.folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # Its sockets' paths must be short.
 
     def __enter__(self):
         # A killed node is missed after seconds, and not after half a minute.
@@ -133,7 +133,7 @@ class RayCluster:
         for node in self.nodes:
             self.kill(node)
         self._cluster.shutdown()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def nodes(self):
@@ -147,13 +147,16 @@ class RayCluster:
         kill_tree(_raylet(node))
         self._cluster.remove_node(node, allow_graceful=False)
 
+    def kill_head(self):
+        kill_tree(self._cluster.head_node.all_processes["gcs_server"][0].process)
+
     def node_of(self, pid):
         ancestors = {parent.pid for parent in psutil.Process(pid).parents()}
         return next(node for node in self.nodes if _raylet(node).pid in ancestors)
 
     def _add(self, **options):
         with mock.patch.dict(
-            os.environ, GATE=str(self.gate), RAY_TMPDIR=self._folder, PYTHONPATH=str(needs.ROOT / "tests")
+            os.environ, GATE=str(self.gate), RAY_TMPDIR=self.folder, PYTHONPATH=str(needs.ROOT / "tests")
         ):
             self._cluster.add_node(object_store_memory=100 * 2**20, **options)
 

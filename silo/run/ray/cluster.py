@@ -1,15 +1,6 @@
-"""The connection to a Ray cluster, what its nodes can hold, and whether they reach the job's files."""
+"""What a Ray cluster's nodes can hold, and whether they reach the job's files."""
 
-import contextlib
-import importlib.metadata
-import logging
 import math
-import os
-import re
-import signal
-import socket
-import sys
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,11 +11,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from silo.buckets.path import Folder
 from silo.errors import InputError, OutputError, ResourceError, SiloError, WorkerError
-from silo.phrases import MIB, counted, size_text
+from silo.phrases import MIB, NO_LIMIT, counted, size_text
 from silo.plan.limits import Limits
 from silo.plan.planner import Costs, Plan, least_worker_bytes, make_plan, span_bytes_for
 from silo.run.process import WORKER_ENVIRONMENT
 from silo.run.ray import node
+from silo.run.ray.connection import last_line
 from silo.store.manifest import WORK_FOLDER
 
 RAY_WORKER_BYTES = 48 * MIB
@@ -58,63 +50,53 @@ def as_task(function: Callable[..., Any]) -> Any:
     return ray.remote(runtime_env={"env_vars": WORKER_ENVIRONMENT})(function)
 
 
-@contextlib.contextmanager
-def connect(limits: Limits, costs: Costs, workers: int | None, memory: int | None) -> Iterator["Cluster"]:
-    """A connection that the caller has made already is used, and left open."""
-    with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():
-            stack.callback(ray.shutdown)
-            _initialize()
-        yield Cluster(limits, costs, workers, memory)
-
-
 class Cluster:
     def __init__(self, limits: Limits, costs: Costs, workers: int | None, memory: int | None) -> None:
         """Raises ResourceError if a node cannot hold one worker. `limits` are the driver's."""
-        worker_reader_bytes = costs.worker_reader_bytes + RAY_WORKER_BYTES
-        self.costs = replace(costs, staged=False, parent_reader_bytes=0, worker_reader_bytes=worker_reader_bytes)
-        self.most_workers = workers or 2**31
+        libraries = costs.worker_library_bytes + RAY_WORKER_BYTES
+        self.costs = replace(
+            costs, staged=False, parent_reader_bytes=0, parent_library_bytes=0, worker_library_bytes=libraries
+        )
+        self.most_workers, self.memory = workers or 2**31, memory
         self._nodes = working_nodes()
         self.plans: dict[str, Plan] = {}
         self.task_bytes = least_worker_bytes(self.costs)
         """The memory that a task declares."""
         for place, (version, plan) in self._on_each(node.plan_here, lambda place: (self.costs, place.cpus, memory)):
-            if version != (ours := importlib.metadata.version("silo-prep")):
-                raise WorkerError(
-                    f"node {place.name}: expected silo-prep {ours}, found {version}. Install the same on all."
-                )
+            if version != node.installed_version():
+                raise node.other_version(place.name, node.installed_version(), version)
             if isinstance(plan, SiloError):
                 raise ResourceError(f"node {place.name}: {plan}")
             self.plans[place.id] = plan
         self._declare_memory()
 
         # The driver only reads and stages.
-        own = make_plan(limits, replace(costs, tokenizer_bytes=0, worker_reader_bytes=0, isolate=True), 1)
+        own = make_plan(limits, replace(costs, tokenizer_bytes=0, worker_reader_bytes=0, worker_library_bytes=0), 1)
         smallest = min(self.plans.values(), key=lambda plan: plan.cache_bytes, default=own)
-        slots = max(1, self.slots(self._nodes))
+        slots = max(1, self.slots())
         self.plan = self.first_plan = replace(
             smallest,
             workers=slots,
             staging=own.staging,
-            span_bytes=min(span_bytes_for(costs.input_bytes, slots), own.span_bytes if costs.staged else 2**62),
+            span_bytes=min(span_bytes_for(costs.input_bytes, slots), own.span_bytes if costs.staged else NO_LIMIT),
             in_process=False,
             drop_page_cache=own.drop_page_cache,
             bound_by="--workers" if slots == workers else f"Ray's {counted(len(self._nodes), 'node')}",
         )
 
-    def slots(self, nodes: list[Node], task_bytes: int = 0) -> int:
-        """How many tasks Ray can run at once."""
-        size = task_bytes or self.task_bytes
-        return min(self.most_workers, sum(int(min(place.cpus, place.memory // size)) for place in nodes))
+    def look_again(self) -> None:
+        self._nodes = working_nodes()
 
-    def can_hold(self, size: int) -> bool:
-        """Whether a worker that has its node to itself may take so much."""
-        return all(size <= plan.pool_bytes for plan in self.plans.values()) and self.slots(self._nodes, size) > 0
+    def slots(self, needs_bytes: int = 0) -> int:
+        """How many tasks Ray can run at once; with `needs_bytes`, of those whose worker must hold so much."""
+        size = max(needs_bytes, self.declaration_for(needs_bytes))
+        return min(self.most_workers, sum(int(min(place.cpus, place.memory // size)) for place in self._nodes))
 
     def declaration_for(self, size: int) -> int:
         """What to declare for a worker that holds `size`. Ray may count on more memory than a node's plan does."""
         scales = [place.memory / self.plans[place.id].pool_bytes for place in self._nodes if place.id in self.plans]
-        return int(min(size * max([1, *scales]), max(place.memory for place in self._nodes)))
+        most = max((place.memory for place in self._nodes), default=size)
+        return max(self.task_bytes, int(min(size * max([1, *scales]), most)))
 
     def require_reach(self, out: Folder, stamps: dict[str, str]) -> None:
         """`stamps` are those of the inputs that nodes will read."""
@@ -171,28 +153,3 @@ class Cluster:
                         f"node {place.name} cannot run silo ({last_line(error)}). Install 'silo-prep[ray]' on every "
                         "node, with the driver's version of Python."
                     ) from error
-
-
-def last_line(error: BaseException) -> str:
-    lines = re.sub(r"\x1b\[\d+m", "", str(error)).strip().splitlines()
-    return lines[-1][:300] if lines else type(error).__name__
-
-
-def _initialize() -> None:
-    """By Ray's own rules: RAY_ADDRESS, else the cluster last started on this machine, else a new local one."""
-    address = os.environ.get("RAY_ADDRESS", "")
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        # Ray would try a wrong address for many minutes.
-        if found := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", address):
-            socket.create_connection((found[1], int(found[2])), timeout=10).close()
-        with contextlib.redirect_stdout(sys.stderr):
-            ray.init(logging_level=logging.WARNING, log_to_driver=False)
-    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise ResourceError(
-            f"cannot connect to Ray{f' at {address}' if address else ''} ({last_line(error)}). Check RAY_ADDRESS and "
-            "`ray status`."
-        ) from error
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)  # Ray has put in its own.

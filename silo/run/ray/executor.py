@@ -13,9 +13,10 @@ from silo.phrases import size_text
 from silo.report.progress import Reporter
 from silo.run.attempts import Attempts, Failure, too_little_memory
 from silo.run.executor import Executor
-from silo.run.job import Job, Place, Stopped
+from silo.run.job import SPAN_START, Job, Stopped
 from silo.run.ray import node
-from silo.run.ray.cluster import Cluster, as_task, last_line, working_nodes
+from silo.run.ray.cluster import Cluster, as_task
+from silo.run.ray.connection import answers, last_line, passing_signals_on
 from silo.run.splitter import Span
 from silo.sources.streams import descriptor_blocks
 from silo.store.manifest import Shard
@@ -24,6 +25,8 @@ _DEATHS = 5
 _MOST_STAGED = 16
 """One stream feeds only so many workers, and each span of it waits in Ray's object store."""
 _TICK_SECONDS, _CENSUS_SECONDS = 0.2, 2
+_HEADLESS_SECONDS = 30
+"""After 60, Ray ends this process itself."""
 
 
 class RayExecutor(Executor):
@@ -32,14 +35,18 @@ class RayExecutor(Executor):
     ) -> None:
         super().__init__(job, commit, reporter)
         self._cluster, self._stall_timeout, self._name = cluster, stall_timeout, uuid.uuid4().hex
-        self._shipped = [ray.put(node.Assignment(self._name, job, cluster.costs, cluster.plans, stall_timeout))]
+        assignment = node.Assignment(
+            self._name, job, cluster.costs, cluster.plans, cluster.memory, node.installed_version(), stall_timeout
+        )
+        self._shipped, self._head = [ray.put(assignment)], ray.get_runtime_context().gcs_address
         # Ray could retry by itself, but tells nobody; so the driver asks again, and counts.
         self._task = as_task(node.run_span).options(max_retries=0, num_cpus=1, memory=cluster.task_bytes)
         self._out: dict[Any, Attempts] = {}
         self._staged: dict[int, Any] = {}
         self._submitted, self._slots = 0, cluster.plan.workers
-        self._counted = self._had_nodes = self._heard = time.monotonic()
+        self._counted = self._had_head = self._had_nodes = self._heard = time.monotonic()
 
+    @passing_signals_on()
     def submit(self, span: Span) -> None:
         attempts, self._submitted = Attempts(self._submitted, span), self._submitted + 1
         try:
@@ -74,6 +81,7 @@ class RayExecutor(Executor):
         call = task.remote(self._name, self._shipped, attempts.span.stretches, self._staged.get(attempts.number), needs)
         self._out[call] = attempts
 
+    @passing_signals_on()
     def _listen(self, seconds: float) -> None:
         if self._out and ray.wait(list(self._out), timeout=seconds)[0]:
             for call in ray.wait(list(self._out), num_returns=len(self._out), timeout=0)[0]:
@@ -96,7 +104,7 @@ class RayExecutor(Executor):
             self._reporter.advance(attempts.span.stored_size)
         elif isinstance(result, Stopped) and result.needs_bytes:
             attempts.needs_bytes = int(max(result.needs_bytes, attempts.needs_bytes) * 1.05)
-            if self._cluster.can_hold(attempts.needs_bytes):
+            if self._cluster.slots(attempts.needs_bytes):
                 self._start(attempts)
             else:
                 self._fail(attempts, too_little_memory(result, self._cluster.plan))
@@ -118,7 +126,7 @@ class RayExecutor(Executor):
                 f"each of {_DEATHS} workers that took the span from here on {manner}. With --executor local, the same "
                 "command names the record. If it is only slow, raise --stall-timeout."
             )
-            self._fail(attempts, Stopped(Place(0, 0, 0), WorkerError, problem))
+            self._fail(attempts, Stopped(SPAN_START, WorkerError, problem))
 
     def _fail(self, attempts: Attempts, error: SiloError | Stopped) -> None:
         self.failure = Failure(attempts, error)
@@ -133,17 +141,24 @@ class RayExecutor(Executor):
     def _count_nodes(self) -> None:
         """Ray lets a task wait for ever, and in silence, for a node that can run it."""
         now = self._counted = time.monotonic()
-        nodes = working_nodes()
-        self._slots = self._cluster.slots(nodes)
+        if not answers(self._head):
+            if now - self._had_head > min(_HEADLESS_SECONDS, self._stall_timeout):
+                self._out.clear()  # There is nobody to call them off with.
+                raise ResourceError(
+                    f"the Ray head at {self._head} no longer answers. Run the same command once it is back; finished "
+                    "shards are kept."
+                )
+            return
+        self._cluster.look_again()
+        self._had_head, self._slots = now, self._cluster.slots()
         needs = max((attempts.needs_bytes for attempts in self._out.values()), default=0)
-        declared = self._cluster.declaration_for(needs) if needs else self._cluster.task_bytes
-        if self._cluster.slots(nodes, declared) or not self._out:
+        if self._cluster.slots(needs) or not self._out:
             self._had_nodes = now
         if now - self._had_nodes > self._stall_timeout:
             raise ResourceError(
                 f"for {self._stall_timeout:g} s the Ray cluster has had no node with a CPU and "
-                f"{size_text(declared)} of "
-                "memory. Add one and run the same command again; if nodes are slow to start, raise --stall-timeout."
+                f"{size_text(self._cluster.declaration_for(needs))} of memory. Add one and run the same command again; "
+                "if nodes are slow to start, raise --stall-timeout."
             )
         if self._out and now - self._heard > self._stall_timeout:
             self._heard = now

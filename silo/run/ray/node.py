@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import ray
 
 from silo.buckets.path import Folder
-from silo.errors import ResourceError, SiloError
-from silo.plan.limits import detect_limits
+from silo.errors import ResourceError, SiloError, WorkerError
+from silo.phrases import NO_LIMIT
+from silo.plan.limits import detect_limits, with_memory
 from silo.plan.planner import MIN_CACHE, MIN_CHUNK, Costs, Plan, make_plan
-from silo.run.job import Budget, Job, Order, Stopped, Stretch
+from silo.run.attempts import too_little_memory
+from silo.run.job import Budget, Job, SpanOrder, Stopped, Stretch
+from silo.run.process import start_seconds
 from silo.sources.inputs import file_stamp
 from silo.store.durable import writing
 from silo.store.manifest import Shard
@@ -32,6 +35,8 @@ class Assignment:
     costs: Costs
     plans: dict[str, Plan]
     """Of the nodes that were there at the start."""
+    memory: int | None
+    version: str
     stall_timeout: float
 
 
@@ -40,12 +45,17 @@ class Receipt(NamedTuple):
     slow_because: str | None
 
 
+def installed_version() -> str:
+    return importlib.metadata.version("silo-prep")
+
+
+def other_version(name: str, expected: str, found: str) -> WorkerError:
+    return WorkerError(f"node {name}: expected silo-prep {expected}, found {found}. Install the same on all.")
+
+
 def plan_here(costs: Costs, cpus: float, memory: int | None) -> tuple[str, Plan | ResourceError]:
     """silo's version on this node, and the node's plan. `cpus` are those that Ray may hand out here."""
-    limits = replace(detect_limits(), cpus=cpus)
-    if memory is not None:
-        limits = replace(limits, memory_bytes=memory, sources={**limits.sources, "memory": "--memory"})
-    version = importlib.metadata.version("silo-prep")
+    limits, version = with_memory(replace(detect_limits(), cpus=cpus), memory), installed_version()
     try:
         return version, make_plan(limits, costs, max(1, int(cpus)))
     except ResourceError as error:
@@ -87,7 +97,7 @@ def run_span(
             _resident.clear()
             _resident[name] = _move_in(ray.get(shipped[0]))
         engine, plan = _resident[name]
-        budget = Budget(MIN_CHUNK, MIN_CACHE, 2**62)
+        budget = Budget(MIN_CHUNK, MIN_CACHE, NO_LIMIT)
         if plan:
             budget = Budget(plan.chunk_bytes, plan.cache_bytes, max(needs_bytes, plan.pool_bytes // plan.workers))
         engine.set_budget(budget)
@@ -101,9 +111,11 @@ def run_span(
                     file.flush()
                 descriptor = file.fileno()
             # Each attempt has a temporary name of its own, so one that is given up for lost can harm no other.
-            shard = SpanRun(engine, Order(stretches, budget), descriptor, lambda *_: engine.heartbeat()).run()
+            shard = SpanRun(engine, SpanOrder(stretches, budget), descriptor, lambda *_: engine.heartbeat()).run()
         return Receipt(shard, engine.slow_because)
-    except (Stopped, SiloError) as error:
+    except Stopped as error:
+        return too_little_memory(error, plan) if plan and error.needs_bytes > plan.pool_bytes else error
+    except SiloError as error:
         return error
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -113,14 +125,18 @@ def _move_in(assignment: Assignment) -> _Resident:
     from silo.run.engine import Engine
 
     node = ray.get_runtime_context().get_node_id()
+    if installed_version() != assignment.version:
+        raise other_version(node[:8], assignment.version, installed_version())
     plan = assignment.plans.get(node)
     if plan is None:
         cpus = next(found["Resources"].get("CPU", 1) for found in ray.nodes() if found["NodeID"] == node)
         # Its other workers may have taken their share already. Then this one goes on as small as can be.
-        planned = plan_here(assignment.costs, cpus, None)[1]
+        planned = plan_here(assignment.costs, cpus, assignment.memory)[1]
+        if isinstance(planned, ResourceError) and assignment.memory:
+            raise planned
         plan = planned if isinstance(planned, Plan) else None
     job = replace(assignment.job, drop_page_cache=plan.drop_page_cache if plan else True)
-    patience = max(120, 10 * assignment.stall_timeout)
+    patience = start_seconds(assignment.stall_timeout)
 
     def heartbeat() -> None:
         """The alarm kills this process, even in native code, and Ray reports that as any other death."""
