@@ -143,18 +143,31 @@ static PyObject *count_lines(PyObject *module, PyObject *data) {
     return PyLong_FromSsize_t(count);
 }
 
-/* A bit for each of up to 64 bytes that is above the space. */
-static inline uint64_t solid_bytes(const uint8_t *bytes, Py_ssize_t count) {
+/* A bit for each of 64 bytes that is above the space. */
+static inline uint64_t solid_bytes(const uint8_t *bytes) {
     uint64_t solid = 0;
-    int at = 0;
 #ifdef __SSE2__
-    for (; at < 64 && at + 16 <= count; at += 16) {
+    for (int at = 0; at < 64; at += 16) {
         __m128i raised = _mm_adds_epu8(_mm_loadu_si128((const __m128i *)(bytes + at)), _mm_set1_epi8(0x7F - ' '));
         solid |= (uint64_t)_mm_movemask_epi8(raised) << at;
     }
+#else
+    for (int at = 0; at < 64; at++) solid |= (uint64_t)(bytes[at] > ' ') << at;
 #endif
-    for (; at < 64 && at < count; at++) solid |= (uint64_t)(bytes[at] > ' ') << at;
     return solid;
+}
+
+/* The same for the last `count` bytes of a text of `size`. */
+static inline uint64_t solid_tail(const uint8_t *text, Py_ssize_t size, Py_ssize_t count) {
+    if (size >= 64) return solid_bytes(text + size - 64) >> (64 - count);
+    uint8_t padded[64] = {0};
+    return solid_bytes(memcpy(padded, text, (size_t)size));
+}
+
+/* Where a run of 8 + `more` bits starts. */
+static inline uint64_t long_runs(uint64_t bits, int more) {
+    bits &= bits >> 1, bits &= bits >> 2, bits &= bits >> 4;
+    return bits & bits >> more;
 }
 
 static inline int count_bits(uint64_t bits) { /* The builtin is a call, unless the processor is known. */
@@ -179,17 +192,22 @@ static PyObject *find_words(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!nn", &PyList_Type, &texts, &least, &most)) return NULL;
     if (least < 8 || most < 0) return PyErr_SetString(PyExc_ValueError, "expected words of 8 bytes or more"), NULL;
     if (!(found = PyDict_New())) return NULL;
-    const int shift = least >= 16 ? 8 : (int)least - 8;
+    const int more = least >= 16 ? 8 : (int)least - 8;
     for (Py_ssize_t text = 0; text < PyList_Size(texts); text++) {
-        Py_ssize_t size, run = 0, done = 0; /* the solid bytes before this block; the end of the last word looked at */
+        Py_ssize_t size, done = 0; /* the end of the last word looked at */
+        uint64_t earlier = 0;
         const uint8_t *bytes = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyList_GetItem(texts, text), &size);
         if (!bytes) goto failed;
+        /* Texts are too short for the processor to see what comes. ASCII ones follow their object's header. */
+        uintptr_t next = text + 1 < PyList_Size(texts) ? (uintptr_t)PyList_GetItem(texts, text + 1) : 0;
         for (Py_ssize_t at = 0; at < size; at += 64) {
-            uint64_t solid = solid_bytes(bytes + at, size - at), runs = solid & solid >> 1;
-            count += count_bits(solid & ~(solid << 1 | (run > 0)));
-            runs &= runs >> 2, runs &= runs >> 4, runs &= runs >> shift; /* where a long run lies inside the block */
-            runs |= ~solid && run + __builtin_ctzll(~solid) >= least && solid & 1;
-            run = ~solid ? __builtin_clzll(~solid) : run + 64;
+            __builtin_prefetch((const void *)(next + (uintptr_t)at));
+            __builtin_prefetch((const void *)((uintptr_t)bytes + (uintptr_t)at + 512));
+            uint64_t solid = size - at >= 64 ? solid_bytes(bytes + at) : solid_tail(bytes, size, size - at);
+            count += count_bits(solid & ~(solid << 1 | earlier >> 63));
+            /* A run that began in the block before is looked at from this one's first byte. */
+            uint64_t runs = long_runs(solid, more) | (solid & (long_runs(earlier >> 49 | solid << 15, more) & 0x7FFF ? 1 : 0));
+            earlier = solid;
             for (; runs; runs &= runs - 1) {
                 Py_ssize_t start = at + __builtin_ctzll(runs), end = start;
                 if (start < done) continue;

@@ -81,22 +81,13 @@ class _Words:
         )
         self._odd = np.array(odd, encoder.facts.dtype)
         runs = np.split(self._odd, np.flatnonzero(np.diff(self._odd) > 1) + 1)
-        self._odd_runs = [(run[0], run[-1] - run[0]) for run in runs if len(run)]
+        self._odd_runs = [(run[0], run[-1]) for run in runs if len(run)]
 
     def add(self, reading: Reading, records: Array) -> None:
         ids = reading.encoded.ids.values
         self.pieces += len(ids) + int(reading.encoded.capped_tokens.sum())
         self._find_words(reading.texts, records[reading.items])
-        # Special ids lie in a few runs, and a comparison for each run is much faster than a look-up for each id.
-        if len(self._odd_runs) > 8:
-            odd = ids[np.isin(ids, self._odd)]
-        else:
-            found = [
-                is_odd
-                for first, span in self._odd_runs
-                if (is_odd := ids - first <= span if span else ids == first).any()
-            ]
-            odd = ids[reduce(np.logical_or, found)] if found else ids[:0]
+        odd = self._odd_among(ids)
         for start in range(0, len(odd), _NUMBERS_IN_HAND):
             self.odd_ids.update(odd[start : start + _NUMBERS_IN_HAND].tolist())
         if len(odd) and (eos := self._encoder.facts.special_ids["eos"]) in self._encoder.facts.control_ids:
@@ -115,6 +106,15 @@ class _Words:
                 for count, word in zip(pieces, words, strict=True)
             ]
         return []
+
+    def _odd_among(self, ids: Array) -> Array:
+        """Special ids lie in a few runs at a vocabulary's ends, so two quick passes settle most batches."""
+        low, high = (ids.min(), ids.max()) if len(ids) else (1, 0)
+        runs = [(first, last) for first, last in self._odd_runs if first <= high and low <= last]
+        if len(runs) > 8:
+            return ids[np.isin(ids, self._odd)]
+        found = [ids - first <= last - first for first, last in runs]
+        return ids[np.flatnonzero(reduce(np.logical_or, found))] if found else ids[:0]
 
     def _find_words(self, texts: list[str], records: Array) -> None:
         count, long_words = loops.find_words(texts, self._least_bytes, _LONGEST_BYTES)
