@@ -9,5 +9,8 @@ module = importlib.import_module(library)
 tokens = module.Tokenizer(tokenizer_file).encode_files(module.JsonlFileSource([source], field="text"))
 if os.environ.get("WRITE_IDS"):
     import awkward
+    import numpy as np
 
-    awkward.to_numpy(awkward.flatten(tokens)).astype("<u4").tofile(f"{out}/ids.u32")
+    # One library returns an Awkward array. Made into one, the other's result would be copied an id at a time.
+    ids = awkward.to_numpy(awkward.flatten(tokens)) if isinstance(tokens, awkward.Array) else np.concatenate([*tokens])
+    ids.astype("<u4").tofile(f"{out}/ids.u32")
