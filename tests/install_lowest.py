@@ -1,4 +1,4 @@
-"""Installs silo with each of its dependencies at the lowest version that it declares."""
+"""Installs each of silo's dependencies at the lowest version that it declares."""
 
 import subprocess
 import sys
@@ -8,5 +8,5 @@ from pathlib import Path
 root = Path(__file__).resolve().parents[1]
 declared = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
 subprocess.run(
-    [sys.executable, "-m", "pip", "install", "-q", root, *(line.replace(">=", "==") for line in declared)], check=True
+    [sys.executable, "-m", "pip", "install", "-q", *(line.replace(">=", "==") for line in declared)], check=True
 )

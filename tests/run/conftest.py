@@ -62,4 +62,5 @@ def start(corpus, job, tmp_path):
     yield start
     for running in started:
         running.__exit__()
-    assert set(os.listdir("/dev/shm")) <= in_shm
+    # Tests of torch and Ray may be running beside this one.
+    assert {name for name in os.listdir("/dev/shm") if not name.startswith(("sem.", "torch_", "plasma"))} <= in_shm

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import time
+from itertools import product
 
 import pytest
 
@@ -39,9 +40,16 @@ def assert_finished(folder, summary, corpus):
     }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("stage", RECORD_AT_STAGE)
-@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSEGV", "SIGSTOP"])
+def at_every_stage_on_every_input(*faults):
+    """Those not marked `exhaustive` still have every fault at every stage, and every fault on every kind of input."""
+    cases = [
+        pytest.param(fault, stage, kind, marks=[pytest.mark.exhaustive] * ((first + second + third) % 3 > 0))
+        for (first, fault), (second, stage), (third, kind) in product(*map(enumerate, (faults, RECORD_AT_STAGE, KINDS)))
+    ]
+    return pytest.mark.parametrize(("fault", "stage", "kind"), cases)
+
+
+@at_every_stage_on_every_input("SIGKILL", "SIGSEGV", "SIGSTOP")
 def test_a_worker_is_signalled(corpus, start, tmp_path, fault, stage, kind):
     timeout = 1 if fault == "SIGSTOP" else 1000  # A death must be seen long before that.
     running = start(kind, *HOLD, "--stall-timeout", timeout, env={"HOLD_AT": RECORD_AT_STAGE[stage]})
@@ -53,9 +61,7 @@ def test_a_worker_is_signalled(corpus, start, tmp_path, fault, stage, kind):
     assert summary["retries"] >= 1 or (fault, stage) == ("SIGSTOP", "start")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("stage", RECORD_AT_STAGE)
-@pytest.mark.parametrize("fault", ["SIGKILL", "SIGTERM"])
+@at_every_stage_on_every_input("SIGKILL", "SIGTERM")
 def test_the_parent_is_signalled(corpus, start, tmp_path, fault, stage, kind):
     out, number = tmp_path / "out", getattr(signal, fault)
     running = start(kind, *HOLD, env={"HOLD_AT": RECORD_AT_STAGE[stage] or "3"})
