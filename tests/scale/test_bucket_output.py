@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -147,7 +148,12 @@ def test_the_entrypoint_passes_the_address_on(prefix, bert, tmp_path):
     )
 
 
-def test_an_interrupted_upload_is_not_stored_in_part(s3, prefix):
+def test_an_interrupted_upload_is_not_stored_in_part(s3, prefix, request):
+    # A job in the background starts with SIGINT ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+
     def blocks():
         yield b"first "
         os.kill(os.getpid(), signal.SIGINT)

@@ -18,7 +18,8 @@ GATED = ("--transform", "support.hooks:as_the_gate_says")
 
 
 @pytest.fixture
-def job(cluster, corpus, bert, tmp_path):
+def job(cluster, corpus, bert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Ray's workers import from the driver's directory, and so would from the checkout.
     cluster.fill()
     for path in cluster.gate.iterdir():
         path.unlink()
