@@ -164,14 +164,10 @@ class Work(contextlib.ExitStack):
             self._reporter.notice("/dev/shm has no room now, so input is staged on disk")
 
     def _warn_of_fewer_workers(self) -> None:
+        if not isinstance(self._planner, Governor):
+            return  # On a cluster, --workers is only a ceiling.
         asked, plan = self._request.worker_count, self._planner.first_plan
-        if (
-            asked
-            and plan.workers < asked
-            and self._left.gaps
-            and isinstance(self._planner, Governor)
-            and not self._warned_of_workers
-        ):
+        if asked and plan.workers < asked and self._left.gaps and not self._warned_of_workers:
             self._warned_of_workers = True
             self._reporter.warn(
                 f"--workers {asked} lowered to {plan.workers}: each needs {size_text(plan.worker_bytes)}, "

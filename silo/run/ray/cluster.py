@@ -74,7 +74,7 @@ class Cluster:
         own = make_plan(limits, replace(costs, tokenizer_bytes=0, worker_reader_bytes=0, worker_library_bytes=0), 1)
         smallest = min(self.plans.values(), key=lambda plan: plan.cache_bytes, default=own)
         slots = max(1, self.slots())
-        self.plan = self.first_plan = replace(
+        self.plan = replace(
             smallest,
             workers=slots,
             staging=own.staging,
