@@ -1,14 +1,19 @@
 """What a dataset's columns and ids mean. The manifest stores this, so a reader needs nothing of the task."""
 
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 NO_LABEL = -100
 RECORD_COLUMN = "record_in_shard"
+ORIGIN_COLUMN = "record_in_input"
+"""Only where a record need not be the one at the same place in the input."""
 
-Role = Literal["ids", "id_lists", "type_ids", "mask", "label", "word_label", "word_lengths", "words", "kept"]
+Role = Literal[
+    "ids", "id_lists", "type_ids", "mask", "label", "word_label", "word_lengths", "words", "position", "kept", "trace"
+]
+"""A trace serves only to lead predictions back to the text, and is no part of a row."""
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,8 +35,9 @@ class Schema(msgspec.Struct, frozen=True):
     """The name of the one that makes its batches by default."""
 
     def names(self, *roles: Role) -> list[str]:
-        """Of the columns with these roles, or else of all but the kept ones."""
-        return [column.name for column in self.columns if (column.role in roles if roles else column.role != "kept")]
+        """Of the columns with these roles, or else of those that a model may take."""
+        wanted = roles or {*get_args(Role)} - {"kept", "trace"}
+        return [column.name for column in self.columns if column.role in wanted]
 
     def __getitem__(self, name: str) -> Column:
         """The statistics count all passages under one name, which stands for the last column of ids."""

@@ -47,7 +47,7 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
 class _Rewriter:
     def __init__(self, view: View, predictions: Predictions) -> None:
         self._view, self._predictions = view, predictions
-        self._rows = {record: row for row, record in enumerate(view.all_records().tolist())}
+        self._rows = {record: row for row, record in enumerate(view.all_origins().tolist())}
 
     def blocks(self, files: list[TextFile]) -> Iterator[bytes]:
         number = untouched = 0
@@ -68,7 +68,7 @@ class _Rewriter:
                 tail = (tail + text)[-8:]
             if file is not files[-1] and tail.strip():
                 yield b"\n" * (2 - min(2, tail[len(tail.rstrip()) :].count(b"\n")))  # Or two sentences would join.
-        if number != (expected := self._view.manifest.summary.records):
+        if number != (expected := int(self._view.stores[0].input_starts[-1])):
             problem = f"expected {counted(expected, 'sentence')} in the source, found {number:,}"
             raise DatasetError(f"write_conllu: {problem}. It has changed.")
         if untouched:

@@ -68,5 +68,11 @@ class Fetched:
             np.array([block.first_record for block, _ in self.places], np.int64) + self.values(RECORD_COLUMN) + before
         )
 
+    def origins(self) -> Array:
+        """The number of each row's record among the inputs of its own store."""
+        if len(self._stores) == 1 and self._stores[0].is_numbered_as_input:
+            return self.records()
+        return np.array([block.origins(row) for block, row in self.places], np.int64)
+
     def _store_numbers(self) -> Array:
         return self._starts[0].searchsorted(self._stored, "right") - 1

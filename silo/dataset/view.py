@@ -12,7 +12,7 @@ import numpy as np
 from silo.arrays import Array, Ragged, narrowest, offsets_of, ranges, slices
 from silo.dataset.fetched import Fetched
 from silo.dataset.subset import Subset
-from silo.schema import NO_LABEL, RECORD_COLUMN, Column, Schema, TokenizerFacts
+from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
 from silo.store import resident
 from silo.store.direct import DirectReader
 from silo.store.manifest import Shard
@@ -114,7 +114,7 @@ class View:
 
     def row(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]))
-        return {column.name: _value(fetched, column) for column in self.schema.columns}
+        return {column.name: _value(fetched, column) for column in self.schema.columns if column.role != "trace"}
 
     def shards_of(self, rows: Array) -> list[tuple[StoredDataset, int]]:
         numbers = self._store_numbers(stored := self.stored_rows(rows))
@@ -126,7 +126,7 @@ class View:
 
     def origin(self, row: int) -> tuple[str, int]:
         number = self.store_numbers(rows := np.array([row]))[0]
-        return self.stores[number].origin(int(self.fetch(rows).records()[0] - self._record_starts[number]))
+        return self.stores[number].origin(int(self.fetch(rows).origins()[0]))
 
     def name_row(self, row: int) -> str:
         return "row {:,} (record {:,} of {})".format(row, *reversed(self.origin(row)))
@@ -162,6 +162,9 @@ class View:
     def all_records(self) -> Array:
         return self._selected(np.concatenate(list(self._stored_records())))
 
+    def all_origins(self) -> Array:
+        return self.measure("origin", lambda _, block: block.origins())
+
     def starts_record(self) -> Array:
         """In a view that is in order, whether each row is the first that it has of its record."""
         found, start, last = [], 0, -1
@@ -183,7 +186,7 @@ class View:
 
     def _stored_records(self) -> Iterator[Array]:
         for store, start in zip(self.stores, self._record_starts, strict=False):
-            yield from (records_in(block) + start for _, block in store.blocks())
+            yield from (block.records() + start for _, block in store.blocks())
 
     def _selected(self, stored: Array) -> Array:
         if isinstance(self.index, Subset):
@@ -207,13 +210,8 @@ def _value(one: Fetched, column: Column) -> Any:
         return [passages[number] for number in range(start, stop)]
     if column.role in ("words", "kept"):
         return block.python(name, at) if column.role == "words" else json.loads(block.python(name, at))
-    if column.role == "label" and column.kind != "multi":
+    if column.role == "position" or (column.role == "label" and column.kind != "multi"):
         return float(NO_LABEL) if math.isnan(label := block.values[name][at].item()) else label
     if column.role == "label" and block.python(name, at) is None:
         return np.array([NO_LABEL], np.int32)
     return one.lists(name)[0]
-
-
-def records_in(block: Block) -> Array:
-    """Counted through one store."""
-    return block.values[RECORD_COLUMN] + np.int64(block.first_record)

@@ -8,7 +8,7 @@ from silo.arrays import Array, offsets_of, ranges
 from silo.dataset.dataset import Dataset
 from silo.dataset.mix import Mix
 from silo.dataset.randomness import key_of
-from silo.dataset.view import Figure, figure_of, records_in
+from silo.dataset.view import Figure, figure_of
 from silo.errors import DatasetError
 from silo.loader.batch import Batch
 from silo.loader.blocks import BlockOrder
@@ -71,7 +71,9 @@ class Batcher:
         if isinstance(self.data, Mix):
             batch.sources = [self._part_names[part] for part in self._parts_of(batch.rows).tolist()]
         else:
-            batch.sources = self._view.stores[0].sources_of(batch.records)
+            store = self._view.stores[0]
+            needs_origins = not store.is_numbered_as_input and len(store.manifest.provenance.inputs) > 1
+            batch.sources = store.sources_of(fetched.origins()[:count] if needs_origins else batch.records)
         batch.weight, batch.ends_step, batch.has_targets = planned.weight, planned.ends_step, planned.has_targets
         return batch
 
@@ -85,7 +87,7 @@ class Batcher:
         if isinstance(self.data, Mix):
             return self._parts_of
         inputs_of = self._view.stores[0].inputs_of
-        return figure_of(self._view.measure("input", lambda _, block: inputs_of(records_in(block))))
+        return figure_of(self._view.measure("input", lambda _, block: inputs_of(block.origins())))
 
     def _group(self) -> Grouping:
         options, units = self.options, self._units

@@ -53,7 +53,10 @@ class Request(ReadOptions):
     no_header: bool | None = None
     keep: Sequence[str] | None = option(None, "The same as the task's option.", hidden=True)
     transform: Transform | str | None = option(
-        None, "Changes each record (a dict), or returns None to drop it.", group="Reading", metavar="MODULE:FUNCTION"
+        None,
+        "Takes each record as a dict. Returns a dict, a list of them, or None to drop it.",
+        group="Reading",
+        metavar="MODULE:FUNCTION",
     )
     transform_version: str | int | None = option(
         None, "Change it when something that the transform reads has changed.", group="Reading", metavar="V"

@@ -12,7 +12,7 @@ from silo.pipeline.inherit import Choices
 from silo.schema import ChatSettings
 from silo.sources.base import BadRecord, Record
 from silo.sources.inputs import Input
-from silo.sources.read import sample
+from silo.sources.read import SAMPLE_RECORDS, sample
 from silo.tasks.base import FirstRecords
 from silo.tasks.fields import lookup
 from silo.worker import transform
@@ -31,8 +31,9 @@ def first_records(
             # Read twice, since the function may change a record's lists in place.
             for before, record in zip(sample(inputs), sample(inputs), strict=True):
                 with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
-                    if (after := transform.apply(function, record)) is not None:
-                        pairs.append((before, after))
+                    pairs += [(before, after) for after in transform.apply(function, record)[:SAMPLE_RECORDS]]
+                if len(pairs) >= SAMPLE_RECORDS:
+                    break
         return pairs
 
     def class_names(column: str, field: str) -> list[str] | None:

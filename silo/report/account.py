@@ -19,7 +19,8 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
     dropped = sum(summary.dropped.values())
     reasons = f" ({dropped_text(summary)})" if dropped else ""
     fates = f"{summary.kept:,} kept, {dropped:,} dropped{reasons}, {summary.rejected:,} rejected"
-    yield "records", f"{summary.records:,}: {fates}"
+    made = f", made of {summary.records - summary.records_added:,} by the transform" if summary.records_added else ""
+    yield "records", f"{summary.records:,}{made}: {fates}"
     windowed = f", {counted(summary.windowed, 'record')} in several windows" if summary.windowed else ""
     yield "rows", f"{summary.rows:,} with {counted(summary.tokens, 'token')}{windowed}"
     if summary.trained_tokens:

@@ -32,15 +32,42 @@ class _Account(msgspec.Struct, gc=False):
     """Records in which a message itself spells a special token."""
     parts_left_out: int = 0
     """Records with a role, tools or reasoning that the chat template never writes."""
+    records_added: int = 0
+    """Those that a transform made beyond one for each record of the input. `records` includes them."""
+    unanswerable: int = 0
+    """Questions whose list of answers is empty."""
+    spans_moved: int = 0
+    """Answers and labelled spans whose text stood elsewhere than their offsets said."""
+    spans_dropped: int = 0
+    """Those whose text stood nowhere, or that overlapped another."""
+    spans_inside_words: int = 0
 
 
 class Counts(_Account, omit_defaults=True):
     ends_with_eos: int = 0
     """Sequences whose own text ends with the end-of-text token. The loader looks for them only in such shards."""
     untagged: int = 0
-    """Sentences that were stored though they lack a field of labels."""
+    """Records that were stored though they lack a field of labels or answers."""
+    marked_impossible: int = 0
+    """Questions that say so themselves."""
     transform_changed: int = 0
     """1 if the transform was found to have changed by running."""
+
+    @classmethod
+    def total(cls, parts: Iterable["Counts"]) -> "Counts":
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
+
+    @property
+    def input_records(self) -> int:
+        return self.records - self.records_added
+
+    @property
+    def has_unanswerable(self) -> bool:
+        """A test file may give every question an empty list."""
+        return bool(self.marked_impossible) or 0 < self.unanswerable < self.kept - self.untagged
 
     def drop(self, reason: str, count: int = 1) -> None:
         if count:
@@ -69,8 +96,6 @@ class Summary(_Account, kw_only=True):
 
     @classmethod
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":
-        total = Counts()
-        for part in parts:
-            total.add(part)
+        total = Counts.total(parts)
         total.dropped = {"empty": 0} | dict(sorted(total.dropped.items()))
         return cls(**{name: getattr(total, name) for name in _Account.__struct_fields__}, **run)

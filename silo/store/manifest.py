@@ -144,6 +144,11 @@ class Manifest(msgspec.Struct):
     lists_file: str = ""
     """Where the pages of its long lists are, if it has any."""
 
+    @property
+    def preparation(self) -> Counts:
+        """The account of the run that tokenized it."""
+        return Counts.total(shard.counts for shard in self.shards)
+
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}
         return files_of(self.shards) | beside | {self.lists_file} - {""}

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from silo.arrays import Array, Ragged, narrowest, offsets_of
-from silo.schema import NO_LABEL
+from silo.schema import NO_LABEL, ORIGIN_COLUMN, RECORD_COLUMN
 from silo.store.checked import CheckedFile
 from silo.store.columns import arrow_and_hashes
 from silo.store.manifest import Shard
 from silo.store.resident import resident_pages
 
-_DTYPES = {pa.from_numpy_dtype(dtype): np.dtype(dtype) for dtype in ("u1", "u2", "u4", "i4", "f8")}
+_DTYPES = {pa.from_numpy_dtype(dtype): np.dtype(dtype) for dtype in ("u1", "u2", "u4", "i4", "i8", "f8")}
 _READS_TO_OPEN = 16
 """What a first look at a block counts as, since it may touch many pages."""
 
@@ -54,7 +54,7 @@ class Block:
 
     def __init__(self, batch: Any, shard: "MappedShard", first_row: int) -> None:
         self._batch, self.file = batch, shard.file
-        self.first_record = shard.first_record
+        self.first_record, self._first_origin = shard.first_record, shard.first_origin
         self.record_of_first_row = shard.first_record + first_row if shard.has_a_row_a_record else None
         """None unless each record of the shard became one row."""
         # These close over the batch and not over the block, so that a shard is unmapped as soon as it is let go.
@@ -73,6 +73,15 @@ class Block:
     def ragged(self, column: str) -> Ragged:
         values, offsets = self.lists[column]
         return Ragged(values, np.asarray(offsets))
+
+    def records(self) -> Array:
+        """Counted through one dataset."""
+        return self.values[RECORD_COLUMN] + np.int64(self.first_record)
+
+    def origins(self, rows: int | slice = slice(None)) -> Array:
+        """The records of the input that they came from, counted through all inputs."""
+        column = ORIGIN_COLUMN if ORIGIN_COLUMN in self._batch.schema.names else RECORD_COLUMN
+        return self.values[column][rows] + np.int64(self._first_origin)
 
     def offsets(self, column: str) -> list[Array]:
         """Of each level of lists, from the outermost. The values are not read."""
@@ -132,8 +141,8 @@ class _Lazy(dict[str, Any]):
 class MappedShard:
     """A block is opened when it is first needed."""
 
-    def __init__(self, file: CheckedFile, shard: Shard, first_record: int, labels: dict[str, LabelIndex]) -> None:
-        self.file, self.first_record, self.labels = file, first_record, labels
+    def __init__(self, file: CheckedFile, shard: Shard, firsts: tuple[int, int], labels: dict[str, LabelIndex]) -> None:
+        self.file, (self.first_record, self.first_origin), self.labels = file, firsts, labels
         self.has_a_row_a_record = shard.has_a_row_a_record
         resident_pages.watch(file)
         file.check(0, 8)

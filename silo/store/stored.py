@@ -41,6 +41,8 @@ class StoredDataset:
         self.size = sum(shard.size for shard in shards)
         self._row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
         self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
+        self._origin_starts: list[int] = offsets_of([shard.counts.input_records for shard in shards]).tolist()
+        self.is_numbered_as_input = self._origin_starts == self._record_starts
         self._labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
         self._mapped: dict[int, MappedShard] = {}
         self._locks: dict[int, threading.Lock] = {}
@@ -67,7 +69,7 @@ class StoredDataset:
         return self.manifest.schema or infer_schema(self._map(0, outline=True).schema.names, options)
 
     @cached_property
-    def _input_starts(self) -> Array:
+    def input_starts(self) -> Array:
         """The number of each input's first record."""
         counts = array("q", [0]) * len(self.manifest.provenance.inputs)
         for part in (part for shard in self.manifest.shards for part in shard.parts):
@@ -84,7 +86,7 @@ class StoredDataset:
         return joined, ends
 
     def inputs_of(self, records: Array) -> Array:
-        return self._input_starts.searchsorted(records, "right") - 1
+        return self.input_starts.searchsorted(records, "right") - 1
 
     def sources_of(self, records: Array) -> list[str]:
         if len(inputs := self.manifest.provenance.inputs) == 1:
@@ -94,7 +96,7 @@ class StoredDataset:
 
     def origin(self, record: int) -> tuple[str, int]:
         records = np.array([record])
-        return self.sources_of(records)[0], record - int(self._input_starts[self.inputs_of(records)[0]])
+        return self.sources_of(records)[0], record - int(self.input_starts[self.inputs_of(records)[0]])
 
     def mapped(self, number: int) -> MappedShard:
         return self._mapped.get(number) or self._keep_mapped(number)
@@ -155,7 +157,8 @@ class StoredDataset:
                         raise damaged("its checksum differs")
                     self._found_whole.add(checksum)
                 file = CheckedFile(path, size, pages, damaged)
-                return MappedShard(file, shard, self._record_starts[number], self._labels)
+                firsts = self._record_starts[number], self._origin_starts[number]
+                return MappedShard(file, shard, firsts, self._labels)
             except (OSError, InputError) as error:
                 cause = error.__cause__ or error
                 if not (self.cache and isinstance(cause, FileNotFoundError)):  # Else another process has cleared it.

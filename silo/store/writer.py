@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from silo.arrays import Values
 from silo.phrases import MIB
-from silo.schema import RECORD_COLUMN
+from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN
 from silo.store import digest
 from silo.store.columns import arrow_and_hashes, digest_of
 from silo.store.local.reading import drop_page_cache
@@ -66,10 +66,12 @@ class ShardWriter:
         self.rows = self._digest = 0
         self._blocks = array("Q")
 
-    def write(self, columns: dict[str, Values], records: Values) -> None:
-        """`records` holds the number of each row's record in this shard. The digest leaves it out."""
+    def write(self, columns: dict[str, Values], records: Values, origins: Values | None = None) -> None:
+        """`records` and `origins` number each row's record in this shard and in its input. The digest has neither."""
         arrays, hashes = zip(*map(arrow_and_hashes, columns.values()), strict=True)
-        batch = pa.RecordBatch.from_arrays([*arrays, arrow_and_hashes(records)[0]], [*columns, RECORD_COLUMN])
+        numbers = {RECORD_COLUMN: records} | ({} if origins is None else {ORIGIN_COLUMN: origins})
+        arrays += tuple(arrow_and_hashes(each)[0] for each in numbers.values())
+        batch = pa.RecordBatch.from_arrays(list(arrays), [*columns, *numbers])
         if self._writer is None:
             options = pa.ipc.IpcWriteOptions(use_threads=False)
             self._writer = pa.ipc.new_file(pa.PythonFile(self._sink, "w"), batch.schema, options=options)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from silo.errors import OptionError
 from silo.phrases import bad_option, excerpt, flag
-from silo.schema import RECORD_COLUMN, TokenizerFacts
+from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN, TokenizerFacts
 from silo.sources.base import Expectation
 from silo.tasks.base import FirstRecords, SettledTask, Task
 from silo.tasks.labels import is_integer
@@ -26,7 +26,9 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
             of = flag("label" if "label" in task.declared else "tag_column")
             raise OptionError(f"{flag('labels')} orders the labels of {of}, and there are none")
         known[min(ordered)] = list(given)
-    if clash := {RECORD_COLUMN, *settled.schema.names()} & set(task.keep):
+    if clash := {RECORD_COLUMN, ORIGIN_COLUMN, *(column.name for column in settled.task.columns(settled))} & set(
+        settled.task.keep
+    ):
         problem = f"{flag('keep')} cannot take {excerpt(min(clash))}, which names one of silo's own columns"
         raise OptionError(f"{problem}. Rename it in a {flag('transform')}.")
     declared = {

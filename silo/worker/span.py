@@ -2,7 +2,7 @@
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -92,9 +92,10 @@ class _SpanToShard:
         self._counts, self._survey = Counts(), Survey()
         self._labels: dict[str, set[str]] = {}
         self._bytes_done = 0
-        # The batch in hand: items, and for each its stretch, line and number in the span.
+        # The batch in hand: items, and for each its stretch, its line, and its record's number in the input and in
+        # the shard. Both count from the span's start.
         self._items: list[Any] = []
-        self._origins: list[tuple[int, int, int]] = []
+        self._origins: list[tuple[int, int, int, int]] = []
         self._item_bytes = self._made_bytes = 0
         self._rejected: list[Reject] = []
         self._first_records: list[int] = []
@@ -108,7 +109,7 @@ class _SpanToShard:
             parts = [self._read(index, stretch) for index, stretch in enumerate(self._order.stretches)]
             self._flush()
             if not self._writer.rows:
-                self._build([], np.empty((0, 3), np.int64))
+                self._build([], np.empty((0, 4), np.int64))
             self._report(self._bytes_done, None)
             encoder = "tokenizers" if self._maker.uses_tokenizers else "kernel"
             size, checksum, digest, pages = self._writer.finish()
@@ -125,7 +126,7 @@ class _SpanToShard:
         return part, record - self._first_records[part]
 
     def _read(self, index: int, stretch: Stretch) -> Part:
-        self._first_records.append(self._counts.records)
+        self._first_records.append(self._counts.input_records)
         hasher, bytes_before = stretch.format.hasher(), self._bytes_done
 
         def blocks() -> ByteStream:
@@ -160,7 +161,7 @@ class _SpanToShard:
             if stretch.staged_at is None and not is_cut_off and file_stamp(stretch.location) != stretch.stamp:
                 raise changed_input(stretch.name)
         end = stretch.start + self._bytes_done - bytes_before
-        records = self._counts.records - self._first_records[index]
+        records = self._counts.input_records - self._first_records[index]
         counted = records, chunker.lines
         return Part(stretch.input, stretch.start, end, hasher.hexdigest(), stretch.stamp, *counted, stretch.last)
 
@@ -209,8 +210,9 @@ class _SpanToShard:
 
     def _build_texts(self, found: FieldTexts, place: Place) -> None:
         self._flush()
-        origins = np.full((len(found.texts), 3), (place.stretch, place.line, self._counts.records), np.int64)
-        origins[:, 1:] += np.frombuffer(found.places, np.int64).reshape(-1, 2)
+        origins = np.full((len(found.texts), 4), (place.stretch, place.line, self._counts.records, 0), np.int64)
+        origins[:, 1:3] += np.frombuffer(found.places, np.int64).reshape(-1, 2)
+        origins[:, 3] = origins[:, 2]
         self._counts.records += found.records
         self._counts.drop(EMPTY.reason, found.records - len(origins))
         step = self._most_items()
@@ -227,20 +229,16 @@ class _SpanToShard:
         record: Any
         extract, change, items, origins = maker.rows.extract, maker.transform, self._items, self._origins
         one_by_one = self._order.one_by_one and self._is_suspect(place)
-        named = self._stage.settled.named_fields
         most_items = 1 if one_by_one else self._most_items()
         stretch, first_line, most_bytes = place.stretch, place.line, 2 * self._chunk_bytes()
-        for line, record in parsed:
-            origin = (stretch, first_line + line, counts.records)
+        for line, record in self._transformed(parsed, place, one_by_one) if change else parsed:
+            origin = (stretch, first_line + line, counts.records - counts.records_added, counts.records)
             counts.records += 1
             if one_by_one:
                 self._report(self._bytes_done, Place(stretch, origin[1], origin[1], is_one_record=True))
             try:
                 if type(record) is BadRecord:
                     raise record
-                if change:
-                    self._memory.heartbeat()
-                    record = transform.apply(change, record, named)
                 item = Dropped("filtered") if record is None else extract(record)
             except BadRecord as bad:
                 if not self._stage.skip_bad or bad.fatal or len(self._rejected) >= 1000:
@@ -257,6 +255,23 @@ class _SpanToShard:
             if len(items) >= most_items or self._made_bytes > most_bytes:
                 self._flush()
 
+    def _transformed(self, parsed: Parsed, place: Place, one_by_one: bool) -> Iterator[tuple[int, Any]]:
+        """None stands for a record that the transform dropped."""
+        change, named = self._maker.transform, self._stage.settled.named_fields
+        assert change is not None
+        for line, record in parsed:
+            if one_by_one:
+                at = place.line + line
+                self._report(self._bytes_done, Place(place.stretch, at, at, is_one_record=True))
+            self._memory.heartbeat()
+            try:
+                made: list[Any] = [record] if isinstance(record, BadRecord) else transform.apply(change, record, named)
+            except BadRecord as bad:
+                made = [bad]
+            for number, each in enumerate(made or [None]):
+                self._counts.records_added += number > 0
+                yield line, each
+
     def _flush(self) -> None:
         if self._items:
             self._build(self._items, np.array(self._origins, np.int64))
@@ -269,11 +284,13 @@ class _SpanToShard:
 
     def _build(self, items: Sequence[Any], origins: Array) -> None:
         ledger = Ledger(Counts())
-        records = origins[:, 2].astype(np.uint32)
+        in_input, records = origins[:, 2:].astype(np.uint32).T
         try:
             for rows in self._maker.rows.build(items, ledger):
                 self._maker.rows.note_labels(rows, self._labels)
-                self._writer.write(rows.columns, records[rows.items])
+                self._writer.write(
+                    rows.columns, records[rows.items], in_input[rows.items] if self._maker.transform else None
+                )
                 self._memory.heartbeat()
         except (EncodingFailed, OutOfRoom) as error:
             # Both come before any row is written, so halving finds the record at fault.
@@ -282,7 +299,7 @@ class _SpanToShard:
                 self._build(items[:half], origins[:half])
                 self._build(items[half:], origins[half:])
             elif isinstance(error, OutOfRoom):
-                stretch, line, _ = origins[0].tolist()
+                stretch, line, *_ = origins[0].tolist()
                 weight = self._large
                 if weight is None or self._maker.transform:
                     size = 4 * transform.text_size(items[0])
@@ -293,7 +310,7 @@ class _SpanToShard:
                 self._reject(origins[0].tolist(), BadRecord(str(error)))
             return
         self._counts.add(ledger.counts)
-        self._survey.add(ledger.measured, ledger.readings, records)
+        self._survey.add(ledger.measured, ledger.readings, in_input)
         for item, bad in ledger.rejected:
             self._reject(origins[item].tolist(), bad)
 
@@ -315,12 +332,10 @@ class _SpanToShard:
 
     def _is_usable(self, record: Record | BadRecord) -> bool:
         try:
-            changed = (
-                transform.apply(self._maker.transform, record)
-                if self._maker.transform and isinstance(record, dict)
-                else record
-            )
-            return isinstance(changed, dict) and type(self._maker.rows.extract(changed)) is not Dropped
+            if isinstance(record, BadRecord):
+                return False
+            made = transform.apply(self._maker.transform, record) if self._maker.transform else [record]
+            return any(type(self._maker.rows.extract(each)) is not Dropped for each in made)
         except BadRecord:
             return False
 

@@ -16,7 +16,7 @@ from silo.phrases import bad_option, excerpt, flag
 from silo.sources.base import BadRecord, Lenient, Record
 from silo.tasks.fields import lookup
 
-Transform = Callable[[Record], Record | None]
+Transform = Callable[[Record], Record | list[Record] | None]
 
 
 def load_transform(transform: Transform | str) -> Transform:
@@ -57,7 +57,7 @@ def unpack(packed: bytes) -> Transform:
         raise OptionError(f"transform: a worker cannot load it: {type(error).__name__}: {error}") from error
 
 
-def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> Record | None:
+def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> list[Record]:
     """The integers of the `named` fields stand for names, which it left alone in the first records."""
     before = [copy.copy(lookup(record, field)) for field in named]
     try:
@@ -70,17 +70,20 @@ def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> Re
         raise BadRecord(
             f"the transform raised {type(error).__name__}:\n{textwrap.indent(shown, '  ', bool)}\n  "
         ) from None
-    if result is not None and not isinstance(result, Mapping):
-        raise BadRecord(f"expected the transform to return a dict or None, got {excerpt(result)}", fatal=True)
-    for field, old in zip(named, before if result is not None else (), strict=False):
-        new = lookup(dict(result or {}), field)
-        if str(new) != str(old) and any(type(item) is int for item in (new if isinstance(new, list) else [new])):
-            raise BadRecord(
-                f"field {excerpt(field)}: its integers have names, but the transform changed {excerpt(old)} to "
-                f"{excerpt(new)}. Have it return a class's name, or list the new integers in {flag('labels')}",
-                fatal=True,
-            )
-    return None if result is None else Lenient(result)
+    results = [] if result is None else result if isinstance(result, list) else [result]
+    if not all(isinstance(each, Mapping) for each in results):
+        problem = f"expected the transform to return a dict, a list of dicts or None, got {excerpt(result)}"
+        raise BadRecord(problem, fatal=True)
+    made: list[Record] = list(map(Lenient, results))
+    for field, old in zip(named, before, strict=True):
+        for new in (lookup(each, field) for each in made):
+            if str(new) != str(old) and any(type(item) is int for item in (new if isinstance(new, list) else [new])):
+                raise BadRecord(
+                    f"field {excerpt(field)}: its integers have names, but the transform changed {excerpt(old)} to "
+                    f"{excerpt(new)}. Have it return a class's name, or list the new integers in {flag('labels')}",
+                    fatal=True,
+                )
+    return made
 
 
 def text_size(value: Any) -> int:

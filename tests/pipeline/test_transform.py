@@ -1,4 +1,5 @@
 import functools
+import json
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 import silo
 from silo.worker.fingerprint import fingerprint
 from support import commands
-from support.reference import BERT, reference
+from support.reference import BERT, GPT2, reference
 from support.texts import column, write
 
 RECORDS = [
@@ -57,7 +58,11 @@ def test_a_change_in_another_module_of_the_users_is_seen(tmp_path, bert):
 @pytest.mark.parametrize(
     ("transform", "error", "message"),
     [
-        (lambda record: record["body"], silo.InputError, "item 1: expected the transform to return a dict or None"),
+        (
+            lambda record: record["body"],
+            silo.InputError,
+            "item 1: expected the transform to return a dict, a list of dicts or None",
+        ),
         (lambda record: {"text": "\ud800"}, silo.InputError, "item 1: .*surrogate"),
         (lambda record: sys.exit(0), silo.InputError, "item 1: the transform raised SystemExit"),
         (functools.partial(print, threading.Lock()), silo.OptionError, "cannot be sent to the workers"),
@@ -103,3 +108,24 @@ def test_the_fingerprint_follows_code_and_values_but_not_layout_or_hash_seeds():
         for seed in (1, 2)
     }
     assert len(printed) == 1 and re.match(r"\w{12}$", printed.pop())
+
+
+def test_a_list_of_records_is_counted_and_traced(prepare, divide, tmp_path):
+    def sentences(record):
+        return [{"text": None if part == "bad" else part} for part in record["body"].split(".")[:-1]]
+
+    bodies = ["one.two. .three.", "none", "bad.four.", "five."] * 30
+    files = [write(tmp_path / name, [{"body": body} for body in bodies]) for name in ("a.jsonl", "b.jsonl")]
+    divide(500, 100)
+    data = prepare(files, None, GPT2, transform=sentences, on_bad="skip")
+    summary = data.summary
+    assert (summary["records"], summary["records_added"], summary["kept"], summary["rejected"]) == (480, 240, 300, 60)
+    assert summary["dropped"] == {"empty": 60, "filtered": 60} and summary["shards"] > 4 and not summary["windowed"]
+    origins = [(str(file), first + at) for file in files for first in range(0, 120, 4) for at in (0, 0, 0, 2, 3)]
+    assert [data.origin(row) for row in range(len(data))] == origins
+    last_rejected = json.loads((data.path / "rejected.jsonl").read_text().splitlines()[-1])
+    assert (last_rejected["record"], last_rejected["line"]) == (118, 119)
+    # Each is a record of its own, and no window.
+    (batch,) = silo.Loader(data, batch_size=300, shuffle=False, collate=silo.Causal())
+    assert batch.sources == [file for file, _ in origins] and len(set(batch.records)) == 300
+    assert (batch["labels"][:, 1] == data.special_ids["eos"]).all()

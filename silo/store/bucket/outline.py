@@ -11,7 +11,7 @@ from silo.schema import Schema
 def outline_of(shard: IO[bytes], meaning: Schema) -> bytes:
     content = pa.py_buffer(mmap.mmap(shard.fileno(), 0, access=mmap.ACCESS_READ))
     reader = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
-    hollow = meaning.names("ids", "id_lists", "type_ids", "words", "kept")
+    hollow = meaning.names("ids", "id_lists", "type_ids", "words", "kept", "trace")
     schema = pa.schema([(each.name, _nulls(each.type) if each.name in hollow else each.type) for each in reader.schema])
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
