@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from silo.tasks.chat import Chat, Preference
     from silo.tasks.pairs import Pairs
     from silo.tasks.parallel import Parallel
+    from silo.tasks.qa import QA
     from silo.tasks.retrieval import Retrieval
     from silo.tasks.text import Text
     from silo.tasks.words import Words
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "prepare", "open", "read", "mix", "Dataset", "Mix", "Text", "Pairs", "Parallel", "Words", "Retrieval",
-    "Chat", "Preference", "Packed",
+    "QA", "Chat", "Preference", "Packed",
     "Loader", "Batch", "Blocks", "Causal", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
     "StorageError", "TokenizerError", "WorkerError",

@@ -80,6 +80,11 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def as_array(values: Any) -> Array:
+    """Also from a torch tensor that is on a GPU, has a gradient, or is of a type that NumPy lacks."""
+    return np.asarray(values.tolist() if hasattr(values, "detach") else values)
+
+
 def narrowest(least: int, most: int) -> Any:
     """The smallest type of integer that holds both."""
     kinds = (np.iinfo(name) for name in ("i1", "u1", "i2", "u2", "i4", "i8"))

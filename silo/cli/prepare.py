@@ -11,7 +11,6 @@ import click
 from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
 from silo.cli.options import Flag, GroupedCommand, flags_of
 from silo.cli.output import only_results_on_stdout, show_table
-from silo.errors import OptionError
 from silo.executors.pool.process import Host
 from silo.options import option
 from silo.pipeline.request import Request
@@ -19,13 +18,12 @@ from silo.pipeline.run import as_json, run
 from silo.report.account import summary_lines
 from silo.report.terminal import TerminalReporter
 from silo.resources.planner import Plan
-from silo.sources.detect import format_by_suffix
 from silo.sources.resolve import Paths
 from silo.store.files import folder_at, location_of
 from silo.tasks import task_class
 from silo.tasks.base import Task
 
-_OF_TABLES, _OF_RECORDS = {"no_header", "quoting", "delimiter", "sheet"}, {"format", "json_key", "keep"}
+_OF_TABLES = {"no_header", "quoting", "delimiter", "sheet"}
 _OUT = option(None, "A folder, or an s3:// or gs:// prefix.", group="Basics", short="-o", required=True, metavar="DIR")
 _JSON = option(False, "Print the summary as JSON.", group="Running")
 _ENV = option(DEFAULT_VARIABLE, "The variable that tells COMMAND the output's path.", group="Running", metavar="NAME")
@@ -33,18 +31,17 @@ _ENV = option(DEFAULT_VARIABLE, "The variable that tells COMMAND the output's pa
 
 def task_command(name: str) -> click.Command:
     task = task_class(name)
-    about, two = task.__doc__.partition("\n\n")[0], task.takes_two_files
-    count, shown = (2, "SOURCE TARGET") if two else (-1, "INPUT...")
-    inputs = click.Argument(["inputs"], nargs=count, required=True, metavar=shown)
-    useless = (set() if "csv" in task.formats else _OF_TABLES) | (_OF_RECORDS if two else set())
+    about = task.__doc__.partition("\n\n")[0]
+    inputs = click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
+    useless = set() if "csv" in task.formats else _OF_TABLES
     flags = {flag.name: flag for flag in (*flags_of(task), *flags_of(Request)) if flag.name not in useless}
-    if "format" in flags:
-        flags["format"].type = click.Choice(["jsonl", "json", *task.formats, "parquet", "arrow", "fasttext", "xlsx"])
+    formats = ["jsonl", "json", *task.formats, "parquet", "arrow", "fasttext", "xlsx", "squad"]
+    flags["format"].type = click.Choice(formats)
     return GroupedCommand(
         name,
         params=[inputs, Flag("out", str, _OUT), *flags.values(), Flag("json", bool, _JSON), Flag("env", str, _ENV)],
         callback=partial(_prepare, task),
-        help=f"{about}\n\nInputs are {'files' if two else 'files, folders or globs'}, also under "
+        help=f"{about}\n\nInputs are files, folders or globs, also under "
         "s3://, gs:// and hf://, or - for standard input. With '-- COMMAND...' at the end, silo-prep becomes that "
         "command when the data is ready.",
         short_help=about,
@@ -58,9 +55,6 @@ def _prepare(kind: type[Task], /, **values: Any) -> None:
     unset = click.core.ParameterSource.DEFAULT
     given = {name: value for name, value in values.items() if context.get_parameter_source(name) != unset}
     prints_json, variable = given.pop("json", False), given.pop("env", DEFAULT_VARIABLE)
-    if kind.takes_two_files and any(format_by_suffix(side) not in (None, "text") for side in given["inputs"]):
-        remedy = "For records with two fields use pairs --separate."
-        raise OptionError(f"{kind.name}: expected two plain text files, a sentence a line. {remedy}")
     task = kind(**{name: given.pop(name) for name in kind.declared if name in given})
     request = Request(Paths(given.pop("inputs")), task=task, quiet=given.pop("quiet", False), **given)
     reporter = TerminalReporter(request.quiet)

@@ -2,9 +2,9 @@
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -13,9 +13,13 @@ from silo.arrays import Array
 from silo.dataset import splits
 from silo.dataset.view import View
 from silo.errors import OptionError
+from silo.options import Positive, checked
 from silo.phrases import bad_option, excerpt, listing
 from silo.store.files import Folder, folder_at
 from silo.store.stored import StoredDataset
+
+if TYPE_CHECKING:
+    from silo.dataset.decoder import Decoder
 
 PathName = str | os.PathLike[str]
 
@@ -25,6 +29,7 @@ class Dataset:
 
     def __init__(self, view: View, summary: dict[str, Any]) -> None:
         self._view = view
+        self._decoders: dict[str, Decoder] = {}
         self.summary = summary
         """The account of the run that prepared it, as `--json` prints it."""
 
@@ -50,6 +55,9 @@ class Dataset:
     @property
     def vocab_size(self) -> int:
         return self._view.manifest.tokenizers[0].vocab_size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._view, self.summary)
 
     def __repr__(self) -> str:
         return f"<silo.Dataset of {len(self):,} {self.task} rows in {self.path}>"
@@ -115,6 +123,46 @@ class Dataset:
         if like is not None:
             checks.check_alike(self._view, (like if isinstance(like, Dataset) else open_dataset(like))._view)
 
+    def answers(
+        self,
+        start_logits: Sequence[Any],
+        end_logits: Sequence[Any],
+        max_answer_length: int = 30,
+        *,
+        may_be_empty: bool | None = None,
+    ) -> dict[str | int, str]:
+        """For each question's id, the characters of its best span. It takes a sequence of logits for each row.
+
+        By default the answer may be "" if this data has unanswerable questions, or the data that it is `like` has.
+        """
+        from silo.dataset.answers import best_answers
+
+        longest = checked("max_answer_length", max_answer_length, Positive)
+        return best_answers(self._view, (start_logits, end_logits), longest, may_be_empty)
+
+    def score_answers(self, answers: Mapping[Any, str]) -> dict[str, float]:
+        """SQuAD's `exact_match` and `f1`, in percent."""
+        from silo.dataset.answers import score
+
+        return score(self._view, answers)
+
+    def predictions(self, outputs: Any, *, threshold: float = 0.5) -> Iterator[dict[str, Any]]:
+        """For each record, in the inputs' order: its origin, kept fields, gold label and prediction.
+
+        `outputs` has logits, ids or names for each row. One of several labels needs the probability `threshold`.
+        """
+        from silo.dataset.predictions import predictions
+
+        return predictions(self._view, outputs, threshold)
+
+    def write_predictions(
+        self, path: PathName, outputs: Any, *, format: str | None = None, threshold: float = 0.5
+    ) -> None:
+        """Writes `predictions` as jsonl, csv or conll, by the file's suffix unless `format` is given."""
+        from silo.dataset.prediction_files import write_predictions
+
+        write_predictions(Path(path), self.predictions(outputs, threshold=threshold), format)
+
     def write_conllu(
         self,
         path: PathName,
@@ -132,6 +180,12 @@ class Dataset:
 
         given = {"upos": upos, "head": head, "deprel": deprel}
         write_conllu(self._view, Path(path), {name: rows for name, rows in given.items() if rows is not None}, source)
+
+    def _decoder(self, column: str) -> "Decoder":
+        from silo.dataset.decoder import Decoder
+
+        key = self._view.tokenizer(column).sha256
+        return self._decoders.get(key) or self._decoders.setdefault(key, Decoder(self._view, column))
 
     def _row(self, index: int) -> int:
         if not hasattr(index, "__index__"):

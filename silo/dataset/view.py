@@ -74,6 +74,10 @@ class View:
             found.update(rows.astype("<i8").tobytes())
         return found.hexdigest()[:16]
 
+    @cached_property
+    def whole(self) -> "View":
+        return View(self.stores)
+
     @property
     def is_in_order(self) -> bool:
         """Whether it is known to have no row twice, and all in their stored order."""
@@ -115,6 +119,17 @@ class View:
     def row(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]))
         return {column.name: _value(fetched, column) for column in self.schema.columns if column.role != "trace"}
+
+    def cell(self, index: int, column: str) -> Any:
+        block, at = self.fetch(np.array([index])).places[0]
+        return block.python(column, at)
+
+    def rows_by_record(self) -> list[list[int]]:
+        """In the order of the inputs, and each stored row once."""
+        rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._stored_in_parts()]), return_index=True)[1]
+        rows = rows[np.argsort(self.all_origins()[rows], kind="stable")]
+        starts = np.flatnonzero(np.diff(self.all_records()[rows])) + 1
+        return [own.tolist() for own in np.split(rows, starts) if len(own)]
 
     def shards_of(self, rows: Array) -> list[tuple[StoredDataset, int]]:
         numbers = self._store_numbers(stored := self.stored_rows(rows))
@@ -179,7 +194,7 @@ class View:
         """Whether each row is the last window of its record."""
         if not self.has_windows:
             return np.ones(len(self), bool)
-        return self._selected(np.roll(View(self.stores).starts_record(), -1).copy())
+        return self._selected(np.roll(self.whole.starts_record(), -1).copy())
 
     def store_numbers(self, rows: Array) -> Array:
         return self._store_numbers(self.stored_rows(rows)) if len(self.stores) > 1 else np.zeros_like(rows)

@@ -14,6 +14,7 @@ from silo.store.files import Folder, path_at
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+_OBJECT_SETTINGS = ("model_max_length", "truncation_side", "chat_template", "src_lang", "tgt_lang")
 _TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 _CONVERT = "Write one with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER), and give FOLDER."
 
@@ -111,9 +112,7 @@ def _from_object(tokenizer: Any) -> Located:
             f"got {excerpt(tokenizer)}"
         )
     settings = dict(getattr(tokenizer, "special_tokens_map", {}))
-    settings |= {
-        name: getattr(tokenizer, name, None) for name in ("model_max_length", "truncation_side", "chat_template")
-    }
+    settings |= {name: getattr(tokenizer, name, None) for name in _OBJECT_SETTINGS}
     return Located(getattr(tokenizer, "name_or_path", "") or "<tokenizer>", backend.to_str().encode(), settings)
 
 

@@ -9,6 +9,7 @@ import msgspec
 from silo.encode.compile import compile_tokenizer
 from silo.encode.config import TokenizerConfig, read_config, with_declared_tokens
 from silo.encode.cuts import find_cuts
+from silo.encode.languages import Languages, read_languages
 from silo.encode.locate import locate_tokenizer
 from silo.encode.program import Compiled
 from silo.encode.spec import TokenizerSpec
@@ -41,6 +42,7 @@ class Tokenizer(NamedTuple):
     """It may ask the hub."""
     named_tokens: dict[str, str]
     """As `eos_token` and the like, which chat templates use."""
+    languages: Languages
 
 
 def inspect_tokenizer(source: object, special: Mapping[str, str], revision: str | None = None) -> Tokenizer:
@@ -87,7 +89,8 @@ def inspect_tokenizer(source: object, special: Mapping[str, str], revision: str 
     per_token = {"unigram": 1450, "bpe": 1000, "wordpiece": 400}[model]
     added = {token.id: token.content for token in config.added_tokens}
     spec = TokenizerSpec(facts, cuts, model, byte_level, max(4 * MIB, model_size * per_token), added, (single, pair))
-    return Tokenizer(spec, content, compiled, slow_because, located.chat_templates, _named(settings, spec, special))
+    named, languages = _named(settings, spec, special), read_languages(spec, settings)
+    return Tokenizer(spec, content, compiled, slow_because, located.chat_templates, named, languages)
 
 
 def _named(settings: dict[str, Any], spec: TokenizerSpec, given: Mapping[str, str]) -> dict[str, str]:

@@ -94,6 +94,7 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
         shards=finished.shards,
         statistics=statistics if statistics and statistics.shards else None,
         schema=resolved.settled.schema,
+        training_labels=resolved.settled.training_labels,
     )
     summary.statistics = statistics_as_json(manifest)
     return manifest

@@ -56,12 +56,12 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
         reporter.warn(f"the {flag('like')} dataset was made with a transform, which is not inherited. Pass it again.")
 
     wanted = expectation(choices.task, has_transform=function is not None)
-    out, is_aligned = folder_at(request.out), choices.task.takes_two_files
+    out, is_aligned = folder_at(request.out), choices.task.takes_two_files(function is not None)
     inputs = resolve_inputs(request.inputs, choices.reading, wanted, reporter.warn, aligned=is_aligned, out=out)
     stamps = Paged(stamps_of(inputs))
     tokenizers = _tokenizers(choices, request.revision)
     facts = [tokenizer.spec.facts for tokenizer in tokenizers]
-    settled = settle(choices.task, first_records(inputs, function, choices, tokenizers[0]))
+    settled = settle(choices.task, first_records(inputs, function, choices, tokenizers))
     check_lengths(settled.task, facts)
     for note in settled.notes:
         reporter.note(note)

@@ -13,14 +13,17 @@ from silo.schema import ChatSettings
 from silo.sources.base import BadRecord, Record
 from silo.sources.inputs import Input
 from silo.sources.read import SAMPLE_RECORDS, sample
+from silo.store.counts import Counts
 from silo.tasks.base import FirstRecords
 from silo.tasks.fields import lookup
 from silo.worker import transform
 
 
 def first_records(
-    inputs: Sequence[Input], function: transform.Transform | None, choices: Choices, tokenizer: Tokenizer
+    inputs: Sequence[Input], function: transform.Transform | None, choices: Choices, tokenizers: list[Tokenizer]
 ) -> FirstRecords:
+    tokenizer = tokenizers[0]
+
     @functools.cache
     def before_and_after() -> list[tuple[Record, Record]]:
         """Only options that are left open make the parent call the user's function."""
@@ -64,6 +67,8 @@ def first_records(
         inherited=choices.labels,
         has_transform=function is not None,
         chat=chat,
+        tokenizers=[(each.spec.facts, each.languages) for each in tokenizers],
+        earlier=choices.earlier.preparation if choices.earlier else Counts(),
     )
 
 

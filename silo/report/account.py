@@ -34,6 +34,15 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
         yield "capped", f"{counted(summary.capped_words, 'word')} lost {counted(summary.tokens_capped, 'piece')}"
     if summary.passages_cut:
         yield "left out", counted(summary.passages_cut, "passage")
+    spans = {
+        "moved": summary.spans_moved,
+        "dropped": summary.spans_dropped,
+        "inside a word": summary.spans_inside_words,
+    }
+    if any(spans.values()):
+        yield "spans", ", ".join(f"{count:,} {fate}" for fate, count in spans.items() if count)
+    if summary.unanswerable:
+        yield "no answer", counted(summary.unanswerable, "question")
     yield from statistics_lines(manifest, most_words, with_lengths)
     reused = "all were up to date" if summary.shards_reused == summary.shards else f"{summary.shards_reused:,} reused"
     why = f", because {summary.encoder_reason}" if summary.encoder_reason else ""

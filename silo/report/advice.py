@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from silo.phrases import NO_LIMIT, counted, excerpt, flag
 from silo.report.account import dropped_text
 from silo.schema import Schema
+from silo.store.counts import Counts
 from silo.store.layout import REJECTED
 from silo.store.manifest import Manifest
 from silo.tasks import task_class
@@ -29,8 +30,10 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
             f"Pass {' or '.join(flag(name, limit) for name in limits)}."
         )
     if (share := summary.tokens_cut / before) > TRUNCATION_WARNING_SHARE:
-        windows = f", or keep them with {flag('overflow', 'window')}" if "overlap" in task.declared else ""
-        yield f"truncation lost {share:.0%} of the tokens. Raise {length}{windows}."
+        has_windows = {"overflow", "overlap"} <= task.declared.keys()
+        windows = f", or keep them with {flag('overflow', 'window')}" * has_windows
+        cause = flag(task.truncated_by) if task.truncated_by else length
+        yield f"truncation lost {share:.0%} of the tokens. Raise {cause}{windows}."
     elif (share := summary.truncated / max(1, summary.kept)) > MOST and not task.usually_cuts:
         yield f"{share:.0%} of the records were truncated, if only a little. Raise {length}."
     if (share := summary.dropped.get("too_long", 0) / max(1, summary.records)) > TRUNCATION_WARNING_SHARE:
@@ -53,9 +56,12 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
         )
     if manifest.labels.get("label") == [] and not any(shard.labels.get("label") for shard in manifest.shards):
         yield f"no record has a label in {excerpt(recipe.options['label'])}. If that is wrong, check {flag('label')}."
-    if untagged := sum(shard.counts.untagged for shard in manifest.shards):
-        yield f"{counted(untagged, 'record')} without the field of labels that others have, stored with -100."
-    if any(shard.counts.transform_changed for shard in manifest.shards):
+    counts = Counts.total(shard.counts for shard in manifest.shards)
+    if counts.untagged and schema.names("word_label"):
+        yield f"{counted(counts.untagged, 'record')} without the field of labels that others have, stored with -100."
+    elif 0 < counts.untagged < counts.kept:
+        yield f"{counted(counts.untagged, 'record')} without the answers that others have, stored as unanswerable."
+    if counts.transform_changed:
         yield (
             "the transform changed a value that it refers to. Each worker has a copy of its own and may see a record "
             "twice, so unless that value is only a cache, the rows depend on the workers. Make it keep no state."

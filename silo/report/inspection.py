@@ -1,6 +1,5 @@
 """What `inspect` tells of a dataset: its account, lengths, labels and some rows."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
@@ -11,18 +10,14 @@ import numpy as np
 
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset
+from silo.dataset.decoder import Decoder
 from silo.dataset.splits import label_counts
 from silo.dataset.view import View
-from silo.encode.config import read_config
-from silo.encode.spec import TokenizerSpec
-from silo.encode.tokenizer import inspect_tokenizer
-from silo.errors import TokenizerError
 from silo.phrases import excerpt
 from silo.report.account import summary_lines
 from silo.report.advice import advice
 from silo.report.figures import percentiles_text
 from silo.schema import Schema
-from silo.store.health import stored_tokenizer
 from silo.store.manifest import Shard
 from silo.store.reader import Block
 from silo.store.statistics import LISTED_WORDS, PERCENTILES
@@ -77,34 +72,16 @@ def range_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield name.replace("_", " "), ", ".join(f"{kind} {value:,.4g}" for kind, value in figures.items())
 
 
-class _Reader:
-    """Turns one tokenizer's ids back into pieces and text."""
-
-    def __init__(self, content: bytes, spec: TokenizerSpec) -> None:
-        from silo.encode.backend import Backend
-
-        self._pieces = {number: piece for piece, number in read_config(spec.facts.name, content).vocabulary().items()}
-        self._tokenizer = None
-        with contextlib.suppress(TokenizerError):  # Another version of tokenizers prepared the data.
-            self._tokenizer = Backend(content, spec).tokenizer
-
-    def pieces(self, ids: list[int]) -> list[str]:
-        return [self._pieces.get(number, "?") for number in ids]
-
-    def text(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=False) if self._tokenizer else "(cannot be decoded)"
-
-    def marked_text(self, ids: list[int], mask: list[int]) -> str:
-        runs = groupby(zip(mask, ids, strict=True), itemgetter(0))
-        texts = ((is_trained, self.text([number for _, number in run])) for is_trained, run in runs)
-        return "".join(f"⟦{text}⟧" if is_trained else text for is_trained, text in texts)
+def _as_text(decoder: Decoder, ids: list[int], mask: list[int] | None) -> str:
+    if not decoder.can_decode():
+        return "(cannot be decoded)"
+    runs = groupby(zip(mask or [0] * len(ids), ids, strict=True), itemgetter(0))
+    texts = ((is_trained, decoder.text([number for _, number in run])) for is_trained, run in runs)
+    return "".join(f"⟦{text}⟧" if is_trained else text for is_trained, text in texts)
 
 
 def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
-    view, readers = data._view, {}
-    for number in range(len(view.manifest.tokenizers) if count else 0):
-        spec, content, *_ = inspect_tokenizer(stored_tokenizer(data.path, view.manifest, number), {})
-        readers[spec.facts.sha256] = _Reader(content, spec)
+    view = data._view
     for index in range(count):
         row: dict[str, Any] = {"origin": list(data.origin(index))}
         decoded = {}
@@ -112,15 +89,19 @@ def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
             if (role := view.schema[column].role) in ("ids", "id_lists"):
                 # Of passages, the first stands for the rest.
                 ids = ((value[0] if value else np.empty(0, int)) if role == "id_lists" else value).tolist()
-                reader = readers[view.tokenizer(column).sha256]
-                mask = view.schema.mask_of(column)
-                row[column] = reader.pieces(ids)
-                decoded[column] = reader.marked_text(ids, values[mask].tolist()) if mask else reader.text(ids)
+                decoder, mask = data._decoder(column), view.schema.mask_of(column)
+                row[column] = decoder.pieces(ids)
+                decoded[column] = _as_text(decoder, ids, values[mask].tolist() if mask else None)
             elif names := data.labels.get(column):
                 row[column] = [names[label] if label >= 0 else "_" for label in np.atleast_1d(value).tolist()]
             else:
                 name = f"{column} (kept)" if column in ("origin", _DECODED) else column
                 row[name] = value.tolist() if isinstance(value, np.ndarray) else value
+        if positions := [values[name] for name in view.schema.names("position")]:
+            span = values["input_ids"][positions[0] : positions[1] + 1].tolist()
+            row["answer"] = (
+                _as_text(data._decoder("input_ids"), span, None) if any(positions) else "none in this window"
+            )
         yield {_DECODED: decoded} | row
 
 

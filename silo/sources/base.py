@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import xxhash
@@ -62,6 +63,8 @@ class Format(ABC):
     """What an error counts to say where a record is."""
     path_fields: tuple[tuple[str, str | None], ...] = ()
     """What every record gets from its file's path, unless it has such a field itself."""
+    nests_questions: bool = False
+    """An object that is one of SQuAD's articles or paragraphs stands for its questions."""
     label_field: ClassVar[str | None] = None
     """Where its records have their labels, if the format itself says so."""
     once_misread: ClassVar[bytes] = b""
@@ -78,8 +81,10 @@ class Format(ABC):
         """Parses whole records. `last` says that the input ends with this chunk."""
 
     def parse(self, chunk: bytes, last: bool) -> Parsed:
-        """`records`, with the fields from the path."""
+        """`records`, with nested questions taken out, and with the fields from the path."""
         parsed = self.records(chunk, last)
+        if self.nests_questions:
+            parsed = ((line, question) for line, record in parsed for question in _questions_in(record))
         return ((line, self._with_path_fields(record)) for line, record in parsed) if self.path_fields else parsed
 
     def _with_path_fields(self, record: Record | BadRecord) -> Record | BadRecord:
@@ -94,9 +99,26 @@ class Format(ABC):
     def hasher(self) -> xxhash.xxh3_128:
         """For an input's bytes. The format is hashed too: under another header the same bytes are other records."""
         known = identity(self)
-        hashed = {"start", "unit", *_HASHED_AT_THEIR_DEFAULTS.get(known["name"], ()), *known}
+        hashed = {"start", "unit", *_HASHED_AT_THEIR_DEFAULTS.get(known["name"], ()), *known} - {"nests_questions"}
         spelled = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if name in hashed)
         return xxhash.xxh3_128(f"{known['name']}({spelled})".encode(errors="replace"))
+
+
+def _questions_in(record: Any, outer: Record | None = None) -> Iterator[Record | BadRecord]:
+    """Each as the hub's flat form has it. A record of another layout is left as it is."""
+    if not isinstance(record, dict):
+        yield record if outer is None else BadRecord(f"expected a paragraph, got {excerpt(record)}")
+    elif isinstance(questions := record.get("qas"), list):
+        shared = (outer or {}) | {name: value for name, value in record.items() if name != "qas"}
+        kind = Lenient if Lenient in (type(record), type(outer)) else dict
+        for each in questions:
+            is_object = isinstance(each, dict)
+            yield kind(shared, **each) if is_object else BadRecord(f"expected a question, got {excerpt(each)}")
+    elif isinstance(paragraphs := record.get("paragraphs"), list) and record.keys().isdisjoint(("question", "query")):
+        for paragraph in paragraphs:
+            yield from _questions_in(paragraph, type(record)(title=record.get("title")))
+    else:
+        yield record if outer is None else type(outer)(outer, **record)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +136,9 @@ class Expectation:
     """Any field may be used, as by a transform."""
     null_is_absent: bool = False
     """Arrow gives each nested object the keys of all others, as nulls. They are to be left out."""
+    nests_questions: bool = False
+    transform_gets_articles: bool = False
+    """It did so before the task could read their questions."""
     record: str = "line"
     named_by: str = "field"
     """The option that names the required fields."""
@@ -140,6 +165,17 @@ def not_utf8(error: UnicodeDecodeError) -> BadRecord:
         guess = f"Windows-1252, where this reads {reading}, pass {flag('encoding', 'cp1252')}"
     problem = f"expected UTF-8, got the byte 0x{data[at]:02X}. If the file is in {guess}"
     return BadRecord(problem, line_offset=data.count(b"\n", 0, at))
+
+
+def peek(blocks: ByteStream, size: int) -> tuple[bytes, bool, ByteStream]:
+    """The first `size` bytes, whether they are all there is, and the whole stream again."""
+    seen, count = [], 0
+    for block in blocks:
+        seen.append(block)
+        count += len(block)
+        if count > size:
+            break
+    return b"".join(seen)[:size], count <= size, chain(seen, blocks)
 
 
 def ends_of(offsets: list[int]) -> tuple[int, int] | None:

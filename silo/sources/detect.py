@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from silo.errors import InputError
 from silo.phrases import KIB, flag, listing
 from silo.sources import compression
-from silo.sources.base import BadRecord, ByteStream, Expectation, Format
+from silo.sources.base import BadRecord, ByteStream, Expectation, Format, peek
 from silo.sources.formats.json_array import JsonArray, members, wrong_key
 from silo.sources.formats.jsonl import JsonLines, parse_record
+from silo.sources.formats.squad import starts_with_article
 from silo.sources.formats.text import PlainText
 from silo.sources.options import ReadOptions
-from silo.sources.streams import Decoding, encoding_of, peek
+from silo.sources.streams import Decoding, encoding_of
 
 HEAD_BYTES = 256 * KIB
 SUFFIXES = {
@@ -85,6 +86,7 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
     kind = options.format or _guess_kind(name, head, start, options, wanted)
     field = "text" if wanted.open_ended else wanted.required[0][0]
     found: Format
+    nests_questions = wanted.nests_questions or kind == "squad"
     warning = None
     if not options.format and kind in ("text", "tsv") and _looks_like_fasttext(body):
         warning = f"{name}: its __label__ words are taken for text. If labels, pass {flag('format', 'fasttext')}."
@@ -119,6 +121,12 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
         found = JsonObjects(start=start)
     else:
         found = JsonLines(start=start, field=field)
+    if nests_questions and isinstance(found, JsonArray) and starts_with_article(head[found.start :]):
+        wants_titles = wanted.open_ended or "title" in wanted.names
+        steps = Decoding(articles="with titles" if wants_titles else "without titles")
+        decoding, blocks = replace(decoding, articles=steps.articles), steps.apply(blocks, name)
+        found = JsonLines(unit="paragraph")
+    found = replace(found, nests_questions=True) if nests_questions else found
     return Detected(decoding, found, len(head) if whole else None, warning), blocks
 
 

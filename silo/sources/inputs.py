@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from silo.phrases import MIB
-from silo.sources.base import ByteStream, Expectation, Format
+from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.declared import Declared
 from silo.sources.detect import HEAD_BYTES, Detected, detect
 from silo.sources.formats import columnar
@@ -16,7 +16,7 @@ from silo.sources.formats.jsonl import JsonLines
 from silo.sources.formats.text import PlainText
 from silo.sources.layouts import file_fields, partition_fields
 from silo.sources.options import ReadOptions
-from silo.sources.streams import Decoding, peek
+from silo.sources.streams import Decoding
 from silo.store.files import each_file, file_blocks, file_stamp, likeness_of, location_of
 
 SMALL_STREAM_BYTES = 2 * MIB
@@ -193,7 +193,7 @@ class ColumnarFile(File):
         self._kind = kind
 
     def _own_format(self) -> Format:
-        return JsonLines(unit="row")
+        return JsonLines(unit="row", nests_questions=self._wanted.nests_questions)
 
     @cached_property
     def declared(self) -> Declared:

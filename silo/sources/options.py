@@ -8,7 +8,9 @@ from typing import Any, Literal
 from silo.options import Options, option
 from silo.phrases import MIB, bad_option
 
-FormatName = Literal["jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", "arrow", "fasttext", "xlsx"]
+FormatName = Literal[
+    "jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", "arrow", "fasttext", "xlsx", "squad"
+]
 RecordKind = Literal["line", "paragraph", "file"]
 RECORD = option("line", "What a record is in plain text.", group="Reading")
 MAX_RECORD_BYTES = option(256 * MIB, "A larger record is bad.", unset="256M", group="Bad records", metavar="SIZE")

@@ -8,7 +8,7 @@ from typing import Any
 
 from silo.errors import InputError
 from silo.phrases import MIB
-from silo.sources.base import ByteStream, Expectation, Format
+from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.declared import Declared
 from silo.sources.detect import Detected, decode_text, detect
 from silo.sources.formats import columnar
@@ -17,7 +17,7 @@ from silo.sources.formats.jsonl import JsonLines
 from silo.sources.formats.objects import json_lines
 from silo.sources.inputs import SMALL_STREAM_BYTES, Input, TextFile
 from silo.sources.options import ReadOptions
-from silo.sources.streams import Decoding, peek
+from silo.sources.streams import Decoding
 from silo.store.files import file_blocks, unreadable
 from silo.store.local.reading import BLOCK_BYTES
 
@@ -107,13 +107,13 @@ class Objects(_ReadOnce):
 
     def __init__(self, source: Iterable[Any], wanted: Expectation) -> None:
         self.name = self.location = "<table>" if columnar.is_table(source) else "<iterable>"
-        self._source, self._field = source, wanted.required[0][0]
+        self._source, self._wanted = source, wanted
         items = columnar.table_rows(source, self.name, wanted) if columnar.is_table(source) else source
         self._blocks = json_lines(items, self.name)
 
     @property
     def format(self) -> Format:
-        return JsonLines(unit="item", field=self._field)
+        return JsonLines(unit="item", field=self._wanted.required[0][0], nests_questions=self._wanted.nests_questions)
 
     @cached_property
     def declared(self) -> Declared:

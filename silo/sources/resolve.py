@@ -140,6 +140,8 @@ def _looks_like_data_file(name: str) -> bool:
 
 
 def _file(name: str, options: ReadOptions, wanted: Expectation) -> Input:
+    if options.format == "squad":  # It names a layout, which Parquet and Arrow may have too.
+        options, wanted = replace(options, format=None), replace(wanted, nests_questions=True)
     kind = options.format or columnar.columnar_format(b"".join(file_blocks(name, 0, 8))) or format_by_suffix(name)
     if kind == "xlsx":
         from silo.sources.workbook import Workbook

@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass
 from itertools import chain
+from typing import Literal
 
 from silo.errors import InputError
 from silo.phrases import flag
@@ -11,6 +12,7 @@ from silo.sources.compression import decompress
 from silo.sources.formats import columnar
 from silo.sources.formats.json_array import array_under_key
 from silo.sources.formats.objects import json_lines
+from silo.sources.formats.squad import paragraph_lines
 from silo.store.files import file_blocks
 
 _MARKS = (
@@ -20,17 +22,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-
-
-def peek(blocks: ByteStream, size: int) -> tuple[bytes, bool, ByteStream]:
-    """The first `size` bytes, whether they are all there is, and the whole stream again."""
-    seen, count = [], 0
-    for block in blocks:
-        seen.append(block)
-        count += len(block)
-        if count > size:
-            break
-    return b"".join(seen)[:size], count <= size, chain(seen, blocks)
 
 
 def encoding_of(head: bytes, given: str | None, name: str) -> str | None:
@@ -71,6 +62,8 @@ class Decoding:
     """Lines end with CR alone, as old Mac spreadsheets write them."""
     json_key: str | None = None
     key_is_guessed: bool = False
+    articles: Literal["with titles", "without titles"] | None = None
+    """The array holds SQuAD's articles, which become a line for each paragraph."""
     table: tuple[str, Expectation] | None = None
     """Parquet or Arrow, and the columns that are wanted. Such a file is not read as a stream of bytes."""
     sheet: str | None = None
@@ -96,4 +89,6 @@ class Decoding:
             blocks = (block.replace(b"\r", b"\n") for block in blocks)
         if self.json_key is not None:
             blocks = array_under_key(blocks, self.json_key, name, self.key_is_guessed)
+        if self.articles:
+            blocks = paragraph_lines(blocks, name, self.articles == "with titles")
         return blocks

@@ -143,6 +143,8 @@ class Manifest(msgspec.Struct):
     """The first release stored none."""
     lists_file: str = ""
     """Where the pages of its long lists are, if it has any."""
+    training_labels: dict[str, list[str]] = {}
+    """Those of the dataset that it is like, for columns that it lacks. Predictions go by them."""
 
     @property
     def preparation(self) -> Counts:

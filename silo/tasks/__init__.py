@@ -8,6 +8,7 @@ TASKS = {
     "pairs": "silo.tasks.pairs:Pairs",
     "parallel": "silo.tasks.parallel:Parallel",
     "words": "silo.tasks.words:Words",
+    "qa": "silo.tasks.qa:QA",
     "retrieval": "silo.tasks.retrieval:Retrieval",
     "chat": "silo.tasks.chat:Chat",
     "preference": "silo.tasks.chat:Preference",

@@ -7,17 +7,22 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from silo.encode.encoder import Encoder
+from silo.encode.languages import Languages
+from silo.errors import OptionError
 from silo.identity import changed
-from silo.options import Count, Names, Options, option
+from silo.options import Count, Length, Names, Options, option
 from silo.phrases import bad_option, flag
-from silo.schema import ChatSettings, Column, Schema, TokenizerFacts
+from silo.schema import ChatSettings, Column, Schema, Template, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
-from silo.store.counts import Summary
+from silo.store.counts import Counts, Summary
 from silo.tasks.ledger import Ledger, Rows
 
 MAX_LENGTH = option(None, "The most ids in a row, or in each of two separate sides.", unset="no limit")
 OVERFLOW = option("truncate", "What becomes of longer records.")
 OVERLAP = option(0, "The ids that consecutive windows share.")
+
+_UNFIT = "It does not apply to this task."
+UNFIT_FLAG, UNFIT_NUMBER = option(False, _UNFIT, hidden=True), option(0, _UNFIT, hidden=True)
 
 SomeTask = TypeVar("SomeTask", bound="Task")
 
@@ -38,6 +43,9 @@ class FirstRecords(NamedTuple):
     has_transform: bool
     chat: Callable[[str | None], ChatSettings]
     """The tokenizer's, or those that `like=` passes on. It takes a template to use in their place."""
+    tokenizers: list[tuple[TokenizerFacts, Languages]]
+    earlier: Counts
+    """The account of the run that `like=` names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +58,10 @@ class Task(Options):
     example_tokenizer: ClassVar[str] = "google-bert/bert-base-cased"
     formats: ClassVar[tuple[str, ...]] = ()
     """Those that its command reads besides JSON, Parquet and Arrow."""
-    takes_two_files: ClassVar[bool] = False
-    """Two plain text files are the sides of one input."""
     usually_cuts: ClassVar[bool] = False
     """A little truncation of most records is no reason to warn."""
+    truncated_by: ClassVar[str | None] = None
+    """The option that truncates, if it is not the limit of a column."""
 
     max_word_pieces: Count = option(0, "Keep only a word's first N pieces.", unset="no cap", read=lambda cap: cap or 0)
     keep: Names = option((), "Store this field too. May be repeated.", group="Reading", metavar="FIELD", multiple=True)
@@ -71,6 +79,8 @@ class Task(Options):
 
     def __post_init__(self, *_: Any) -> None:
         super().__post_init__()
+        for name in (name for name, each in self.declared.items() if each.help == _UNFIT and getattr(self, name)):
+            raise OptionError(f"{flag(name)} does not apply to the {self.name} task. Leave it out.")
         overlap, max_length = getattr(self, "overlap", 0), getattr(self, "max_length", None)
         if max_length is not None and overlap >= max_length:
             raise bad_option("overlap", f"less than {flag('max_length', max_length)}", overlap)
@@ -86,6 +96,10 @@ class Task(Options):
     @property
     def second_tokenizer(self) -> object | None:
         return next((getattr(self, name) for name in self.declared if name.endswith("_tokenizer")), None)
+
+    def takes_two_files(self, has_transform: bool) -> bool:
+        """Whether two plain text files are the sides of one input."""
+        return False
 
     @property
     def cap_in_texts(self) -> int:
@@ -126,6 +140,16 @@ class Task(Options):
         yield from ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class RawText(Task):
+    """A task whose texts are encoded as they stand."""
+
+    prefix: str = option(
+        "", "Put this before each input, as in 'summarize: '.", metavar="S", read=lambda text: text or ""
+    )
+    min_length: Length | None = option(None, "Drop a record of fewer ids, special tokens included.")
+
+
 @dataclass(frozen=True)
 class SettledTask:
     task: Task
@@ -135,13 +159,19 @@ class SettledTask:
     """The columns whose labels are fixed in advance."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """The columns whose integers, or places in a vector, stand for these names."""
+    training_labels: dict[str, list[str]] = field(default_factory=dict)
+    """The inherited ones of columns that this data lacks."""
     kind_is_guessed: bool = False
     saw_records: bool = True
     """False if the first record was too large for a first look."""
     integer_classes: bool = False
     """The labels were taken for classes only because the first ones were integers."""
     minus_one_is_missing: bool = False
+    has_spans: bool = False
+    """`word_fields` name a text and its labelled spans."""
     chat: ChatSettings | None = None
+    templates: tuple[Template, ...] = ()
+    """For each column of ids, in place of its tokenizer's."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -153,7 +183,7 @@ class SettledTask:
     @property
     def named_fields(self) -> list[str]:
         """Those whose integers stand for the names that an input declares."""
-        if getattr(self.task, "label_kind", None) == "multi-hot":
+        if self.has_spans or getattr(self.task, "label_kind", None) == "multi-hot":
             return []
         return [self.word_fields.get(column) or getattr(self.task, "label", "") for column in self.class_names]
 

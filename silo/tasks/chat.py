@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from silo.arrays import Array, Ragged, Segments, Values, join, trained_counts
 from silo.chat.layouts import CHAT_FIELDS, OTHER_FIELDS, Completion, Conversation, read_chat, read_pair
 from silo.encode.encoder import Encoder
-from silo.errors import OptionError
 from silo.lazy import np
 from silo.options import Count, Length, Name, option
 from silo.phrases import NO_LIMIT, bad_option, counted, excerpt, flag
 from silo.schema import Column, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.store.counts import Summary
-from silo.tasks.base import MAX_LENGTH, Builder, FirstRecords, SettledTask, Task
+from silo.tasks.base import MAX_LENGTH, UNFIT_FLAG, UNFIT_NUMBER, Builder, FirstRecords, SettledTask, Task
 from silo.tasks.fields import MISSING, check_is_text, lookup, missing_field
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows
 
@@ -79,15 +78,11 @@ class _Conversations(Task):
         "truncate", "What becomes of longer records: turns drops their last turns."
     )
     # A template writes special tokens into the text, and a cap would move the masks.
-    max_word_pieces: Count = option(0, "It does not apply.", hidden=True)
-    specials_as_text: bool = option(False, "It does not apply.", hidden=True)
-    no_special_tokens: bool = option(False, "It does not apply.", hidden=True)
+    max_word_pieces: Count = UNFIT_NUMBER
+    specials_as_text: bool = UNFIT_FLAG
+    no_special_tokens: bool = UNFIT_FLAG
 
     def settle(self, first: FirstRecords) -> SettledTask:
-        if unfit := [
-            name for name in ("max_word_pieces", "specials_as_text", "no_special_tokens") if getattr(self, name)
-        ]:
-            raise OptionError(f"{flag(unfit[0])} does not apply to the {self.name} task. Leave it out.")
         settled = SettledTask(self, chat=first.chat(self.template))  # type: ignore[arg-type]
         self.renderer(settled)
         return settled

@@ -61,6 +61,22 @@ def text_field(record: Record, field: str, option: str) -> str:
     raise wrong_type(field, "text", value, _ORIENT * _is_by_index(value))
 
 
+def nearest(text: str, part: str, start: int) -> int | None:
+    """Where `part` stands in `text`, as near to `start` as can be. Of two as near, the earlier."""
+    if (after := text.find(part, start)) == start:
+        return start
+    places = (text.rfind(part, 0, start + len(part)), after)
+    return min((place for place in places if place >= 0), key=lambda place: abs(place - start), default=None)
+
+
+def character_number(field: str, value: Any) -> int:
+    """Tables spell it as text, and pandas as a float."""
+    text = str(value).strip().removesuffix(".0")
+    if not (text.removeprefix("-").isdecimal() and len(text) < 12):
+        raise wrong_type(field, "the number of a character", value)
+    return int(text)
+
+
 def is_blank(text: str) -> bool:
     return not text or text.isspace()
 

@@ -11,7 +11,7 @@ from silo.options import Count, Length, Name, Names, checked, option
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.schema import Column
 from silo.tasks import fields, labels
-from silo.tasks.base import MAX_LENGTH, OVERFLOW, OVERLAP, FirstRecords, SettledTask, Task
+from silo.tasks.base import MAX_LENGTH, OVERFLOW, OVERLAP, FirstRecords, RawText, SettledTask
 
 _of_labels = partial(option, group="Labels")
 LABELS = _of_labels(
@@ -32,7 +32,7 @@ def _one_or_several(given: Any) -> str | Sequence[str] | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Labelled(Task):
+class Labelled(RawText):
     """A task whose rows may be windows, and may carry their record's label. silo adds that column itself."""
 
     max_length: Length | None = MAX_LENGTH

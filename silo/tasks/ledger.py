@@ -1,5 +1,6 @@
 """What a builder makes of a batch of items: rows, and the account of all that it dropped or cut."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -39,6 +40,8 @@ class Reading(NamedTuple):
     encoded: Encoded
     items: Array
     """The item that each came from."""
+    times: int = 1
+    """How many items have each."""
 
 
 class Measured(NamedTuple):
@@ -64,12 +67,28 @@ class Ledger:
         self.readings.append(Reading(encoder, packed, encoder.encode(packed), owners))
         return self.readings[-1].encoded
 
+    def encode_shared(self, encoder: Encoder, texts: Sequence[str]) -> tuple[Ragged, Array, Array]:
+        """Each different text once: the ids, their offsets in characters, and each item's number among them."""
+        times = Counter(texts)
+        numbers = {text: number for number, text in enumerate(sorted(times, key=times.__getitem__))}
+        packed, of_items = encoder.pack(list(numbers)), np.array([numbers[text] for text in texts], np.int64)
+        ids, offsets = encoder.encode_with_offsets(packed)
+        first_items, start = np.unique(of_items, return_index=True)[1], 0
+        for count, alike in sorted(Counter(times.values()).items()):
+            encoded, own = Encoded.uncapped(ids.rows(start, start + alike)), slice(start, start := start + alike)
+            self.readings.append(Reading(encoder, packed[own], encoded, first_items[own], count))
+        return ids, offsets, of_items
+
     def uncut(self, column: str, lengths: Array, owners: Array | None = None) -> None:
         self.measured.append(Measured(column, lengths, np.arange(len(lengths)) if owners is None else owners))
 
     def drop(self, kept: Array, where: Array, reason: str) -> None:
         self.counts.drop(reason, int(np.count_nonzero(kept & where)))
         kept &= ~where
+
+    def drop_short(self, kept: Array, lengths: Array, min_length: int | None) -> None:
+        if min_length:
+            self.drop(kept, lengths < min_length, "too_short")
 
     def cut(self, lost: Array) -> None:
         """`lost` holds the ids that each kept item lost to a length limit."""

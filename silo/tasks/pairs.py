@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from silo.arrays import Array, Segments, Values, apply_template, type_ids
-from silo.errors import InputError
+from silo.errors import InputError, OptionError
 from silo.lazy import np
 from silo.options import TwoNames, option
 from silo.phrases import flag, listing
@@ -15,7 +15,7 @@ from silo.tasks.base import Builder, FirstRecords, SettledTask
 from silo.tasks.fields import field_names, first_present, is_blank, text_field
 from silo.tasks.labelled import Labelled
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
-from silo.tasks.windows import fitted
+from silo.tasks.windows import fitted, kept_beside_windows
 
 PAIR_FIELDS = (
     ("sentence1", "sentence2"),
@@ -52,6 +52,8 @@ class Pairs(Labelled):
         return Expectation(shape="table", required=required, optional=PAIR_LABELS, named_by="fields")
 
     def settle(self, first: FirstRecords) -> SettledTask:
+        if self.prefix and self.overflow in ("window", "sentences"):
+            raise OptionError(f"only a pair's first window would have the {flag('prefix')}. Truncate or drop instead.")
         task, notes = (self, ()) if self.fields else self._recognised(first)
         # The Hugging Face copies of SNLI and MultiNLI mark a missing label so.
         settled = replace(Labelled.settle(task, first), notes=notes)
@@ -86,7 +88,8 @@ class Pairs(Labelled):
 class PairsBuilder(Builder[Pairs]):
     def extract(self, record: Record) -> tuple[str, str] | Dropped:
         first, second = (text_field(record, field, "fields") for field in self.task.fields or ())
-        return EMPTY if is_blank(first) or is_blank(second) else (first, second)
+        prefix = self.task.prefix
+        return EMPTY if is_blank(first) or is_blank(second) else (prefix + first, prefix * self.task.separate + second)
 
     def build(self, items: Sequence[tuple[str, str]], ledger: Ledger) -> Iterator[Rows]:
         task, encoder = self.task, self.encoders[0]
@@ -101,6 +104,7 @@ class PairsBuilder(Builder[Pairs]):
         fits = sequences.max(axis=1) <= room
         kept = np.ones(len(items), bool)
         ledger.drop(kept, sequences.min(axis=1) + template.added == 0, "empty")
+        ledger.drop_short(kept, sequences.min(axis=1) + template.added, task.min_length)
         if task.overflow == "drop":
             ledger.drop(kept, ~fits, "too_long")
 
@@ -136,10 +140,9 @@ class PairsBuilder(Builder[Pairs]):
             return np.minimum(length, room)
         if task.cut != "longest":
             return length
-        half: Array = np.minimum(length, min(room // 2, room - task.overlap - 1))
         if task.overflow in ("window", "sentences"):
-            return np.where(room - length > task.overlap, length, half)
-        return half
+            return kept_beside_windows(length, room, task.overlap)
+        return np.minimum(length, min(room // 2, room - 1))
 
     def _no_room(self, other_length: int) -> BadRecord:
         whole = "first" if self.task.cut == "second" else "second"

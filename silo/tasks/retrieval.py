@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from silo.options import Count, Length, Positive, option
 from silo.phrases import bad_option, excerpt, flag, listing
 from silo.schema import Column, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
-from silo.tasks.base import Builder, FirstRecords, SettledTask, Task
+from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import MISSING, first_present, is_blank, lookup, missing_field, text_field, wrong_type
 from silo.tasks.labels import written_list
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
@@ -36,6 +36,7 @@ PASSAGE_FIELDS = {
 _MINED_FIELDS = ("neg", "negative", *(f"negative_{number}" for number in range(1, 201)))
 """FlagEmbedding's and sentence-transformers'. They are the hard negatives, unless another field has those."""
 _READ_FIELDS = ("passages", *(name for names in PASSAGE_FIELDS.values() for name in names), *_MINED_FIELDS)
+_SQUAD_FIELDS = ("context", "title", "answers", "is_impossible")
 _LIKE_PASSAGES = re.compile(
     r"(?i)(?!.*(id|index|indice|score|title|rank|label|url|count)s?$).*(^pos(?![a-z])|positive|^neg|negative|passage|ctx|context|paragraph|document)"
 )
@@ -44,7 +45,7 @@ _FARM_LABELS = ("positive", "hard_negative", "negative")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Retrieval(Task):
+class Retrieval(RawText):
     """Questions with positive and negative passages, in the usual JSON layouts or in a table."""
 
     name = "retrieval"
@@ -70,6 +71,8 @@ class Retrieval(Task):
     only: Literal["queries", "passages"] | None = option(None, "Encode questions or a corpus for indexing.")
     passage_tokenizer: object = option(None, "A tokenizer of its own for passages.", metavar="T")
     strip_question_mark: bool = option(False, "Remove one trailing '?' from each question.")
+    query_prefix: str | None = option(None, "Put this before each question, as in 'query: '.", metavar="S")
+    passage_prefix: str | None = option(None, "Put this before each passage, as in 'passage: '.", metavar="S")
 
     def __post_init__(self, *_: Any) -> None:
         super().__post_init__()
@@ -92,18 +95,20 @@ class Retrieval(Task):
 
     def expectation(self) -> Expectation:
         required: tuple[tuple[str, ...], ...] = tuple((name,) for name in self.text_fields)
+        wanted = Expectation(required=required, named_by="fields", nests_questions=True, transform_gets_articles=True)
         if self.only:
-            return Expectation(required=required, optional=("title",) * (self.only == "passages"), named_by="fields")
+            return replace(wanted, optional=("title",) * (self.only == "passages"))
         if self.fields:
-            return Expectation(shape="table", required=(tuple(self.fields),), named_by="fields")
-        return Expectation(shape="table", required=required, optional=_READ_FIELDS, named_by="fields")
+            return replace(wanted, shape="table", required=(tuple(self.fields),))
+        return replace(wanted, shape="table", optional=(*_READ_FIELDS, *_SQUAD_FIELDS))
 
     def settle(self, first: FirstRecords) -> SettledTask:
         if self.only or self.fields or first.has_transform:
             return SettledTask(self)
-        unread = {name: None for name in first.columns() if name not in _READ_FIELDS}
+        unread = {name: None for name in first.columns() if name not in (*_READ_FIELDS, *_SQUAD_FIELDS)}
         for record in first.read():
             read = {name for names in _fields_of(record) for name in names} or {"passages"}
+            read |= {"context"} if _is_squad(record) else set()
             unread |= {
                 name: None
                 for name, value in record.items()
@@ -156,11 +161,13 @@ class RetrievalBuilder(Builder[Retrieval]):
             raise missing_field(record, f"the field {' or '.join(map(excerpt, self._text_fields[:2]))}", remedy)
         text = text_field(record, field, "fields")
         if task.only == "passages":
-            passage = self._passages("record", [{"title": record.get("title", ""), "text": text}])
-            return EMPTY if is_blank(passage.titles[0] + passage.texts[0]) else Question("", [passage])
+            if is_blank(text) and is_blank(_title_and_text("record", record | {"text": text}, task.title != "none")[0]):
+                return EMPTY
+            return Question("", [self._passages("record", [{"title": record.get("title", ""), "text": text}])])
         query = text.removesuffix("?") if task.strip_question_mark else text
+        prefix = task.prefix if task.query_prefix is None else task.query_prefix
         if task.only:
-            return EMPTY if is_blank(query) else Question(query, [])
+            return EMPTY if is_blank(query) else Question(prefix + query, [])
         groups, cut = [], 0
         limits = task.max_positives, task.max_hard_negatives, task.max_negatives
         for (field, listed), most in zip(_listed(record, task.fields), limits, strict=True):
@@ -168,7 +175,7 @@ class RetrievalBuilder(Builder[Retrieval]):
             cut += len(listed) - len(groups[-1].texts)
         if is_blank(query):
             return EMPTY
-        return Question(query, groups, cut) if groups[0].texts else Dropped("no_positive")
+        return Question(prefix + query, groups, cut) if groups[0].texts else Dropped("no_positive")
 
     @cached_property
     def _text_fields(self) -> tuple[str, ...]:
@@ -187,15 +194,30 @@ class RetrievalBuilder(Builder[Retrieval]):
         titles = ["" if title.isspace() else title for title in titles]
         if self.task.title == "joined":
             texts = [f"{title} {text}" if title else text for title, text in zip(titles, texts, strict=True)]
-        return _Group(titles if self.task.title == "pair" else [""] * len(texts), texts)
+        titles = titles if self.task.title == "pair" else [""] * len(texts)
+        if prefix := self.task.prefix if self.task.passage_prefix is None else self.task.passage_prefix:
+            texts = [text if title else prefix + text for title, text in zip(titles, texts, strict=True)]
+            titles = [title and prefix + title for title in titles]
+        return _Group(titles, texts)
+
+    def _long_enough(self, items: Sequence[Question], ledger: Ledger) -> Array:
+        """By the question, or in a corpus by the passage's text."""
+        kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
+        if self.task.min_length:
+            encoder = self.encoders[-is_corpus]
+            ids = encoder.encode([item.groups[0].texts[0] if is_corpus else item.query for item in items]).ids
+            ledger.drop_short(kept, ids.lengths + encoder.facts.single.added, self.task.min_length)
+        return np.flatnonzero(kept)
 
     def build(self, items: Sequence[Question], ledger: Ledger) -> Iterator[Rows]:
+        kept = self._long_enough(items, ledger)
+        items = [items[at] for at in kept.tolist()]
         columns: dict[str, Values] = {}
         lost = np.zeros(len(items), np.int64)
         if self.task.only != "passages":
             encoder = self.encoders[0]
-            encoded = ledger.encode(encoder, [item.query for item in items])
-            ledger.uncut("query_ids", encoded.ids.lengths + encoder.facts.single.added)
+            encoded = ledger.encode(encoder, [item.query for item in items], kept)
+            ledger.uncut("query_ids", encoded.ids.lengths + encoder.facts.single.added, kept)
             room = room_for_text(self.task.max_query_length, encoder.facts.single.added)
             ids = encoded.ids.segments().cut(room, encoder.facts.keeps_end)
             lost += encoded.ids.lengths - ids.lengths
@@ -206,7 +228,7 @@ class RetrievalBuilder(Builder[Retrieval]):
             # All columns in one go, since each pass over arrays has a cost of its own.
             groups = [item.groups[at] for at in range(len(names)) for item in items]
             offsets = offsets_of([len(group.texts) for group in groups])
-            owners = np.tile(np.arange(len(items)), len(names)).repeat(np.diff(offsets))
+            owners = np.tile(kept, len(names)).repeat(np.diff(offsets))
             passages, lost_each = self._encode_passages(groups, owners, ledger)
             lost += sum_groups(lost_each, offsets).reshape(len(names), len(items)).sum(axis=0)
             for at, name in enumerate(names):
@@ -215,7 +237,7 @@ class RetrievalBuilder(Builder[Retrieval]):
                 columns[name] = column if self.task.only else Lists(column, own - own[0])
         ledger.cut(lost)
         ledger.counts.passages_cut += sum(item.passages_cut for item in items)
-        yield Rows(np.arange(len(items)), columns)
+        yield Rows(kept, columns)
 
     def _encode_passages(self, groups: list[_Group], owners: Array, ledger: Ledger) -> tuple[Ragged, Array]:
         """`owners` holds each passage's item. Also returns the ids that each lost."""
@@ -252,6 +274,19 @@ def _fields_of(record: Record) -> list[list[str]]:
     return [positive, hard or mined, other + mined * bool(hard)]
 
 
+def _is_squad(record: Record) -> bool:
+    has_passages = "passages" in record or first_present(record, PASSAGE_FIELDS["positive_ids"])
+    return isinstance(record.get("context"), str) and not has_passages
+
+
+def _own_paragraph(record: Record) -> list[Any]:
+    """It is no positive for a question that it does not answer."""
+    answers = record.get("answers")
+    texts = answers.get("text") if isinstance(answers, dict) else answers
+    is_unanswerable = record.get("is_impossible") is True or texts == [] or is_blank(record["context"])
+    return [] if is_unanswerable else [{"title": record.get("title") or "", "text": record["context"]}]
+
+
 def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, list[Any]]]:
     """For each column its passages, and a field's name for errors."""
     labelled = None if named else record.get("passages")
@@ -261,6 +296,8 @@ def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, 
                 if not isinstance(item, dict) or item.get("label") not in _FARM_LABELS:
                     raise wrong_type(f"passages.{at}", "a passage labelled positive, hard_negative or negative", item)
             yield "passages", [item for item in labelled if item["label"] == label]
+        elif not fields and label == "positive" and _is_squad(record):
+            yield "context", _own_paragraph(record)
         elif not fields and label == "positive":
             remedy = f"Name it with {flag('fields')}. For questions alone pass {flag('only', 'queries')}"
             remedy += "; fill in passages given by id with a transform"

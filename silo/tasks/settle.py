@@ -14,6 +14,7 @@ def expectation(task: Task, has_transform: bool) -> Expectation:
     own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *task.keep)
     # A transform may make any field out of a line of text.
     shape = "text" if has_transform and own.shape == "table" else own.shape
+    own = replace(own, nests_questions=False) if has_transform and own.transform_gets_articles else own
     return replace(own, shape=shape, explicit=explicit, open_ended=has_transform)
 
 
@@ -36,7 +37,8 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
     }
     if given and len(names := declared.get(min(ordered), [])) == len(given) and set(names).isdisjoint(given):
         declared[min(ordered)] = list(given)  # Other names for the same integers.
-    return replace(settled, known_labels=declared | known, class_names=declared)
+    others = {column: names for column, names in first.inherited.items() if column not in columns}
+    return replace(settled, known_labels=declared | known, class_names=declared, training_labels=others)
 
 
 def _lists_ids(known: list[str] | None, declared: list[str]) -> bool:

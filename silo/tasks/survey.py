@@ -67,18 +67,18 @@ class _Words:
         self._odd_runs = [(run[0], run[-1]) for run in runs if len(run)]
 
     def add(self, reading: Reading, records: Array) -> None:
-        ids = reading.encoded.ids.values
-        self.pieces += len(ids) + int(reading.encoded.capped_tokens.sum())
-        self._find_words(reading.texts, records[reading.items])
+        ids, times = reading.encoded.ids.values, reading.times
+        self.pieces += times * (len(ids) + int(reading.encoded.capped_tokens.sum()))
+        self.count += times * self._find_words(reading.texts, records[reading.items])
         has_odd = False
         for start in range(0, len(ids), _IDS_A_PASS):
             if len(odd := self._odd_among(ids[start : start + _IDS_A_PASS])):
-                counts, has_odd = np.bincount(odd - (least := odd.min())), True
+                counts, has_odd = times * np.bincount(odd - (least := odd.min())), True
                 found = np.flatnonzero(counts)
                 self.odd_ids.update(dict(zip((found + least).tolist(), counts[found].tolist(), strict=True)))
         if has_odd and (eos := self._encoder.facts.special_ids["eos"]) in self._encoder.facts.control_ids:
             ends = reading.encoded.ids.offsets[1:][reading.encoded.ids.lengths > 0]
-            self.final_eos += int(np.count_nonzero(ids[ends - 1] == eos))
+            self.final_eos += times * int(np.count_nonzero(ids[ends - 1] == eos))
 
     def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[Outlier]:
         self._keep_longest()
@@ -100,13 +100,13 @@ class _Words:
         found = [ids - first <= last - first for first, last in runs]
         return ids.compress(reduce(np.logical_or, found)) if found else ids[:0]
 
-    def _find_words(self, texts: Texts, records: Array) -> None:
+    def _find_words(self, texts: Texts, records: Array) -> int:
         count, long_words = loops.find_words(texts.data, texts.bounds, self._least_bytes, _LONGEST_BYTES)
-        self.count += count
         for word, record in zip(long_words, records[list(long_words.values())].tolist(), strict=True):
             self._first_seen[word] = min(record, self._first_seen.get(word, record))
         if len(self._first_seen) > 2 * _CANDIDATES:
             self._keep_longest()
+        return count
 
     def _keep_longest(self) -> None:
         if len(self._first_seen) > _CANDIDATES:

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from silo.arrays import Array, Segments, join
 from silo.lazy import np
 from silo.options import Name, option
+from silo.phrases import bad_option
 from silo.schema import Column
 from silo.sources.base import FILE_FIELDS, Expectation, Record
 from silo.sources.options import RECORD, RecordKind
@@ -57,19 +59,36 @@ class TextBuilder(Builder[Text]):
         task, encoder = self.task, self.encoders[0]
         template = encoder.facts.single
         room = room_for_text(task.max_length, template.added)
-        encoded = ledger.encode(encoder, items)
+        encoded = ledger.encode(encoder, [task.prefix + text for text in items] if task.prefix else items)
         ledger.uncut("input_ids", encoded.ids.lengths + template.added)
         kept = np.ones(len(items), bool)
         ledger.drop(kept, encoded.ids.lengths + template.added == 0, "empty")
+        ledger.drop_short(kept, encoded.ids.lengths + template.added, task.min_length)
         if task.overflow == "drop":
             ledger.drop(kept, encoded.ids.lengths > room, "too_long")
         owners = np.flatnonzero(kept)
         ledger.capped(encoded.capped_words[owners], encoded.capped_tokens[owners])
         ids = encoded.ids.segments().take(owners)
 
-        rooms = np.full(len(owners), room)
-        rows, ids = fitted(ids, rooms, task.overflow, task.overlap, lambda row: items[owners[row]], encoder)
+        heads = self._prefix_lengths(ids) if task.prefix and task.overflow in ("window", "sentences") else 0
+        body, rooms = Segments(ids.values, ids.starts + heads, ids.lengths - heads), np.full(len(owners), room) - heads
+        rows, body = fitted(body, rooms, task.overflow, task.overlap, lambda row: items[owners[row]], encoder)
         if task.overflow == "truncate":
-            ledger.cut(encoded.ids.lengths[owners] - ids.lengths)
-        for block in blocks(ids):
-            yield Rows(owners[rows[block]], {"input_ids": ledger.framed("input_ids", ids.take(block), encoder.facts)})
+            ledger.cut(ids.lengths - body.lengths)
+        for block in blocks(body._replace(lengths=body.lengths + np.max(heads, initial=0))):
+            own = body.take(block)
+            if np.any(heads):
+                own = join([ids.cut(heads).take(rows[block]), own], ids.values.dtype).segments()
+            yield Rows(owners[rows[block]], {"input_ids": ledger.framed("input_ids", own, encoder.facts)})
+
+    def _prefix_lengths(self, ids: Segments) -> Array:
+        """Each window repeats these ids. The prefix's last ones may have merged with the text."""
+        task, encoder = self.task, self.encoders[0]
+        prefix = encoder.encode([task.prefix]).ids.values
+        if (least := len(prefix) + encoder.facts.single.added + task.overlap + 1) > (task.max_length or 0):
+            raise bad_option("max_length", f"{least} or more, to leave room beside the prefix", task.max_length)
+        lengths = np.zeros(len(ids.lengths), np.int64)
+        for place, token in enumerate(prefix):
+            agrees = np.flatnonzero((lengths == place) & (ids.lengths > place))
+            lengths[agrees] += ids.values[ids.starts[agrees] + place] == token
+        return lengths

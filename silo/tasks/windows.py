@@ -24,13 +24,13 @@ def fitted(
 ) -> tuple[Array, Segments]:
     """Returns the sequence that each result is from, and the results."""
     if overflow == "window":
-        return _fixed_windows(ids, room, overlap, encoder)
+        return fixed_windows(ids, room, overlap, encoder)
     if overflow == "sentences":
         return _sentence_windows(ids, room, overlap, text_of, encoder)
     return np.arange(len(room)), ids.cut(room, encoder.facts.keeps_end)
 
 
-def _fixed_windows(ids: Segments, room: Array, overlap: int, encoder: Encoder) -> tuple[Array, Segments]:
+def fixed_windows(ids: Segments, room: Array, overlap: int, encoder: Encoder) -> tuple[Array, Segments]:
     """Windows of `room` ids that start every `room - overlap`, up to the first that reaches the end."""
     step = np.maximum(1, room - overlap)
     counts = 1 + np.maximum(0, -((room - ids.lengths) // step))
@@ -96,6 +96,11 @@ def _sentence_ends(text: str, ids: Array, encoder: Encoder) -> list[int]:
                     ends.append(position := end)
                     break
     return ends
+
+
+def kept_beside_windows(length: Array, room: int, overlap: int) -> Array:
+    """Of a side that each window repeats: all of it, or half of the room if the windows could not advance."""
+    return np.where(room - length > overlap, length, np.minimum(length, min(room // 2, room - overlap - 1)))
 
 
 def longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:

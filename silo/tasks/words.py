@@ -1,7 +1,7 @@
 """The words task."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +14,8 @@ from silo.phrases import NO_LIMIT, counted, excerpt, flag, listing
 from silo.schema import NO_LABEL, Column
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.formats.conll import Sentences
-from silo.store.counts import Summary
-from silo.tasks import labels
+from silo.store.counts import Counts, Summary
+from silo.tasks import labels, spans
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, OVERLAP, Builder, FirstRecords, SettledTask, Task
 from silo.tasks.fields import MISSING, field_names, first_present, lookup, missing_field, wrong_type
 from silo.tasks.labelled import LABELS, UNKNOWN_LABELS
@@ -29,7 +29,7 @@ _LABEL_FIELDS = (*TAG_FIELDS, "upos", "head")
 
 @dataclass(frozen=True, kw_only=True)
 class Words(Task):
-    """Sentences with a label on each word: CoNLL-U, CoNLL or JSONL."""
+    """Sentences with a label on each word: CoNLL-U, CoNLL, JSON lists, or text with labelled spans."""
 
     name = "words"
     example = "en_ewt-ud-train.conllu"
@@ -61,7 +61,8 @@ class Words(Task):
 
     def expectation(self) -> Expectation:
         word, tag = self.word_column, self.tag_column
-        required = tuple((name,) for name in (word, *WORD_FIELDS) if name)
+        lists = ((name,) for name in (word, *WORD_FIELDS) if name)
+        required = (*lists, *(("text", name) for name in spans.SPAN_FIELDS))
         optional = tuple(filter(None, (tag, *TAG_FIELDS, *TREE_FIELDS)))
         return Expectation(
             shape="words",
@@ -76,6 +77,8 @@ class Words(Task):
         records, word, tag = first.read(), self.word_column, self.tag_column
         if isinstance(first.format, Sentences):  # It has put the chosen columns under these names.
             word, tag = "words", tag and "tag"
+        if with_spans := self._with_spans(records, word, first):
+            return with_spans
         words = word or next(filter(None, (first_present(record, WORD_FIELDS) for record in records)), "words")
         for field, what, named_by in ((words, "words", "word_column"), (tag, "labels", "tag_column")):
             if field and records and all(lookup(record, field) is MISSING for record in records):
@@ -96,6 +99,24 @@ class Words(Task):
         settled = SettledTask(task, {"words": words} | labelled, class_names=declared, notes=(note,))
         return replace(settled, minus_one_is_missing=bool(declared or first.inherited), saw_records=bool(records))
 
+    def _with_spans(self, records: list[Record], word: str | None, first: FirstRecords) -> SettledTask | None:
+        def is_in(field: str, holds: Callable[[Any], object]) -> bool:
+            return any(holds(lookup(record, field)) for record in records)
+
+        if any(is_in(name, _is_list_of_text) for name in ([word] if word else WORD_FIELDS)):
+            return None
+        named = [word] if word else spans.TEXT_FIELDS
+        text = next((name for name in named if is_in(name, lambda value: isinstance(value, str))), None)
+        field = self.tag_column or spans.span_field(records)
+        if not text or not (field or word or first.inherited):
+            return None
+        return SettledTask(
+            replace(self, overflow=self.overflow or "truncate"),
+            {"words": text} | ({"tag": field} if field else {}),
+            has_spans=True,
+            notes=(f"words from the text in {text}; spans: {field or 'none'}",),
+        )
+
     def columns(self, settled: SettledTask) -> list[Column]:
         per_word = [Column(name, "words" if name == "words" else "word_label") for name in settled.word_fields]
         return [Column("input_ids", "ids"), Column("word_lengths", "word_lengths"), *per_word]
@@ -109,11 +130,27 @@ class Words(Task):
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
+        if summary.spans_inside_words:
+            yield (
+                f"{counted(summary.spans_inside_words, 'span')} with an end inside a word, which gets the tag whole. "
+                "If that is wrong, check the offsets, or give the words as tokens with a start and an end."
+            )
+        if summary.spans_moved:
+            yield f"{counted(summary.spans_moved, 'span')} moved to the nearest place where the text of each stands."
+        if summary.spans_dropped:
+            yield (
+                f"{counted(summary.spans_dropped, 'span')} left out. A word has one tag, so of spans that overlap the "
+                "longest stays; and a span must cover some word."
+            )
         if is_like_another and summary.truncated:
             yield (
                 f"words of {counted(summary.truncated, 'sentence')} were cut off, so a score on this data is "
                 f"not one on all of it. Keep them with {flag('overflow', 'window')}."
             )
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, str) for item in value[:1])
 
 
 def _label_fields(records: list[Record]) -> dict[str, str]:
@@ -131,6 +168,8 @@ class Sentence(NamedTuple):
     columns: dict[str, list[Any]]
     unknown_labels: int
     lacks_labels: bool
+    span_fates: tuple[int, ...] = ()
+    """How many were moved, were dropped, and end inside a word."""
 
 
 class WordsBuilder(Builder[Words]):
@@ -145,6 +184,17 @@ class WordsBuilder(Builder[Words]):
         self._names: dict[str, dict[str, str | None]] = {column: {} for column in self._classes}
 
     def extract(self, record: Record) -> Sentence | Dropped:
+        if not self.settled.has_spans:
+            return self._sentence(record)
+        text, field = self.settled.word_fields["words"], self.settled.word_fields.get("tag")
+        if field is None and (late := spans.span_field([record])):
+            problem = f"this text has spans in {excerpt(late)}, unseen at the start"
+            raise BadRecord(f"{problem}. Pass {flag('tag_column', late)}", fatal=True)
+        words, tags, *fates = spans.tagged_words(record, text, field)
+        found = self._sentence({text: words} | ({field: tags} if field else {}))
+        return found if isinstance(found, Dropped) else found._replace(span_fates=tuple(fates))
+
+    def _sentence(self, record: Record) -> Sentence | Dropped:
         columns: dict[str, list[Any]] = {}
         unknown, lacks_labels = 0, False
         if (
@@ -207,8 +257,7 @@ class WordsBuilder(Builder[Words]):
         if task.overflow == "drop":
             ledger.drop(kept, totals > room, "too_long")
         ledger.capped(sum_groups(capped > 0, sentences)[kept], sum_groups(capped, sentences)[kept])
-        ledger.counts.unknown_labels += sum(items[at].unknown_labels for at in np.flatnonzero(kept).tolist())
-        ledger.counts.untagged += sum(items[at].lacks_labels for at in np.flatnonzero(kept).tolist())
+        _count([items[at] for at in np.flatnonzero(kept).tolist()], ledger.counts)
 
         # A row is (item, first word, first labelled word, end), in words from the start of the batch.
         rows: list[tuple[int, int, int, int]] = []
@@ -258,6 +307,15 @@ class WordsBuilder(Builder[Words]):
                 raise TokenizerError(f"the word {word} has no pieces, and the tokenizer no unknown token. {remedy}")
             parts.append(Segments(np.array([unknown]), np.zeros(len(ids), np.int64), is_empty.astype(np.int64)))
         return join(parts, encoder.facts.dtype), ids.lengths - parts[0].lengths
+
+
+def _count(items: list[Sentence], counts: Counts) -> None:
+    counts.unknown_labels += sum(item.unknown_labels for item in items)
+    counts.untagged += sum(item.lacks_labels for item in items)
+    for moved, dropped, inside_words in filter(None, (item.span_fates for item in items)):
+        counts.spans_moved += moved
+        counts.spans_dropped += dropped
+        counts.spans_inside_words += inside_words
 
 
 def _windows(places: list[int], first: int, stop: int, room: int, overlap: int) -> Iterator[tuple[int, int, int]]:

@@ -27,9 +27,7 @@ def run(*arguments, status=0, env=None, prefix=(), **options):
     assert "Traceback" not in done.stderr or "--transform" in arguments, done.stderr
     if arguments and arguments[0] in TASKS and "--" not in arguments and done.returncode != 2:
         advice = " ".join(line for line in done.stderr.splitlines() if line.startswith("silo: "))
-        assert set(re.findall(r"(?<= )--[a-z][a-z-]+", advice.replace("pairs --separate", ""))) <= flags_of(
-            arguments[0]
-        ), advice
+        assert set(re.findall(r"(?<= )--[a-z][a-z-]+", advice)) <= flags_of(arguments[0]), advice
     return done
 
 

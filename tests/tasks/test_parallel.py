@@ -4,7 +4,7 @@ import pytest
 
 import silo
 from support import commands, needs
-from support.reference import BERT, GPT2, THREE, reference
+from support.reference import BERT, GPT2, T5, THREE, reference, tokenizer_file
 from support.texts import column, write
 
 
@@ -54,3 +54,15 @@ def test_records_with_two_fields(prepare):
         [{"translation": {"en": "one", "fr": "un"}}], silo.Parallel(fields=["translation.en", "translation.fr"])
     )
     assert column(data, "target_ids") == [reference(BERT).ids("un")]
+
+
+def test_a_summary_has_its_own_limit_on_the_command_line(tmp_path):
+    source = write(
+        tmp_path / "a.csv", "id,article,gist\n7,the mill by the river stood for a century,a mill stood long\n"
+    )
+    lengths = "--max-length", 9, "--max-target-length", 3
+    options = "--fields", "article", "gist", "--keep", "id", "--prefix", "summarize: ", *lengths
+    commands.run("parallel", source, "-o", tmp_path / "out", "-t", tokenizer_file(T5), *options)
+    (row,), ids = silo.open(tmp_path / "out"), reference(T5).ids
+    assert row["source_ids"].tolist() == ids("summarize: the mill by the river stood for a century", max_length=9)
+    assert (row["target_ids"].tolist(), row["id"]) == (ids("a mill stood long", max_length=3), "7")

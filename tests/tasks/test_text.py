@@ -172,3 +172,30 @@ def test_bad_options_are_refused_before_any_work(prepare, tmp_path, options, mes
     with pytest.raises(silo.OptionError, match=message):
         prepare(["a b"], silo.Text(**options))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", [BERT, GPT2])
+def test_every_window_has_the_prefix(prepare, model):
+    text, known = "the mill by the river stood for a century and then it fell", reference(model)
+    assert column(prepare([{"text": text}], silo.Text(prefix="passage: "), model), "input_ids") == [
+        known.ids(f"passage: {text}")
+    ]
+    head, whole = known.pieces("passage:"), known.pieces(f"passage: {text}")
+    data = prepare([{"text": text}], silo.Text(prefix="passage: ", max_length=10, overflow="window", overlap=1), model)
+    parts = windows(whole[len(head) :], 10 - known.added(1) - len(head), 1)
+    assert len(parts) > 1 and column(data, "input_ids") == [known.wrap(head + part) for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "least"),
+    [
+        (silo.Text, "text", 5),
+        (silo.Pairs, "text text_b", 9),
+        (silo.Parallel, "source target", 5),
+        (silo.QA, "question context", 9),
+        (silo.Retrieval, "query positive", 5),
+    ],
+)
+def test_short_records_are_dropped(prepare, kind, fields, least):
+    data = prepare([dict.fromkeys(fields.split(), text) for text in ("a b", "a b c", "a")], kind(min_length=least))
+    assert (len(data), data.origin(0)[1], data.summary["dropped"]["too_short"]) == (1, 1, 2)

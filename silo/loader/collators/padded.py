@@ -24,6 +24,7 @@ class _Padded(Collation):
         super().__init__(view, multiple)
         self._columns, self._label_kind = view.schema.names("ids"), view.schema.label_kind
         self._keys = {name: view.schema[name].batch_name or name for name in view.schema.names("ids", "mask")}
+        self._positions = [view.schema[name] for name in view.schema.names("position")]
         self.pad_id(self._columns[0])
 
     def sizes(self) -> list[Figure]:
@@ -55,6 +56,7 @@ class _Padded(Collation):
             else:
                 arrays[name] = pad(fetched.lists(column), NO_LABEL if name == "labels" else 0, self.multiple)[0]
         arrays |= self.pad_types(fetched)
+        arrays |= {column.batch_name: fetched.values(column.name).astype(np.int64) for column in self._positions}
         if self._label_kind == "class":
             arrays["labels"] = fetched.values("label").astype(np.int64)
         elif self._label_kind == "number":

@@ -82,7 +82,7 @@ def _skip_space(data: bytes, start: int) -> int:
     return space.end() if space else start
 
 
-def _member(start: bytes) -> tuple[str, int] | None:
+def member_at(start: bytes) -> tuple[str, int] | None:
     """The key of the member that begins here, and where its value starts."""
     if match := _MEMBER.match(start):
         try:
@@ -100,20 +100,20 @@ def members(head: bytes) -> dict[str, bool]:
     """The keys that `head`, the start of an object, shows, and whether each holds an array of objects."""
     inside = head[head.index(b"{") + 1 :]
     starts = (inside[start : start + _LONGEST_KEY] for start in [0, *ArrayScanner().commas(inside)])
-    return {found[0]: _holds_records(start[found[1] :]) for start in starts if (found := _member(start))}
+    return {found[0]: _holds_records(start[found[1] :]) for start in starts if (found := member_at(start))}
 
 
 def array_under_key(blocks: ByteStream, key: str, name: str, guessed: bool) -> ByteStream:
     """The array alone, after as many line feeds as stood before it, so that lines keep their numbers."""
     keys: list[str] = []
     start, is_wanted, is_known = b"", False, False
-    for piece, ends_member in _member_pieces(blocks, name):
+    for piece, ends_member in member_pieces(blocks, name):
         if not is_known:
             start += piece
             if len(start) < _LONGEST_KEY and not ends_member:
                 continue
             piece, start, is_known = start, b"", True
-            found, value_at = _member(piece) or ("", 0)
+            found, value_at = member_at(piece) or ("", 0)
             is_wanted = found == key and key not in keys
             keys.append(found)
             if is_wanted and not piece.startswith(b"[", value_at):
@@ -135,12 +135,13 @@ def wrong_key(name: str, problem: str) -> InputError:
     return InputError(f"{name}: {problem}. Choose with {flag('json_key')}.")
 
 
-def _member_pieces(blocks: ByteStream, name: str) -> Iterator[tuple[bytes, bool]]:
-    """The inside of the top object without its commas, and whether each piece is the last of its member."""
+def member_pieces(blocks: ByteStream, name: str, opening: bytes = b"{") -> Iterator[tuple[bytes, bool]]:
+    """The inside of the first object or array without its commas, and whether each piece ends its member."""
+    kind, closing = ("object", "}") if opening == b"{" else ("array", "]")
     scanner, opened = ArrayScanner(), False
     for block in blocks:
         if not opened:
-            before, brace, block = block.partition(b"{")
+            before, brace, block = block.partition(opening)
             opened = bool(brace)
             yield b"\n" * before.count(b"\n"), False
         if scanner.closed_at < 0:
@@ -153,6 +154,8 @@ def _member_pieces(blocks: ByteStream, name: str) -> Iterator[tuple[bytes, bool]
             block = block[scanner.closed_at + 1 :] if closed else b""
         if block.strip():
             remedy = f"If each line is a record, pass {flag('format', 'jsonl')}."
-            raise InputError(f"{name}: expected nothing after the JSON object. {remedy}")
+            raise InputError(f"{name}: expected nothing after the JSON {kind}. {remedy}")
     if scanner.closed_at < 0:
-        raise InputError(f"{name}: expected the JSON object to close with '}}', but the file is cut off before that.")
+        raise InputError(
+            f"{name}: expected the JSON {kind} to close with '{closing}', but the file is cut off before that."
+        )

@@ -1,0 +1,46 @@
+"""A dataset's ids as pieces and as text again."""
+
+import contextlib
+from functools import cached_property
+from typing import Any
+
+from silo.dataset.view import View
+from silo.encode.config import read_config
+from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
+from silo.errors import TokenizerError
+from silo.store.health import stored_tokenizer
+
+
+def own_tokenizer(view: View, column: str) -> Tokenizer:
+    number = view.manifest.tokenizers.index(view.tokenizer(column))
+    return inspect_tokenizer(stored_tokenizer(view.stores[0].path, view.manifest, number), {})
+
+
+class Decoder:
+    def __init__(self, view: View, column: str) -> None:
+        self._spec, self._content, *_ = own_tokenizer(view, column)
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        return [self._pieces.get(number, "?") for number in ids]
+
+    def text(self, ids: Any, skip_special_tokens: bool = False) -> str:
+        """Negative ids, such as the -100 that pads labels, are left out."""
+        ids = [number for number in (ids.tolist() if hasattr(ids, "tolist") else ids) if number >= 0]
+        return self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
+
+    def can_decode(self) -> bool:
+        """Another version of tokenizers may have prepared the data."""
+        with contextlib.suppress(TokenizerError):
+            return self._tokenizer is not None
+        return False
+
+    @cached_property
+    def _pieces(self) -> dict[int, str]:
+        vocabulary = read_config(self._spec.facts.name, self._content).vocabulary()
+        return {number: piece for piece, number in vocabulary.items()}
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from silo.encode.backend import Backend
+
+        return Backend(self._content, self._spec).tokenizer

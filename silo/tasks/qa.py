@@ -1,0 +1,260 @@
+"""The qa task."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import msgspec
+
+from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, offsets_of, rank_in_group, type_ids
+from silo.lazy import np
+from silo.options import Count, Length, option
+from silo.phrases import counted, excerpt, flag, listing
+from silo.schema import Column, TokenizerFacts
+from silo.sources.base import BadRecord, Expectation, Record
+from silo.store.counts import Summary
+from silo.tasks.base import UNFIT_NUMBER, Builder, FirstRecords, RawText, SettledTask
+from silo.tasks.fields import (
+    MISSING,
+    character_number,
+    first_present,
+    is_blank,
+    lookup,
+    nearest,
+    text_field,
+    wrong_type,
+)
+from silo.tasks.labels import written_list
+from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks
+from silo.tasks.windows import fixed_windows, kept_beside_windows
+
+FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=2, max_length=3, description="2 or 3 names")]
+_ANSWER_FIELDS = ("answers", "answer", "answer_text")
+_ID_FIELDS = ("id", "qid", "question_id")
+_OTHER_FIELDS = (*_ANSWER_FIELDS, *_ID_FIELDS, "answer_start", "is_impossible")
+_NOT_FOUND = "answer_not_found"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QA(RawText):
+    """Questions whose answer is a span of a context, as in SQuAD."""
+
+    name = "qa"
+    example = "train-v2.0.json"
+    formats = ("csv", "tsv")
+    usually_cuts = True
+    truncated_by = "max_question_length"
+    overflow: ClassVar[str] = "window"
+
+    fields: FieldNames = option(
+        ("question", "context"),
+        "The fields.",
+        unset="question context answers",
+        group="Reading",
+        metavar="QUESTION CONTEXT [ANSWERS]",
+        multiple=True,
+        most_values=3,
+    )
+    max_length: Length = option(384, "The most ids in a row: the question, and a window of the context.")
+    overlap: Count = option(128, "The ids that consecutive windows share.")
+    max_question_length: Length = option(64, "The most pieces of a question.")
+    may_lack_answers: bool = option(False, "The training data had unanswerable questions.", hidden=True)
+    max_word_pieces: Count = UNFIT_NUMBER  # A cap would move the positions.
+
+    def expectation(self) -> Expectation:
+        return Expectation(
+            shape="table",
+            required=(tuple(self.fields[:2]),),
+            optional=(*self.fields[2:], *_OTHER_FIELDS),
+            named_by="fields",
+            nests_questions=True,
+        )
+
+    def settle(self, first: FirstRecords) -> SettledTask:
+        keep = tuple(name for name in self.keep if name != "id")
+        task = replace(self, keep=keep, may_lack_answers=self.may_lack_answers or first.earlier.has_unanswerable)
+        records = [] if first.has_transform else first.read()
+        named = self.fields[2:] or _ANSWER_FIELDS
+        if not records or any(lookup(record, name) is not MISSING for record in records for name in named):
+            return SettledTask(task)
+        others = [name for name in dict.fromkeys([*first.columns(), *records[0]]) if name not in self.fields]
+        if not self.fields[2:] and not any("answer" in name.lower() or "label" in name for name in others):
+            return SettledTask(task, notes=("the questions have no answers, as in a test file",))
+        remedy = f"If one has them, name it with {flag('fields', ['QUESTION', 'CONTEXT', 'ANSWERS'])}"
+        return SettledTask(task, warnings=(f"{first.source}: no answers are read from {listing(others)}. {remedy}.",))
+
+    def columns(self, settled: SettledTask) -> list[Column]:
+        return [
+            Column("input_ids", "ids"),
+            Column("token_type_ids", "type_ids"),
+            *(Column(name, "position", batch_name=f"{name}s") for name in ("start_position", "end_position")),
+            Column("id", "kept"),
+            *(Column(f"trace_{name}", "trace") for name in ("context", "window", "answers")),
+        ]
+
+    def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
+        return {"max_length": tokenizers[0].pair.added + 2}
+
+    def builder(self) -> type[Builder[Any]]:
+        return QABuilder
+
+    @classmethod
+    def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
+        if summary.spans_moved:
+            yield (
+                f"{counted(summary.spans_moved, 'answer')} did not stand at answer_start, and moved to the nearest "
+                "place with the same text."
+            )
+        if lost := summary.dropped.get(_NOT_FOUND, 0) or summary.spans_dropped:
+            left = f", and {counted(lost, 'question')} with them" * (_NOT_FOUND in summary.dropped)
+            yield f"{counted(summary.spans_dropped, 'answer')} left out for not being in the context{left}."
+
+
+class Question(NamedTuple):
+    question: str
+    context: str
+    id: str
+    """As JSON."""
+    answers: list[str] | None
+    """None if it has no field for them."""
+    span: tuple[int, int] | None
+    """The characters of the first answer that was found."""
+    moved: int
+    lost: int
+    is_impossible: bool
+
+
+class QABuilder(Builder[QA]):
+    bytes_a_byte = 32  # Each id's offsets, and two wider copies of them to search in.
+
+    def extract(self, record: Record) -> Question | Dropped:
+        key = record[name] if (name := first_present(record, _ID_FIELDS)) else None
+        try:
+            if not isinstance(key, str | int | None):
+                raise wrong_type(name or "", "text or a whole number", key)
+            return self._question(record, json.dumps(key))
+        except BadRecord as bad:
+            raise bad if key is None else BadRecord(f"question {excerpt(key)}: {bad.problem}") from None
+
+    def _question(self, record: Record, key: str) -> Question | Dropped:
+        fields = self.task.fields
+        question, context = text_field(record, fields[0], "fields"), text_field(record, fields[1], "fields")
+        if is_blank(question) or is_blank(context):
+            return EMPTY
+        is_impossible = record.get("is_impossible") in (True, "true", "True", "TRUE", "1")
+        field = fields[2] if fields[2:] else first_present(record, _ANSWER_FIELDS) or ""
+        answers = [] if is_impossible else _answers(record, field)
+        span, moved, lost = None, 0, 0
+        for text, start in answers or ():
+            # White space around an answer belongs to no token.
+            part, start = text.strip(), start + len(text) - len(text.lstrip())
+            if (found := nearest(context, part, max(0, start))) is None:
+                lost += 1
+            else:
+                span, moved = span or (found, found + len(part)), moved + (found != start)
+        texts = None if answers is None else [text for text, _ in answers]
+        return Question(self.task.prefix + question.lstrip(), context, key, texts, span, moved, lost, is_impossible)
+
+    def build(self, items: Sequence[Question], ledger: Ledger) -> Iterator[Rows]:
+        task, encoder = self.task, self.encoders[0]
+        template = encoder.facts.pair
+        room = task.max_length - template.added
+        questions = ledger.encode(encoder, [item.question for item in items]).ids.segments()
+        ids, offsets, numbers = ledger.encode_shared(encoder, [item.context for item in items])
+        encoder.checkpoint(3 * offsets.nbytes)
+        contexts = ids.segments().take(numbers)
+        first, last = _answer_tokens(items, ids, offsets, numbers)
+        ledger.uncut("input_ids", whole := questions.lengths + contexts.lengths + template.added)
+        kept, has_answer = np.ones(len(items), bool), np.array([bool(item.answers) for item in items], bool)
+        ledger.drop(kept, contexts.lengths == 0, "empty")
+        ledger.drop_short(kept, whole, task.min_length)
+        self._count([items[at] for at in np.flatnonzero(kept).tolist()], (first > last)[kept], ledger)
+        ledger.drop(kept, has_answer & (first > last), _NOT_FOUND)
+
+        owners = np.flatnonzero(kept)
+        lengths = np.minimum(questions.lengths, task.max_question_length)
+        lengths = np.where(lengths + contexts.lengths > room, kept_beside_windows(lengths, room, task.overlap), lengths)
+        ledger.cut((questions.lengths - lengths)[owners])
+        rows, windows = fixed_windows(contexts.take(owners), room - lengths[owners], task.overlap, encoder)
+        window_numbers, rows = rank_in_group(np.bincount(rows, minlength=1)), owners[rows]
+        questions, skipped = questions.cut(lengths).take(rows), windows.starts - contexts.starts[rows]
+        before = template.pieces[: [piece.side for piece in template.pieces].index(1)]
+        places = sum(len(piece.ids) for piece in before) + questions.lengths * any(piece.side == 0 for piece in before)
+        holds = has_answer[rows] & (first[rows] >= skipped) & (last[rows] < skipped + windows.lengths)
+        positions = [np.where(holds, token[rows] - skipped + places, 0).astype(np.int32) for token in (first, last)]
+        traces = np.stack([window_numbers, places, skipped, windows.lengths], axis=1).astype(np.int32)
+
+        text_sizes = np.array([len(item.context) // 2 for item in items], np.int64)[rows] * (window_numbers == 0)
+        for block in blocks(questions, windows, windows._replace(lengths=text_sizes)):
+            own = [items[at] for at in rows[block].tolist()]
+            columns = self._columns(own, [questions.take(block), windows.take(block)], traces[block], ledger)
+            yield Rows(
+                rows[block], columns | {"start_position": positions[0][block], "end_position": positions[1][block]}
+            )
+
+    def _columns(
+        self, items: list[Question], sides: list[Segments], traces: Array, ledger: Ledger
+    ) -> dict[str, Values]:
+        """`traces` has each window's number, the place of its context in the row, and its first and its many ids."""
+        facts, answers = self.encoders[0].facts, [item.answers or () for item in items]
+        numbers = traces[:, 0].tolist()
+        return {
+            "input_ids": ledger.stored("input_ids", apply_template(facts.pair, sides), facts),
+            "token_type_ids": type_ids(facts.pair, sides),
+            "id": [item.id for item in items],
+            "trace_context": [None if number else item.context for item, number in zip(items, numbers, strict=True)],
+            "trace_window": Ragged(traces.ravel(), np.arange(len(items) + 1) * traces.shape[1]),
+            "trace_answers": Lists(
+                [text for texts in answers for text in texts],
+                offsets_of(list(map(len, answers))),
+                [item.answers is not None for item in items],
+            ),
+        }
+
+    @staticmethod
+    def _count(items: list[Question], lacks_tokens: Array, ledger: Ledger) -> None:
+        counts = ledger.counts
+        for item, is_lost in zip(items, lacks_tokens.tolist(), strict=True):
+            counts.spans_moved += item.moved
+            counts.spans_dropped += item.lost + (is_lost and item.span is not None)
+            if not item.answers:
+                counts.untagged += item.answers is None
+                counts.unanswerable += item.answers is not None
+                counts.marked_impossible += item.is_impossible
+
+
+def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:
+    """Each text with its start, or with -1 where none is given."""
+    value = lookup(record, field)
+    if value is MISSING or value is None:
+        return None
+    if isinstance(value, str) and field == "answers" and value.startswith(("{", "[")):
+        if (cell := written_list(f"[{value}]")) is None:
+            raise wrong_type(field, "answers", value, "Save the table as JSON Lines or Parquet")
+        value = cell[0]
+    pairs: list[tuple[Any, Any]] = []
+    for each in value if isinstance(value, list) else [value]:
+        beside = None if isinstance(value, list) else record.get("answer_start")
+        texts, starts = (each.get("text", each), each.get("answer_start")) if isinstance(each, dict) else (each, beside)
+        if not isinstance(texts, list):
+            texts, starts = [texts], [starts]
+        starts = [None] * len(texts) if starts is None else starts
+        if not isinstance(starts, list) or len(starts) != len(texts):
+            raise wrong_type(field, "an answer_start for each text", value)
+        pairs += zip(texts, starts, strict=True)
+    if not all(isinstance(text, str) for text, _ in pairs):
+        raise wrong_type(field, "answers that each have a text and an answer_start", value)
+    return [
+        (text, start if type(start) is int else -1 if start in (None, "") else character_number("answer_start", start))
+        for text, start in pairs
+        if not is_blank(text)
+    ]
+
+
+def _answer_tokens(items: Sequence[Question], ids: Ragged, offsets: Array, numbers: Array) -> tuple[Array, Array]:
+    """The first and the last token of its context that overlap each answer. With none, the first is the later."""
+    apart = np.arange(len(ids)) << 32  # So that one search serves all contexts.
+    starts, ends = offsets.T + np.repeat(apart, ids.lengths)
+    low, high = np.array([item.span or (0, 0) for item in items], np.int64).reshape(-1, 2).T + apart[numbers]
+    return ends.searchsorted(low, "right") - ids.offsets[numbers], starts.searchsorted(high) - 1 - ids.offsets[numbers]

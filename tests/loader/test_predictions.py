@@ -1,0 +1,101 @@
+import csv
+import json
+import random
+
+import numpy as np
+import pytest
+
+import silo
+from support.reference import T5, reference
+from support.warned import warned
+
+REVIEWS = [
+    {"id": "=1+1", "text": "good " * 9, "label": "up"},
+    {"id": "gone", "text": " ", "label": "up"},
+    {"id": 7, "text": "poor", "label": "-down"},
+]
+
+
+def test_classes_merge_windows_and_follow_the_source(prepare, tmp_path):
+    data = prepare(REVIEWS, silo.Text(label="label", keep=["id"], max_length=5, overflow="window"))
+    logits = np.array([[1.0, 0], [1, 0], [0, 5], [2, -2]])
+    _, warning = warned(data.write_predictions, tmp_path / "out.jsonl", logits)
+    assert [json.loads(line) for line in (tmp_path / "out.jsonl").open()] == [
+        {"file": "<iterable>", "record": 0, "id": "=1+1", "label": "up", "prediction": "up", "score": 0.731059},
+        {"file": "<iterable>", "record": 2, "id": 7, "label": "-down", "prediction": "-down", "score": 0.982014},
+    ]
+    assert "no prediction for 1 record" in warning
+    assert list(data.select([3, 2, 0, 1]).predictions(logits[[3, 2, 0, 1]])) == list(data.predictions(logits))
+    data.write_predictions(tmp_path / "out.csv", [0, 0, 1, 1])
+    assert list(csv.reader((tmp_path / "out.csv").open(encoding="utf-8-sig"))) == [
+        ["file", "record", "id", "label", "prediction"],
+        ["<iterable>", "0", "'=1+1", "up", "'-down"],
+        ["<iterable>", "2", "7", "'-down", "up"],
+    ]
+
+
+def test_numbers_and_several_labels(prepare):
+    records = [{"text": "a", "stars": 1.5, "moods": ["calm", "sad"]}, {"text": "b", "moods": ["wary"], "stars": 2}]
+    numbers, moods = (prepare(records, silo.Text(label=label)) for label in ("stars", "moods"))
+    assert [(one["label"], one["prediction"]) for one in numbers.predictions([[1.25], [3.0]])] == [(1.5, 1.25), (2, 3)]
+    for outputs in (
+        [[3.0, -1, 0.2], [-1.0, -1, -1]],
+        [[0.9, 0.3, 0.6], [0.1] * 3],
+        [[1, 0, 1], [0] * 3],
+        [["wary", "calm"], []],
+    ):
+        found = [(one["label"], one["prediction"]) for one in moods.predictions(outputs)]
+        assert found == [(["calm", "sad"], ["calm", "wary"]), (["wary"], [])]
+
+
+@pytest.mark.parametrize("overlap", [0, 5])
+def test_gold_tags_on_pieces_give_the_sentences_back(prepare, tmp_path, overlap):
+    draw = random.Random(overlap)
+    sentences = [draw.choices(["a", "thistledown", "mill", "#"], k=draw.randint(1, 30)) for _ in range(40)]
+    records = [{"words": words, "tags": draw.choices("XYZ", k=len(words))} for words in sentences]
+    data = prepare(records, silo.Words(max_length=12, overflow="window", overlap=overlap))
+    (batch,) = silo.Loader(data, batch_size=1000, shuffle=False, collate=silo.TokenLabels())
+    data.write_predictions(tmp_path / "out.conll", np.eye(3)[np.maximum(0, batch["labels"])])
+    expected = (
+        "".join(f"{word}\t{tag}\t{tag}\n" for word, tag in zip(*one.values(), strict=True)) + "\n" for one in records
+    )
+    assert (tmp_path / "out.conll").read_text() == "".join(expected)
+    assert [one["prediction"] for one in data.predictions([row["tag"] for row in data])] == [
+        one["tags"] for one in records
+    ]
+
+
+def test_a_parser_has_several_outputs(prepare):
+    data = prepare(
+        [{"words": ["Herons", "wait"], "upos": ["N", "V"], "head": [2, 0], "deprel": ["s", "r"]}], silo.Words()
+    )
+    (found,) = data.predictions({"head": [[0, 1]], "deprel": [["r", "s"]]})
+    assert (found["head"], found["predicted_head"], found["predicted_deprel"]) == ([2, 0], [0, 1], ["r", "s"])
+
+
+def test_generated_ids_and_answers(prepare):
+    data = prepare([{"source": "one", "target": "un chat"}], silo.Parallel(), T5)
+    (found,) = data.predictions([[0, *reference(T5).ids("le chat"), 0, -100]])
+    assert (found["target"], found["prediction"]) == ("un chat", "le chat")
+    asked = prepare(
+        [{"id": "a", "question": "Who?", "context": "Ida did", "answer": "Ida", "answer_start": 0}], silo.QA()
+    )
+    (found,) = asked.predictions(([np.eye(8)[5]], [np.eye(8)[5]]))
+    assert (found["id"], found["answers"], found["prediction"]) == ("a", ["Ida"], "did")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        ([0], "an output for each of 2 rows, in their order, got 1"),
+        ([0, 2], "row 1 .record 2 of <iterable>.: expected a score for each of 2 labels, or one's id or name, got 2"),
+        ([0.3, 0.9], "row 0"),
+        (np.zeros((2, 3)), r"of the shape \(3,\)"),
+        (np.full((2, 2), np.nan), "row 0"),
+    ],
+)
+def test_outputs_that_do_not_fit_leave_no_file(prepare, tmp_path, outputs, message):
+    (folder := tmp_path / "predictions").mkdir()
+    with pytest.raises(silo.OptionError, match=message):
+        prepare(REVIEWS, silo.Text(label="label")).write_predictions(folder / "out.csv", outputs)
+    assert not list(folder.iterdir())
