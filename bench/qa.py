@@ -53,7 +53,7 @@ def peer(source, out):
                 positions.append((first, last))
             else:
                 positions.append((0, 0))
-        starts, ends = zip(*positions, strict=True)
+        starts, ends = map(list, zip(*positions, strict=True))
         return {"input_ids": found["input_ids"], "start_positions": starts, "end_positions": ends}
 
     data = datasets.load_dataset("json", data_files=source, split="train", cache_dir=out)
