@@ -10,7 +10,9 @@ flat form. `score` runs one trained model on both preparations. Needs transforme
 import argparse
 import itertools
 import json
+import re
 import shutil
+import string
 import subprocess
 import sys
 import tempfile
@@ -99,10 +101,17 @@ def speed(options, folder):
         subprocess.run(list(map(str, [options.boxed, "--memory", "256M", "--", *command])), check=True)
 
 
+def compute_f1(gold, given):
+    """Apart from silo's own scorer."""
+    texts = ("".join(one for one in text.lower() if one not in string.punctuation) for text in (gold, given))
+    gold, given = (re.sub(r"\b(a|an|the)\b", " ", text).split() for text in texts)
+    common = sum(min(gold.count(word), given.count(word)) for word in set(gold))
+    return common and 2 / (len(gold) / common + len(given) / common)
+
+
 def score(options, folder):
     import torch
     import transformers
-    from transformers.data.metrics.squad_metrics import compute_f1
 
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(MODEL).requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)

@@ -10,13 +10,14 @@ from silo.errors import *
 from silo.tasks import TASKS
 
 if TYPE_CHECKING:
-    from silo.api import prepare
+    from silo.api import dedup, export, prepare, run, save, split
     from silo.dataset.dataset import Dataset
     from silo.dataset.dataset import open_dataset as open
     from silo.dataset.mix import Mix, mix
     from silo.loader.batch import Batch
     from silo.loader.blocks import Blocks
     from silo.loader.collators.causal import Causal
+    from silo.loader.collators.choose import Custom
     from silo.loader.collators.masked import Masked
     from silo.loader.collators.packed import Packed
     from silo.loader.collators.passages import Passages
@@ -33,16 +34,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "prepare", "open", "read", "mix", "Dataset", "Mix", "Text", "Pairs", "Parallel", "Words", "Retrieval",
+    "prepare", "dedup", "split", "save", "export", "run", "open", "read", "mix",
+    "Dataset", "Mix", "Text", "Pairs", "Parallel", "Words", "Retrieval",
     "QA", "Chat", "Preference", "Packed",
-    "Loader", "Batch", "Blocks", "Causal", "Masked", "Passages", "TokenLabels", "WordGrid",
+    "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
     "StorageError", "TokenizerError", "WorkerError",
 ]  # fmt: skip
 
 # Imported on first use, so that a worker or a training loop loads only its own part.
 _HOMES = {
-    "prepare": "api",
+    **dict.fromkeys(("prepare", "dedup", "split", "save", "export", "run"), "api"),
+    "Custom": "loader.collators.choose",
     "read": "sources.read",
     **dict.fromkeys(("Dataset", "open"), "dataset.dataset"),
     **dict.fromkeys(("Mix", "mix"), "dataset.mix"),
@@ -54,8 +57,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return importlib.import_module("silo.torch")
+        if name in ("torch", "transformers"):
+            return importlib.import_module(f"silo.{name}")
         if task := next((place for place in TASKS.values() if place.endswith(f":{name}")), None):
             return pkgutil.resolve_name(task)
         if name not in _HOMES:

@@ -1,12 +1,14 @@
-"""prepare(): the command line's job from Python."""
+"""The command line's jobs from Python."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, cast, overload
 
+from silo.derive.requests import Dedup, Export, Save, Split
 from silo.executors.pool.process import Host, fill_standard_streams
+from silo.jobs import Job, outputs, perform
 from silo.options import takes_the_fields_of
 from silo.pipeline.request import Request
-from silo.pipeline.run import as_json, run
 from silo.report.progress import Reporter
 from silo.report.terminal import TerminalReporter
 
@@ -32,12 +34,55 @@ def _typed_by_dry_run(function: Callable[Fields, Any]) -> _Prepare[Fields]:
 @_typed_by_dry_run
 @takes_the_fields_of(Request)
 def prepare(request: Request) -> Any:
-    fill_standard_streams()
-    summary = as_json(run(request, Reporter() if request.quiet else TerminalReporter(quiet=False), Host([])))
-    if request.dry_run:
-        return summary
-    from silo.dataset.dataset import open_dataset
+    summary = _perform(request)
+    return summary if request.dry_run else _opened(request.out, summary)
 
-    data = open_dataset(request.out)
-    data.summary = summary
-    return data
+
+@takes_the_fields_of(Dedup)
+def dedup(request: Dedup) -> "Dataset":
+    return _opened(request.out, _perform(request))
+
+
+@takes_the_fields_of(Split)
+def split(request: Split) -> dict[str, "Dataset"]:
+    summaries = _perform(request)["parts"]
+    return {name: _opened(path, summaries[name]) for name, path in outputs(request).items()}
+
+
+@takes_the_fields_of(Save)
+def save(request: Save) -> "Dataset":
+    return _opened(request.out, _perform(request))
+
+
+@takes_the_fields_of(Export)
+def export(request: Export) -> dict[str, Any]:
+    return _perform(request)
+
+
+def run(
+    recipe: str | os.PathLike[str] = "silo.toml", names: Sequence[str] = (), *, quiet: bool = True
+) -> dict[str, Any]:
+    """Runs the steps of a recipe, or those that `names` need, and returns each one's summary.
+
+    During a step, the working directory is the recipe's folder.
+    """
+    from silo.recipe import Recipe
+
+    steps = Recipe(recipe, {})
+    chosen = steps.chosen([names] if isinstance(names, str) else names)
+    return {name: outcome.summary for name, outcome in steps.run(chosen, _reporter(quiet), Host([]))}
+
+
+def _reporter(quiet: bool) -> Reporter:
+    fill_standard_streams()
+    return Reporter() if quiet else TerminalReporter(quiet=False)
+
+
+def _perform(job: Job) -> dict[str, Any]:
+    return perform(job, _reporter(job.quiet), Host([])).summary
+
+
+def _opened(folder: Any, summary: dict[str, Any]) -> "Dataset":
+    from silo.dataset.dataset import Dataset, open_dataset
+
+    return Dataset(open_dataset(folder)._view, summary)

@@ -32,6 +32,17 @@ class Segments(NamedTuple):
         lengths = np.minimum(self.lengths, most)
         return Segments(self.values, self.starts + self.lengths - lengths if keeps_end else self.starts, lengths)
 
+    def skip(self, counts: Array | int) -> "Segments":
+        return Segments(self.values, self.starts + counts, self.lengths - counts)
+
+    def shared_starts(self, opening: Array) -> Array:
+        """How many of `opening`'s first values each begins with."""
+        counts = np.zeros(len(self.lengths), np.int64)
+        for place, value in enumerate(opening):
+            alike = np.flatnonzero((counts == place) & (self.lengths > place))
+            counts[alike] += self.values[self.starts[alike] + place] == value
+        return counts
+
 
 @dataclass(frozen=True)
 class Ragged:

@@ -7,10 +7,12 @@ from array import array
 from itertools import pairwise
 from typing import Any
 
+from silo.lazy import np
 from silo.texts import Texts
 
 CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE = range(4)
 
+_BASE, _MIXER = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 _JSON_MARK = re.compile(rb'["{}\[\],]')
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _SOLID_AS_X = b" " * 33 + b"x" * 223
@@ -113,6 +115,41 @@ def python_read_ranges(descriptors: Any, starts: Any, sizes: Any) -> bytes | int
     return b"".join(found)
 
 
+def python_hash_runs(ids: Any, length: int) -> bytes:
+    """A uint64 for each run of `length` among the uint32 `ids`."""
+    values = np.frombuffer(ids, np.uint32).astype(np.uint64) + np.uint64(1)
+    sums = np.zeros(max(0, len(values) - length + 1), np.uint64)
+    for at in range(length):
+        sums = (sums + values[at : at + len(sums)]) * np.uint64(_BASE)
+    return _mixed(sums).tobytes()
+
+
+def python_band_keys(hashes: Any, starts: Any, counts: Any, factors: Any, rows: int) -> bytes:
+    """MinHash: for each stretch of `hashes`, a uint64 for each band of `rows` of the uint32 `factors`."""
+    low = np.frombuffer(hashes, np.uint64).astype(np.uint32)
+    least = np.full((len(starts), len(factors)), 2**32 - 1, np.uint64)
+    for found, start, count in zip(least, starts.tolist(), counts.tolist(), strict=True):
+        for at in range(start, start + count, 4096):
+            np.minimum(found, (low[at : min(at + 4096, start + count), None] * factors).min(axis=0), out=found)
+    keys = np.arange(len(factors) // rows, dtype=np.uint64)
+    for row in range(rows):
+        keys = keys * np.uint64(_BASE) + least[:, row::rows]
+    return _mixed(keys * np.uint64(_BASE)).tobytes()
+
+
+def python_compare_runs(first: Any, second: Any, length: int) -> tuple[int, int]:
+    """How many different runs both have, and how many either has."""
+    ours, theirs = (np.unique(np.frombuffer(python_hash_runs(ids, length), np.uint64)) for ids in (first, second))
+    either = len(np.union1d(ours, theirs))
+    return len(ours) + len(theirs) - either, either
+
+
+def _mixed(values: Any) -> Any:
+    values = (values ^ values >> np.uint64(32)) * np.uint64(_MIXER)
+    return values ^ values >> np.uint64(32)
+
+
+hash_runs, band_keys, compare_runs = python_hash_runs, python_band_keys, python_compare_runs
 scan_json, scan_csv, read_ranges = python_scan_json, python_scan_csv, python_read_ranges
 count_lines, find_words, copy_segments = python_count_lines, python_find_words, python_copy_segments
 try:
@@ -121,6 +158,7 @@ except ImportError:
     is_native = False
 else:
     is_native = True
+    hash_runs, band_keys, compare_runs = _native.hash_runs, _native.band_keys, _native.compare_runs
     scan_json, scan_csv, read_ranges = _native.scan_json, _native.scan_csv, _native.read_ranges
     count_lines, find_words, copy_segments = _native.count_lines, _native.find_words, _native.copy_segments
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
 
@@ -41,7 +41,9 @@ def option(default: Any, help: str, *, unset: str = "", group: str = "", read: A
     The other keywords shape its flag: `short`, `hidden` for none at all, `most_values` that may follow it,
     `whole_variable` if its variable is one value though it may be repeated, and those of `click.Option`.
     """
-    return Option(default, help, unset or (str(default) if default else ""), group, read, flag)
+    return Option(
+        default, help, unset or (str(default) if default and default is not MISSING else ""), group, read, flag
+    )
 
 
 class _Signature:
@@ -61,8 +63,13 @@ class Options:
     def __init_subclass__(cls) -> None:
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Option)}
         for name, declared in own.items():
-            setattr(cls, name, declared.default)
-        cls.declared = cls.declared | own
+            if declared.default is MISSING:
+                delattr(cls, name)
+            else:
+                setattr(cls, name, declared.default)
+        cls.declared = {
+            name: each for base in cls.__bases__ for name, each in getattr(base, "declared", {}).items()
+        } | own
         helps = [f"{name}: {help_of(declared)}" for name, declared in cls.declared.items()]
         cls.__doc__ = "\n\n".join([inspect.cleandoc(cls.__doc__ or ""), textwrap.indent("\n".join(helps), "  ")])
 

@@ -1,10 +1,12 @@
 """A silo.Loader as a torch DataLoader, for code that expects one."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
+import torch
 from torch.utils import data as torch_data
 
+from silo.errors import OptionError
 from silo.loader.batch import Batch
 from silo.loader.batcher import Batcher, Planned
 from silo.loader.loader import Loader
@@ -33,21 +35,23 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         if not isinstance(loader, Loader):
             raise bad_option("loader", "a silo.Loader, such as silo.Loader(data, batch_size=32)", loader)
         self.loader, self.device = loader, device
-        super().__init__(
-            _Batches(loader._batcher),
-            batch_size=None,
-            sampler=_Plans(loader),
-            collate_fn=_unchanged,
-            num_workers=num_workers,
-            persistent_workers=persistent_workers,
-            prefetch_factor=prefetch_factor,
-            multiprocessing_context=multiprocessing_context,
-        )
+        workers: dict[str, Any] = {"num_workers": num_workers, "persistent_workers": persistent_workers}
+        workers |= {"prefetch_factor": prefetch_factor, "multiprocessing_context": multiprocessing_context}
+        super().__init__(_Batches(loader._batcher), batch_sampler=_NotToBeRebuilt(), **workers)
+        # With a generator of its own, starting a pass draws nothing from the one that dropout uses.
+        made = {"batch_size": None, "collate_fn": _unchanged, "generator": torch.Generator().manual_seed(0)}
+        self._workers = torch_data.DataLoader(self.dataset, sampler=_Plans(loader), **made, **workers)
 
     def __iter__(self) -> Iterator[Batch]:
         self.loader._start_pass()
-        batches = self.loader._deliver(super().__iter__()) if self.num_workers else iter(self.loader)
+        batches = self.loader._deliver(iter(self._workers)) if self.num_workers else iter(self.loader)
         return (batch.to(self.device) for batch in batches)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __repr__(self) -> str:
+        return f"<silo.torch.DataLoader to {self.device} from {self.loader!r}>"
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
@@ -57,6 +61,21 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.loader.load_state_dict(state)
+
+
+class _NotToBeRebuilt:
+    """Accelerate makes a new DataLoader around the batch sampler of the one that it is given."""
+
+    batch_size, drop_last = None, False
+
+    def __iter__(self) -> NoReturn:
+        raise OptionError(
+            "a silo loader cannot go through Accelerate's prepare or skip_first_batches, as it divides batches among "
+            "ranks and resumes by itself. Leave it out of prepare, and give silo.Loader rank=accelerator.process_index "
+            "and world_size=accelerator.num_processes."
+        )
+
+    __len__ = __iter__
 
 
 class _Plans:

@@ -10,6 +10,7 @@ from silo.executors.pool.process import WorkerProcess
 from silo.phrases import GIB, MIB
 from silo.resources.limits import detect_limits
 from silo.store.layout import WORK_FOLDER
+from silo.tasks import TASKS
 
 _INPUT_BYTES_A_WORKER = 8 * MIB
 _MEMORY_A_WORKER = GIB // 2
@@ -40,7 +41,11 @@ def _surely_used(arguments: list[str]) -> int:
     """A glance at the arguments, since parsing them needs much of what is still to be loaded."""
     outs = [out for name, out in pairwise(arguments) if name in ("-o", "--out")]
     is_rerun = any(os.path.isdir(f"{out}/{WORK_FOLDER}") for out in outs)
-    if is_rerun or any(map(_UNFORESEEABLE.match, [*arguments, *os.environ])):
+    if (
+        is_rerun
+        or not any(name in TASKS for name in arguments[:1])
+        or any(map(_UNFORESEEABLE.match, [*arguments, *os.environ]))
+    ):
         return 0
     inputs = takewhile(lambda argument: not argument.startswith("-"), arguments[1:100])
     if not (count := sum(map(os.path.getsize, inputs)) // _INPUT_BYTES_A_WORKER):

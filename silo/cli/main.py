@@ -30,12 +30,14 @@ class _Commands(click.Group):
     """Only the task that is asked for is loaded."""
 
     def list_commands(self, context: click.Context) -> list[str]:
-        return [*TASKS, *self.commands]
+        return [*TASKS, "dedup", "split", "export", "run", *self.commands]
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        from silo.cli.prepare import task_command
+        if name in self.commands or name not in self.list_commands(context):
+            return self.commands.get(name)
+        from silo.cli.work import work_command
 
-        return task_command(name) if name in TASKS else self.commands.get(name)
+        return work_command(name)
 
 
 @click.group(

@@ -14,7 +14,7 @@ def show_table(rows: Iterable[tuple[str, str]]) -> None:
     lines = list(rows)
     width = max(len(name) for name, _ in lines)
     for name, text in lines:
-        click.echo(printable(f"{name:<{width}}  {text}").replace("\n", "\\n"))
+        click.echo(printable(f"{name:<{width}}  {text}").replace("\n", "\\n").rstrip(" "))
 
 
 @contextlib.contextmanager

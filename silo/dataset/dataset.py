@@ -2,9 +2,10 @@
 
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import msgspec
 import numpy as np
@@ -22,16 +23,32 @@ if TYPE_CHECKING:
     from silo.dataset.decoder import Decoder
 
 PathName = str | os.PathLike[str]
+_ROWS_SHOWN = 5
 
 
 class Dataset:
     """Memory-mapped, read-only and cheap to pickle. Get one from `silo.open` or `silo.prepare`."""
 
-    def __init__(self, view: View, summary: dict[str, Any]) -> None:
-        self._view = view
+    def __init__(self, view: View, run: dict[str, Any]) -> None:
+        self._view, self._run = view, run
         self._decoders: dict[str, Decoder] = {}
-        self.summary = summary
-        """The account of the run that prepared it, as `--json` prints it."""
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The account of the run that made it, as `--json` prints it.
+
+        A view has its own counts of records, rows and tokens, and that whole account under `view_of`.
+        """
+        if (view := self._view).index is None:
+            return self._run
+        records = len(np.unique(view.all_records())) if view.has_windows and not view.is_in_order else len(view)
+        records = int(view.starts_record().sum()) if view.has_windows and view.is_in_order else records
+        own = {"records": records, "kept": records, "dropped": {"empty": 0}, "rejected": 0, "records_added": 0}
+        return self._run | own | {"rows": len(view), "tokens": int(view.token_counts().sum()), "view_of": self._run}
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self._view.schema.columns if column.role != "trace"]
 
     @property
     def path(self) -> Folder:
@@ -57,10 +74,17 @@ class Dataset:
         return self._view.manifest.tokenizers[0].vocab_size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._view, self.summary)
+        return Dataset, (self._view, self._run)
 
     def __repr__(self) -> str:
-        return f"<silo.Dataset of {len(self):,} {self.task} rows in {self.path}>"
+        among = "" if self._view.index is None else f", a view of the {len(self._view.whole):,}"
+        return f"<silo.Dataset of {len(self):,} {self.task} rows{among} in {self.path}: {', '.join(self.column_names)}>"
+
+    def _repr_html_(self) -> str:
+        from silo.dataset.display import html_table
+
+        rows = ([row, *map(self._shown, self[row].items())] for row in range(min(len(self), _ROWS_SHOWN)))
+        return html_table(repr(self)[1:-1], ["", *self.column_names], rows)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -68,8 +92,55 @@ class Dataset:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._view.row(self._row(index))
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice | list[int]) -> "Dataset": ...
+    @overload
+    def __getitem__(self, index: str) -> Any: ...
+    def __getitem__(self, index: int | slice | list[int] | str) -> Any:
+        """A row by its number, a view by a slice or a list, or a column by its name."""
+        if isinstance(index, slice):
+            return self.select(np.arange(*index.indices(len(self))))
+        if isinstance(index, list) or getattr(index, "ndim", None):
+            return self.select(index)  # type: ignore[arg-type]
+        if not isinstance(index, str):
+            return self._view.row(self._row(index))
+        if index not in self.column_names:
+            raise KeyError(f"expected one of the columns {listing(self.column_names)}, got {excerpt(index)}")
+        column, values = self._view.schema[index], self._view.column(index)
+        return np.array(values) if column.role == "position" or column.kind in ("class", "number") else values
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """For pyarrow, pandas and polars."""
+        from silo.dataset.arrow import Plain
+
+        return Plain([self._view]).reader([self._view]).__arrow_c_stream__(requested_schema)
+
+    def decode(self, ids: Any, column: str | None = None, *, skip_special_tokens: bool = False) -> Any:
+        """The text of some ids, or of a row or a row's number. Several sequences give a list of texts."""
+        columns = self._view.schema.names("ids", "id_lists")
+        if (column := column or columns[0]) not in columns:
+            raise bad_option("decode", f"one of the columns {listing(columns)}", column)
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        ids = self[ids][column] if isinstance(ids, int) else ids[column] if isinstance(ids, Mapping) else ids
+        if len(ids) and np.ndim(ids[0]):
+            return [self.decode(each, column, skip_special_tokens=skip_special_tokens) for each in ids]
+        return self._decoder(column).text(ids, skip_special_tokens)
+
+    def filter(self, keeps: Callable[[dict[str, Any]], object]) -> "Dataset":
+        """A view of the rows for which `keeps` is true."""
+        return self.select(np.fromiter(map(bool, map(keeps, self)), bool, len(self)))
+
+    def to_datasets(self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None) -> Any:
+        """A `datasets.Dataset` with the columns that transformers' models and collators take.
+
+        `column` chooses a tagger's labels, and `eos` ends each plain text with the end-of-text token. The rows are
+        written once to `cache_dir`, by default in the cache of `datasets`, and mapped from there.
+        """
+        from silo.dataset.for_models import to_datasets
+
+        return to_datasets(self._view, column, eos, cache_dir)
 
     def origin(self, index: int) -> tuple[str, int]:
         """The input that a row came from, and its record's number there from 0, dropped and rejected ones counted."""
@@ -79,12 +150,12 @@ class Dataset:
         """A view of the rows at `indices`, or where a mask is true."""
         rows = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
         if rows.dtype == bool and rows.shape == (len(self),):
-            return Dataset(self._view.where(rows), self.summary)
+            return Dataset(self._view.where(rows), self._run)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
             raise OptionError(f"select: expected row numbers or a mask of {len(self):,} rows, got {excerpt(indices)}")
         if rows.size and not (-len(self) <= rows.min() and rows.max() < len(self)):
             raise OptionError(f"select: expected rows below {len(self):,}, got {rows.min():,} to {rows.max():,}")
-        return Dataset(self._view.select(rows.astype(np.int64) % max(1, len(self))), self.summary)
+        return Dataset(self._view.select(rows.astype(np.int64) % max(1, len(self))), self._run)
 
     def split(self, fraction: float, *, seed: int = 0, stratify: bool | str = False) -> tuple["Dataset", "Dataset"]:
         """The rest, and a held-out `fraction` of the records. A record's windows stay together."""
@@ -187,9 +258,17 @@ class Dataset:
         key = self._view.tokenizer(column).sha256
         return self._decoders.get(key) or self._decoders.setdefault(key, Decoder(self._view, column))
 
+    def _shown(self, cell: tuple[str, Any]) -> Any:
+        column, value = cell
+        if names := self._view.manifest.labels.get(column):
+            return " ".join(names[label] if label >= 0 else "_" for label in np.atleast_1d(value).tolist())
+        if column in self._view.schema.names("ids", "id_lists") and self._decoder(column).can_decode():
+            return self.decode(value[:100], column)
+        return value
+
     def _row(self, index: int) -> int:
         if not hasattr(index, "__index__"):
-            raise TypeError(f"expected a row's number, got {excerpt(index)}. For several rows use select().")
+            raise TypeError(f"expected a row's number, got {excerpt(index)}. For several rows give a slice or a list.")
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row:,} is outside a dataset of {len(self):,} rows")

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from silo.arrays import Array, Ragged
-from silo.schema import RECORD_COLUMN
+from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN
 from silo.store.direct import DirectReader, DirectRows
 from silo.store.reader import Block
 from silo.store.resident import resident_pages
@@ -72,6 +72,8 @@ class Fetched:
         """The number of each row's record among the inputs of its own store."""
         if len(self._stores) == 1 and self._stores[0].is_numbered_as_input:
             return self.records()
+        if len(self._stores) == 1 and self._stores[0].derivation:
+            return self.values(ORIGIN_COLUMN)
         return np.array([block.origins(row) for block, row in self.places], np.int64)
 
     def _store_numbers(self) -> Array:

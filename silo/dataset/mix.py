@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from silo.dataset.checks import check_alike
 from silo.dataset.dataset import Dataset
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
-from silo.phrases import excerpt, flag, listing
+from silo.phrases import bad_option, excerpt, flag, listing
 
 
 class Mix:
@@ -52,8 +52,9 @@ def mix(
     weights: Mapping[str, float] | None = None,
     alpha: float | None = None,
     rows: int | None = None,
+    by: Literal["rows", "tokens"] = "rows",
 ) -> Mix:
-    """Draws from each part in proportion to its weight, or to its rows to the power of `alpha`.
+    """Draws from each part in proportion to its weight, or to its size to the power of `alpha`. Both count `by`.
 
     An epoch has `rows` rows, by default as many as all parts together. A part repeats a row only when it
     has given all of its own.
@@ -69,9 +70,12 @@ def mix(
             raise DatasetError(f"mix: {both} have different columns. Prepare one with {flag('like')} the other.")
     if weights is not None and alpha is not None:
         raise OptionError("mix: expected weights or alpha, got both")
+    if by not in ("rows", "tokens"):
+        raise bad_option("by", "rows or tokens", by)
+    sizes = {name: max(1, part.summary["tokens"]) if by == "tokens" else len(part) for name, part in parts.items()}
     if weights is None:
-        largest = max(map(len, parts.values()))
-        weights = {name: (len(part) / largest) ** (1 if alpha is None else alpha) for name, part in parts.items()}
+        largest = max(sizes.values())
+        weights = {name: (size / largest) ** (1 if alpha is None else alpha) for name, size in sizes.items()}
     if not isinstance(weights, Mapping) or set(weights) != set(parts):
         raise OptionError(f"mix: expected a dict with a weight for each of {listing(parts)}, got {excerpt(weights)}")
     if not all(0 <= weight < math.inf for weight in weights.values()) or not sum(weights.values()):
@@ -79,7 +83,7 @@ def mix(
     total = sum(map(len, parts.values())) if rows is None else rows
     if not (hasattr(total, "__index__") and total > 0):
         raise OptionError(f"mix: expected a positive number of rows, got {excerpt(rows)}")
-    counts = _apportion(int(total), np.array([weights[name] for name in parts], float))
+    counts = _apportion(int(total), np.array([weights[name] * (len(parts[name]) / sizes[name]) for name in parts]))
     return Mix(dict(parts), dict(zip(parts, counts.tolist(), strict=True)))
 
 

@@ -120,6 +120,9 @@ class View:
         fetched = self.fetch(np.array([index]))
         return {column.name: _value(fetched, column) for column in self.schema.columns if column.role != "trace"}
 
+    def column(self, name: str) -> list[Any]:
+        return [_value(self.fetch(np.array([row])), self.schema[name]) for row in range(len(self))]
+
     def cell(self, index: int, column: str) -> Any:
         block, at = self.fetch(np.array([index])).places[0]
         return block.python(column, at)
@@ -173,6 +176,15 @@ class View:
             return Ragged(np.diff(inner), outer[0]).maxima() if outer else np.diff(inner)
 
         return self.measure(column, longest)
+
+    def token_counts(self) -> Array:
+        """In all of a row's columns."""
+
+        def count(_: Shard, block: Block) -> Array:
+            levels = map(block.offsets, self.schema.names("ids", "id_lists"))
+            return np.sum([np.diff(inner[outer[0]] if outer else inner) for *outer, inner in levels], axis=0)
+
+        return self.measure("tokens", count)
 
     def all_records(self) -> Array:
         return self._selected(np.concatenate(list(self._stored_records())))

@@ -18,6 +18,8 @@ class Batch(dict[str, Any]):
     weight: float
     """Multiply a mean loss by it. Gradients summed over a step and averaged over ranks are then the whole step's."""
     ends_step: bool
+    targets: int
+    """The terms of its mean loss: tokens, words or rows."""
     has_targets: bool
     """False if no row has a label. The batch then has weight 0 and one made-up label, so that its loss is not NaN."""
     documents: Array | None = None

@@ -1,5 +1,6 @@
 """From options to epochs, and from a planned batch to its arrays. It knows no position and no rank."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from silo.dataset.dataset import Dataset
 from silo.dataset.mix import Mix
 from silo.dataset.randomness import key_of
 from silo.dataset.view import Figure, figure_of
-from silo.errors import DatasetError
+from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.loader.blocks import BlockOrder
 from silo.loader.collators.base import BatchOptions
@@ -21,7 +22,7 @@ from silo.phrases import counted, flag
 class Planned(NamedTuple):
     selection: Selection
     epoch: int
-    has_targets: bool
+    targets: int
     is_filler: bool
     weight: float
     ends_step: bool
@@ -32,9 +33,8 @@ class Batcher:
         self.data, self.options, self._view = data, options, data._view
         view = self._view
         self._collation = options.collate.bind(view, options.pad_to_multiple_of)
-        targets = self._collation.row_targets
-        # Data without any label is for inference, and gets no stand-ins.
-        self._is_for_training = targets is None or any(targets(rows).any() for rows in ranges(len(view)))
+        if options.padding_side == "left" and not self._collation.may_pad_left:
+            raise OptionError("Loader: padding_side='left' is for padded texts, pairs, chats and passages.")
         parts = list(data.parts.values()) if isinstance(data, Mix) else [data]
         self._part_names = list(data.parts) if isinstance(data, Mix) else []
         self._part_starts = offsets_of(list(map(len, parts)))
@@ -62,8 +62,10 @@ class Batcher:
     def make(self, planned: Planned) -> Batch:
         fetched = self._view.fetch(rows := planned.selection.rows)
         batch = Batch(self._collation.arrays(fetched, planned.selection, self._key(planned.epoch)))
-        if not planned.has_targets and self._is_for_training:
+        if not planned.targets and self._is_for_training:
             self._collation.add_stand_in_target(batch)
+        if self.options.padding_side == "left":
+            self._collation.move_padding_left(batch)
         if isinstance(batch.get("documents"), np.ndarray):
             batch.documents = batch.pop("documents")
         count = 0 if planned.is_filler else len(rows)
@@ -74,8 +76,15 @@ class Batcher:
             store = self._view.stores[0]
             needs_origins = not store.is_numbered_as_input and len(store.manifest.provenance.inputs) > 1
             batch.sources = store.sources_of(fetched.origins()[:count] if needs_origins else batch.records)
-        batch.weight, batch.ends_step, batch.has_targets = planned.weight, planned.ends_step, planned.has_targets
+        batch.weight, batch.ends_step = planned.weight, planned.ends_step
+        batch.targets, batch.has_targets = planned.targets, planned.targets > 0
         return batch
+
+    @cached_property
+    def _is_for_training(self) -> bool:
+        """Data without any label is for inference, and gets no stand-ins."""
+        targets = self._collation.row_targets
+        return targets is None or any(targets(rows).any() for rows in ranges(len(self._view)))
 
     def _key(self, epoch: int) -> int:
         return key_of(self.options.seed, epoch)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import msgspec
 
@@ -64,6 +64,7 @@ class Loader:
         accumulate: int = 1,
         drop_last: bool = False,
         pad_to_multiple_of: int | None = None,
+        padding_side: Literal["right", "left"] = "right",
         whole_records: bool = False,
         by_source: bool = False,
         collate: Collator | Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
@@ -86,6 +87,7 @@ class Loader:
             pad_to_multiple_of=1 if pad_to_multiple_of is None else pad_to_multiple_of,
             whole_records=bool(whole_records),
             by_source=bool(by_source),
+            padding_side=padding_side,
         )
         if options.shuffle and not options.blocks:
             _warn_if_beyond_cache(data._view)
@@ -121,6 +123,26 @@ class Loader:
         self._start_pass()
         batches = map(self._batcher.make, self._plan())
         return self._deliver(prefetched(batches) if self._prefetch else batches)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(
+            "a silo.Loader is iterated over, and has no rows by number. To train with transformers, give the dataset "
+            "to silo.transformers.Trainer, or data.to_datasets() to any other trainer."
+        )
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
+        return f"<silo.Loader over {len(self.data):,} rows, in epoch {self.epoch}: {settings}>"
+
+    def _repr_html_(self) -> str:
+        from silo.dataset.display import html_table
+
+        return html_table(f"silo.Loader over {self.data!r}", [], {"epoch": self.epoch, **self._settings()}.items())
+
+    def _settings(self) -> dict[str, Any]:
+        ranks = {"rank": self.rank, "world_size": self.world_size} if self.world_size > 1 else {}
+        own = changed(BatchOptions, vars(self._batcher.options) | {"drop_last": self.drop_last})
+        return own | ranks | ({"accumulate": self.accumulate} if self.accumulate > 1 else {})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_planned_epoch": None}
@@ -201,7 +223,7 @@ class Loader:
                 is_filler = at >= len(step)
                 at = targets.index(max(targets)) if is_filler else at
                 weight = 0.0 if is_filler or not targets[at] else targets[at] * self.world_size / sum(targets)
-                yield Planned(step[at], epoch_number, targets[at] > 0, is_filler, weight, turn == self.accumulate - 1)
+                yield Planned(step[at], epoch_number, targets[at], is_filler, weight, turn == self.accumulate - 1)
             start, given = start + size, 0
 
     def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -18,5 +18,10 @@ PyObject *write_json_field(PyObject *module, PyObject *args);
 /* read_ranges.c */
 PyObject *read_ranges(PyObject *module, PyObject *args);
 
+/* runs.c */
+PyObject *hash_runs(PyObject *module, PyObject *args);
+PyObject *band_keys(PyObject *module, PyObject *args);
+PyObject *compare_runs(PyObject *module, PyObject *args);
+
 /* words.c */
 PyObject *find_words(PyObject *module, PyObject *args);

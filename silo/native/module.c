@@ -37,6 +37,9 @@ static PyMethodDef functions[] = {
     {"write_json_field", write_json_field, METH_VARARGS, NULL},
     {"copy_segments", copy_segments, METH_VARARGS, NULL},
     {"read_ranges", read_ranges, METH_VARARGS, NULL},
+    {"hash_runs", hash_runs, METH_VARARGS, NULL},
+    {"band_keys", band_keys, METH_VARARGS, NULL},
+    {"compare_runs", compare_runs, METH_VARARGS, NULL},
     {"use_vectors", use_vectors, METH_O, NULL},
     {0},
 };

@@ -35,6 +35,8 @@ def follow_inputs(old: Paged[InputInfo], new: Paged[InputInfo]) -> Sequence[int]
 
 
 def differences(old: Provenance, new: Provenance) -> Iterator[str]:
+    if old.derivation:
+        yield f"it was made by {old.derivation.steps[-1].name}"
     yield from recipe_differences(old.recipe, new.recipe)
     numbers = follow_inputs(old.inputs, new.inputs)
     if removed := numbers.count(REMOVED):

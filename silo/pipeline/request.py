@@ -1,6 +1,5 @@
 """A request to prepare data: the arguments of `prepare`, and the options that every task's command has."""
 
-import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,7 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from silo.errors import OptionError
-from silo.options import Positive, checked, option
+from silo.executors.options import RunOptions
+from silo.options import option
 from silo.phrases import KIB, bad_option, flag, parse_size
 from silo.sources.options import MAX_RECORD_BYTES, ReadOptions
 from silo.store.files import folder_at
@@ -19,21 +19,20 @@ from silo.tasks.base import Task
 from silo.worker.transform import Transform
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1, description="a number from 0 to 1")]
-Seconds = Annotated[float, msgspec.Meta(gt=0, description="a positive number of seconds")]
-_basic, _bad, _running = (partial(option, group=group) for group in ("Basics", "Bad records", "Running"))
+_basic, _bad = (partial(option, group=group) for group in ("Basics", "Bad records"))
 
 
 def _roles(given: Any) -> dict[str, str]:
     """A shell gives ROLE=TOKEN."""
     if isinstance(given, Mapping):
         return dict(given)
-    if not (isinstance(given, tuple) and all(str(item).partition("=")[2] for item in given)):
+    if not (isinstance(given, tuple | list) and all(str(item).partition("=")[2] for item in given)):
         raise bad_option("special", f"roles and tokens, as in {flag('special', {'pad': '<pad>'})}", given)
     return dict(item.split("=", 1) for item in given)
 
 
 @dataclass(frozen=True)
-class Request(ReadOptions):
+class Request(ReadOptions, RunOptions):
     """Tokenizes `inputs` into the folder `out`, and opens the result. What is already there is not redone.
 
     `inputs` is a path, a glob or a list of them; an iterable of str or dict; or a table that exports an Arrow
@@ -64,15 +63,7 @@ class Request(ReadOptions):
     on_bad: Literal["fail", "skip"] = _bad("fail", "'skip' lists bad records in rejected.jsonl.")
     max_bad_share: Share = _bad(0.01, "Fail all the same above this share.", metavar="SHARE")
     max_record_bytes: int | str = MAX_RECORD_BYTES
-    memory: int | str | None = _running(
-        None, "The memory to stay inside, such as 2G.", unset="what is available", metavar="SIZE"
-    )
-    workers: int | str | None = _running(None, "How many processes.", unset="as CPUs and memory allow", metavar="N")
-    executor: Literal["local", "ray"] = _running("local", "'ray' runs the job on a Ray cluster.")
-    stall_timeout: Seconds = _running(120, "Replace a worker that is silent for so many seconds.", metavar="S")
-    dry_run: bool = _running(False, "Give the plan, and do nothing.")
-    overwrite: bool = _running(False, "Replace a dataset that was prepared differently.")
-    quiet: bool = _running(True, "Show only warnings and errors.", unset="in Python, but not in a shell")
+    dry_run: bool = option(False, "Give the plan, and do nothing.", group="Running")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,26 +76,10 @@ class Request(ReadOptions):
                 f"a tokenizer is needed: pass {flag('tokenizer')} with a hub name, a tokenizer.json or its folder, or "
                 f"{flag('like')}"
             )
-        if self.executor == "ray" and importlib.util.find_spec("ray") is None:
-            remedy = "pip install 'silo-prep[ray]'"
-            raise OptionError(f"{flag('executor', 'ray')} needs Ray, here and on every node: {remedy}")
         if self.record_limit < KIB:
             raise bad_option("max_record_bytes", "1K or more", self.max_record_bytes)
-        _ = self.memory_bytes, self.worker_count, folder_at(self.out)
+        _ = folder_at(self.out)
 
     @property
     def record_limit(self) -> int:
         return parse_size(self.max_record_bytes, "max_record_bytes")
-
-    # Whoever runs a container sets these two for every program in it, so the API heeds them too.
-
-    @property
-    def memory_bytes(self) -> int | None:
-        given = os.environ.get("SILO_MEMORY") or None if self.memory is None else self.memory
-        return None if given is None else parse_size(given, "memory")
-
-    @property
-    def worker_count(self) -> int | None:
-        given = os.environ.get("SILO_WORKERS") or None if self.workers is None else self.workers
-        count = int(given) if isinstance(given, str) and given.isdecimal() else given
-        return checked("workers", count, Positive | None)

@@ -75,7 +75,7 @@ def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool,
     damaged = known_damage(folder.path, [shard for _, shards in earlier for shard in shards])
     for old, shards in earlier:
         is_alike = old.special_ids == new.special_ids and not any(recipe_differences(old.recipe, new.recipe))
-        if not is_alike or old.max_record_bytes > new.max_record_bytes:
+        if not is_alike or old.derivation or old.max_record_bytes > new.max_record_bytes:
             continue
         numbers = follow_inputs(old.inputs, new.inputs)
         rejects_alike = skip_bad and old.max_record_bytes == new.max_record_bytes

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,8 @@ from silo.encode.tokenizer import Tokenizer
 from silo.errors import SiloError
 from silo.executors.attempts import Failure
 from silo.executors.base import Executor, Halted
-from silo.executors.inline import InlineExecutor
+from silo.executors.choose import cluster_planner, executor_for, local_planner
 from silo.executors.pool.process import Host
-from silo.executors.pool.supervisor import Pool
 from silo.phrases import counted, flag, size_text
 from silo.pipeline.request import Request
 from silo.pipeline.resolve import ResolvedRequest
@@ -24,7 +22,7 @@ from silo.pipeline.splitter import Splitter
 from silo.pipeline.unfinished import UnfinishedInputs
 from silo.report.progress import Reporter
 from silo.resources.governor import Governor
-from silo.resources.limits import MemoryGauge, detect_limits, with_memory
+from silo.resources.limits import detect_limits
 from silo.resources.planner import Plan
 from silo.sources.read import place
 from silo.store.local.durable import temporary_name, writing
@@ -56,15 +54,12 @@ class Scheduler(contextlib.ExitStack):
         self._shards = [shard for shard in kept if shard.parts[0].stamp]
         self._fell_back_to_disk = False
 
-        found, memory = detect_limits(), request.memory_bytes
-        limits, gauge = with_memory(found, memory), MemoryGauge()
-        is_detection_wrong = limits.memory_bytes > found.memory_bytes
-        cpus = request.worker_count or limits.cpus
+        cpus = request.worker_count or detect_limits().cpus
         self._left = UnfinishedInputs(resolved, kept, cpus, on_cluster=request.executor == "ray")
         costs = self._left.costs(os.fspath(request.out), resolved.tokenizers)
         self._planner: Governor | Cluster
         if request.executor == "ray" and not self.is_done:
-            from silo.executors.ray import cluster, connection
+            from silo.executors.ray import connection
             from silo.pipeline import on_ray
 
             with contextlib.ExitStack() as stack:
@@ -72,11 +67,10 @@ class Scheduler(contextlib.ExitStack):
                 if not resolved.slow_because and (obstacle := on_ray.kernel_obstacle_on_nodes()):
                     self._resolved = resolved.without_kernel(obstacle)
                     costs = self._left.costs(os.fspath(request.out), self._resolved.tokenizers)
-                self._planner = cluster.Cluster(limits, costs, request.worker_count, memory)
+                self._planner = cluster_planner(request, costs)
                 self.enter_context(stack.pop_all())
         else:
-            costs = replace(costs, shared_is_held=memory is None)
-            self._planner = Governor(limits, costs, request.worker_count, None if is_detection_wrong else gauge)
+            self._planner = local_planner(request, replace(costs, shared_is_held=request.memory_bytes is None))
         self._warned_of_workers = False
         self._warn_of_fewer_workers()
 
@@ -107,7 +101,11 @@ class Scheduler(contextlib.ExitStack):
 
         kept = f"; {counted(reused, 'finished shard')} kept" if reused else ""
         reporter.note(f"plan: {self.plan.describe()}{kept}")
-        executor = self._executor(stage, commit, host)
+        if not isinstance(self._planner, Governor):
+            from silo.pipeline.on_ray import require_reach
+
+            require_reach(stage.out, resolved, self._left)
+        executor = executor_for(self._planner, stage, commit, reporter, request, host)
         try:
             with reporter.progress(self._left.stored_bytes()):
                 self._feed(stage, folder.scratch, executor)
@@ -136,18 +134,6 @@ class Scheduler(contextlib.ExitStack):
             if not self.plan.in_process:
                 self.enter_context(compiled.tables.move_to_file(scratch))
         return compiled
-
-    def _executor(self, stage: ShardStage, commit: Callable[[Shard], None], host: Host) -> Executor:
-        request, planner = self._request, self._planner
-        if not isinstance(planner, Governor):
-            from silo.executors.ray.executor import RayExecutor
-            from silo.pipeline.on_ray import require_reach
-
-            require_reach(stage.out, self._resolved, self._left)
-            return RayExecutor(stage, planner, commit, self._reporter, request.stall_timeout)
-        if self.plan.in_process:
-            return InlineExecutor(stage, planner, commit, self._reporter)
-        return Pool(stage, planner, commit, self._reporter, request.stall_timeout, host)
 
     def _feed(self, stage: ShardStage, scratch: Path, executor: Executor) -> None:
         splitter = Splitter(self._resolved, stage.give_up_bytes, scratch, lambda: self.plan, self._on_shm_full)

@@ -47,7 +47,7 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
     reused = "all were up to date" if summary.shards_reused == summary.shards else f"{summary.shards_reused:,} reused"
     why = f", because {summary.encoder_reason}" if summary.encoder_reason else ""
     encoder = "silo's kernel" if summary.encoder == "kernel" else f"tokenizers alone{why}"
-    yield "shards", f"{summary.shards:,} ({reused}), encoded by {encoder}"
+    yield "shards", f"{summary.shards:,} ({reused})" + f", encoded by {encoder}" * (not manifest.provenance.derivation)
     yield "digest", summary.digest
 
 

@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from silo.arrays import Array
@@ -45,6 +46,15 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
         },
         "ranges": dict(_ranges(view)),
         "advice": list(advice(view.manifest, view.schema, is_like_another=False)),
+        "steps": msgspec.to_builtins(derivation.steps if (derivation := view.stores[0].derivation) else []),
+        "largest_groups": [
+            {
+                "origin": list(group.origin),
+                "removed": group.removed,
+                "text": _as_text(data._decoder(columns[0]), group.first_ids, None),
+            }
+            for group in (view.manifest.duplicates.largest_groups if view.manifest.duplicates else ())
+        ],
         "sample": list(_sample(data, min(rows, len(data)))),
     }
 
@@ -67,9 +77,11 @@ def _passage_counts(column: str, _: Shard, block: Block) -> Array:
     return np.diff(block.offsets(column)[0])
 
 
-def range_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def detail_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, figures in description["ranges"].items():
         yield name.replace("_", " "), ", ".join(f"{kind} {value:,.4g}" for kind, value in figures.items())
+    for group in description["largest_groups"]:
+        yield f"{group['removed']:,} removed", "like record {1:,} of {0}: ".format(*group["origin"]) + group["text"]
 
 
 def _as_text(decoder: Decoder, ids: list[int], mask: list[int] | None) -> str:
@@ -107,6 +119,9 @@ def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
 
 def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "task", description["task"]
+    for step in description["steps"]:
+        settings = "".join(f", {name} {value}" for name, value in step["options"].items() if name != "against")
+        yield step["name"], " against ".join(step["sources"]) + settings
     for tokenizer in description["tokenizers"]:
         size = "" if description["statistics"] else f", {tokenizer['vocab_size']:,} ids"
         yield "tokenizer", tokenizer["name"] + (f" at {tokenizer['commit']}" if "commit" in tokenizer else "") + size
@@ -139,7 +154,7 @@ def description_lines(data: Dataset, description: dict[str, Any]) -> Iterator[tu
     for column, lengths in description["lengths"].items() if not manifest.statistics else ():
         measured = "each row's longest" if schema[column].role == "id_lists" else "length"
         yield column, f"{measured}: {percentiles_text(lengths)}"
-    yield from range_lines(description)
+    yield from detail_lines(description)
     for column, counts in description["labels"].items():
         shown = [f"{number}={excerpt(name)} ({count:,})" for number, (name, count) in enumerate(counts.items())]
         yield column, ", ".join(shown[:30]) + (f" and {len(shown) - 30:,} more" if len(shown) > 30 else "")

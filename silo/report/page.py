@@ -12,7 +12,7 @@ from silo.phrases import flag
 from silo.report.account import summary_lines
 from silo.report.chart import length_chart
 from silo.report.figures import percentiles_text
-from silo.report.inspection import heading_lines, range_lines, row_lines
+from silo.report.inspection import detail_lines, heading_lines, row_lines
 from silo.report.terminal import printable
 from silo.store.statistics import EXACT_UP_TO, Histogram
 from silo.tasks.survey import histogram_of
@@ -33,7 +33,7 @@ def page(data: Dataset, description: dict[str, Any]) -> str:
     return environment.get_template("page.html").render(
         description,
         path=str(data.path),
-        facts=[*heading_lines(description), *facts, *range_lines(description)],
+        facts=[*heading_lines(description), *facts, *detail_lines(description)],
         sections=list(_lengths(view)),
         rankings={column: _ranked(counts) for column, counts in description["labels"].items()},
         row_lines=partial(row_lines, schema=view.schema),

@@ -21,7 +21,7 @@ class Reporter:
 
     def warn(self, message: str) -> None:
         """The result is probably not what the user wants."""
-        warnings.warn(message, SiloWarning, stacklevel=5)
+        warnings.warn(message, SiloWarning, stacklevel=7)
 
     @contextlib.contextmanager
     def progress(self, total_bytes: int | None) -> Iterator[None]:

@@ -112,11 +112,13 @@ def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
     if pool_bytes < least:
         # The amount must also do as a container's limit, of which the parent takes some before it looks.
         needed = math.ceil((least + parent_bytes + 1) / (1 - safety)) + PARENT_BYTES
-        reader_bytes = costs.parent_reader_bytes + costs.worker_reader_bytes
-        reader = f" and {size_text(reader_bytes)} to decode the input" if reader_bytes > MIB else ""
+        shares = {
+            "for the tokenizer": costs.tokenizer_bytes + costs.shared_bytes,
+            "to decode the input": costs.parent_reader_bytes + costs.worker_reader_bytes,
+        }
+        parts = " and ".join(f"{size_text(size)} {use}" for use, size in shares.items() if size)
         raise ResourceError(
-            f"this job needs {math.ceil(needed / MIB):,} MiB of memory, including "
-            f"{size_text(costs.tokenizer_bytes + costs.shared_bytes)} for the tokenizer{reader}, but "
+            f"this job needs {math.ceil(needed / MIB):,} MiB of memory{parts and f', including {parts}'}, but "
             f"{size_text(limits.memory_bytes)} is available ({limits.sources.get('memory', 'as given')}). "
             f"Give it more memory or, if more is free than that, pass {flag('memory', size_option(needed))}."
         )

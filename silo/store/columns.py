@@ -19,15 +19,15 @@ from silo.store import digest
 
 def arrow_and_hashes(column: Values) -> tuple[Any, Array]:
     if isinstance(column, np.ndarray):
-        return _numbers(column), column.astype(np.float64).view(np.uint64)
+        return arrow_numbers(column), column.astype(np.float64).view(np.uint64)
     if isinstance(column, Ragged):
-        return _lists(_numbers(column.values), column.offsets, None), _hash_runs(column.values, column.offsets)
+        return arrow_lists(arrow_numbers(column.values), column.offsets), _hash_runs(column.values, column.offsets)
     if isinstance(column, Lists):
         items, hashes = arrow_and_hashes(column.items)
         hashes = _hash_runs(hashes, column.offsets)
         if column.present is not None:
             hashes *= np.array(column.present, bool)
-        return _lists(items, column.offsets, column.present), hashes
+        return arrow_lists(items, column.offsets, column.present), hashes
     encoded = [b"" if text is None else text.encode() for text in column]
     present = [text is not None for text in column] if None in column else None
     hashes = np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded))
@@ -54,12 +54,12 @@ def _hash_runs(values: Array, offsets: Array) -> Array:
     return np.array(hashes, np.uint64)
 
 
-def _numbers(values: Array) -> Any:
+def arrow_numbers(values: Array) -> Any:
     buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def _lists(items: Any, offsets: Array, present: Sequence[bool] | None) -> Any:
+def arrow_lists(items: Any, offsets: Array, present: Sequence[bool] | None = None) -> Any:
     buffers = [_validity(present), _narrow(offsets)]
     return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
 

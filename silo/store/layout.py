@@ -4,11 +4,14 @@ import re
 
 MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
+DUPLICATES = "duplicates.jsonl"
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
 STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"
 DAMAGED = f"{WORK_FOLDER}/damaged"
+SEARCHED = f"{WORK_FOLDER}/searched-"
+"""The start of the names of what a search for duplicates keeps until it has published."""
 SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
 LISTS_NAME = re.compile(r"lists-[0-9a-f]{32}")
 OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")

@@ -15,7 +15,7 @@ from silo.schema import ChatSettings, Schema, TokenizerFacts
 from silo.store import lists
 from silo.store.counts import Counts, Summary
 from silo.store.files import Folder, file_lines
-from silo.store.layout import MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER, is_inside
+from silo.store.layout import DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER, is_inside
 from silo.store.paged import Page, Paged
 from silo.store.statistics import Statistics
 
@@ -122,12 +122,43 @@ class Recipe(msgspec.Struct):
     chat: ChatSettings | None = None
 
 
+class Step(msgspec.Struct):
+    """One that made a dataset of another."""
+
+    name: str
+    options: dict[str, Any]
+    sources: list[str]
+    content: str
+    """A hash of all that it read."""
+
+
+class Derivation(msgspec.Struct):
+    steps: list[Step]
+    input_records: Paged[int]
+    """Of each input."""
+    preparation: Counts
+
+
+class Group(msgspec.Struct):
+    """A record, and how many were removed for matching it."""
+
+    origin: tuple[str, int]
+    removed: int
+    first_ids: list[int]
+
+
+class Duplicates(msgspec.Struct):
+    different_labels: int
+    largest_groups: list[Group]
+
+
 class Provenance(msgspec.Struct):
     recipe: Recipe
     inputs: Paged[InputInfo]
     max_record_bytes: int
     special_ids: list[dict[str, int | None]]
     """They come from settings beside tokenizer.json, which may change while it does not."""
+    derivation: Derivation | None = None
 
 
 class Manifest(msgspec.Struct):
@@ -145,14 +176,17 @@ class Manifest(msgspec.Struct):
     """Where the pages of its long lists are, if it has any."""
     training_labels: dict[str, list[str]] = {}
     """Those of the dataset that it is like, for columns that it lacks. Predictions go by them."""
+    duplicates: Duplicates | None = None
 
     @property
     def preparation(self) -> Counts:
         """The account of the run that tokenized it."""
-        return Counts.total(shard.counts for shard in self.shards)
+        derivation = self.provenance.derivation
+        return derivation.preparation if derivation else Counts.total(shard.counts for shard in self.shards)
 
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}
+        beside |= {DUPLICATES} if self.duplicates else set()
         return files_of(self.shards) | beside | {self.lists_file} - {""}
 
     def as_bytes(self) -> bytes:

@@ -13,7 +13,7 @@ from silo.schema import Schema
 from silo.store.files import Folder
 from silo.store.health import tokenizer_faults
 from silo.store.journal import Journal
-from silo.store.layout import MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
+from silo.store.layout import DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
 from silo.store.manifest import Damaged, Manifest, NotOurs, Provenance, Shard, read_manifest
 
 Where = TypeVar("Where", bound=Folder, covariant=True)
@@ -62,7 +62,13 @@ class Output(ABC, Generic[Where]):
         )
 
     def _published(self) -> set[str]:
-        return self.manifest.files() if self.manifest else {REJECTED, *TOKENIZER_FILES} if self.damage else set()
+        return (
+            self.manifest.files()
+            if self.manifest
+            else {REJECTED, DUPLICATES, *TOKENIZER_FILES}
+            if self.damage
+            else set()
+        )
 
     def _require_shards(self, manifest: Manifest, size_of: Callable[[str], int | None]) -> None:
         for shard in manifest.shards:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from silo.arrays import Array, Ragged, narrowest, offsets_of
+from silo.arrays import Array, Lists, Ragged, Values, narrowest, offsets_of
 from silo.schema import NO_LABEL, ORIGIN_COLUMN, RECORD_COLUMN
 from silo.store.checked import CheckedFile
 from silo.store.columns import arrow_and_hashes
@@ -98,6 +98,9 @@ class Block:
     def is_present(self, column: str) -> Array:
         return _is_present(self._column(column))
 
+    def table(self, columns: list[str]) -> Any:
+        return pa.RecordBatch.from_arrays(list(map(self._column, columns)), columns)
+
     def python(self, column: str, row: int) -> Any:
         return self._column(column)[row].as_py()
 
@@ -160,6 +163,22 @@ class MappedShard:
         if self.file.block_table:
             self.file.check_message(self.file.block_table[2 * number])
         return Block(self._reader.get_batch(number), self, self.starts[number])
+
+
+def values_of(array: Any) -> Values:
+    """A column as a task gave it to the writer."""
+    if not pa.types.is_list(array.type):
+        return array.to_pylist() if pa.types.is_string(array.type) else _numbers(array)
+    items, offsets = values_of(array.values), _offsets(array).astype(np.int64)
+    if isinstance(items, np.ndarray):
+        return Ragged(items, offsets)
+    return Lists(items, offsets, _is_present(array).tolist() if array.null_count else None)
+
+
+def ragged_of(array: Any) -> Ragged:
+    found = values_of(array)
+    assert isinstance(found, Ragged)
+    return found
 
 
 def _levels(array: Any) -> list[Any]:

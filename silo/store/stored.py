@@ -39,11 +39,14 @@ class StoredDataset:
             require_whole(path, self.manifest)
         shards = self.manifest.shards
         self.size = sum(shard.size for shard in shards)
-        self._row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
+        self.row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
         self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
-        self._origin_starts: list[int] = offsets_of([shard.counts.input_records for shard in shards]).tolist()
+        self.derivation = self.manifest.provenance.derivation
+        """The rows of a derived dataset have their whole number in the inputs."""
+        counts = [0 if self.derivation else shard.counts.input_records for shard in shards]
+        self._origin_starts: list[int] = offsets_of(counts).tolist()
         self.is_numbered_as_input = self._origin_starts == self._record_starts
-        self._labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
+        self.labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
         self._mapped: dict[int, MappedShard] = {}
         self._locks: dict[int, threading.Lock] = {}
         """By process, since a thread may hold one as its process forks."""
@@ -57,7 +60,7 @@ class StoredDataset:
         return StoredDataset, (self.path, self.manifest.summary.digest, self.cache)
 
     def __len__(self) -> int:
-        return self._row_starts[-1]
+        return self.row_starts[-1]
 
     @property
     def record_count(self) -> int:
@@ -71,6 +74,8 @@ class StoredDataset:
     @cached_property
     def input_starts(self) -> Array:
         """The number of each input's first record."""
+        if self.derivation:
+            return offsets_of(array("q", self.derivation.input_records))
         counts = array("q", [0]) * len(self.manifest.provenance.inputs)
         for part in (part for shard in self.manifest.shards for part in shard.parts):
             counts[part.input] += part.records
@@ -95,14 +100,14 @@ class StoredDataset:
         return [joined[ends[number] : ends[number + 1]].decode() for number in self.inputs_of(records).tolist()]
 
     def origin(self, record: int) -> tuple[str, int]:
-        records = np.array([record])
-        return self.sources_of(records)[0], record - int(self.input_starts[self.inputs_of(records)[0]])
+        (joined, ends), number = self._input_names, bisect_right(starts := self.input_starts.data, record) - 1
+        return joined[ends[number] : ends[number + 1]].decode(), record - starts[number]
 
     def mapped(self, number: int) -> MappedShard:
         return self._mapped.get(number) or self._keep_mapped(number)
 
     def locate(self, rows: list[int]) -> list[tuple[Block, int]]:
-        found, starts, mapped = [], self._row_starts, self._mapped
+        found, starts, mapped = [], self.row_starts, self._mapped
         for row in rows:
             number = bisect_right(starts, row) - 1
             shard = mapped.get(number) or self._keep_mapped(number)
@@ -114,7 +119,7 @@ class StoredDataset:
         return found
 
     def shards_of(self, rows: Array) -> list[int]:
-        return np.unique(np.searchsorted(self._row_starts, rows, "right") - 1).tolist()
+        return np.unique(np.searchsorted(self.row_starts, rows, "right") - 1).tolist()
 
     def blocks(self, needs_ids: NeedsIds = lambda shard: False) -> Iterator[tuple[Shard, Block]]:
         """For lengths, labels and records. Ids may be missing from a shard's blocks unless they are asked for."""
@@ -127,6 +132,13 @@ class StoredDataset:
                 for block in range(len(mapped.starts) - 1):
                     yield shards[number], mapped.block(block)
                 mapped.file.release_pages()
+
+    def blocks_of(self, number: int) -> Iterator[Block]:
+        """One shard's, for a reader that goes through them once."""
+        mapped = self._map(number)
+        for block in range(len(mapped.starts) - 1):
+            yield mapped.block(block)
+            mapped.file.release_pages()
 
     def touch_cached(self, number: int) -> bool:
         """Whether a shard is in the cache. If so, it is now the last to be cleared away."""
@@ -158,7 +170,7 @@ class StoredDataset:
                     self._found_whole.add(checksum)
                 file = CheckedFile(path, size, pages, damaged)
                 firsts = self._record_starts[number], self._origin_starts[number]
-                return MappedShard(file, shard, firsts, self._labels)
+                return MappedShard(file, shard, firsts, self.labels)
             except (OSError, InputError) as error:
                 cause = error.__cause__ or error
                 if not (self.cache and isinstance(cause, FileNotFoundError)):  # Else another process has cleared it.

@@ -71,7 +71,7 @@ class TextBuilder(Builder[Text]):
         ids = encoded.ids.segments().take(owners)
 
         heads = self._prefix_lengths(ids) if task.prefix and task.overflow in ("window", "sentences") else 0
-        body, rooms = Segments(ids.values, ids.starts + heads, ids.lengths - heads), np.full(len(owners), room) - heads
+        body, rooms = ids.skip(heads), np.full(len(owners), room) - heads
         rows, body = fitted(body, rooms, task.overflow, task.overlap, lambda row: items[owners[row]], encoder)
         if task.overflow == "truncate":
             ledger.cut(ids.lengths - body.lengths)
@@ -87,8 +87,4 @@ class TextBuilder(Builder[Text]):
         prefix = encoder.encode([task.prefix]).ids.values
         if (least := len(prefix) + encoder.facts.single.added + task.overlap + 1) > (task.max_length or 0):
             raise bad_option("max_length", f"{least} or more, to leave room beside the prefix", task.max_length)
-        lengths = np.zeros(len(ids.lengths), np.int64)
-        for place, token in enumerate(prefix):
-            agrees = np.flatnonzero((lengths == place) & (ids.lengths > place))
-            lengths[agrees] += ids.values[ids.starts[agrees] + place] == token
-        return lengths
+        return ids.shared_starts(prefix)

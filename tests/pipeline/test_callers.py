@@ -102,4 +102,4 @@ def test_ray_is_imported_only_when_asked_for_and_missing_says_what_to_install(co
     assert commands.summary(*job, env={"PYTHONPATH": str(tmp_path / "site")})["retries"] == 0
     write(tmp_path / "without" / "sitecustomize.py", "import sys; sys.modules['ray'] = None")
     done = commands.run(*job, "--executor", "ray", status=2, env={"PYTHONPATH": str(tmp_path / "without")})
-    assert "pip install 'silo-prep[ray]'" in done.stderr
+    assert "pip install ray" in done.stderr

@@ -12,7 +12,7 @@ from support.needs import ROOT
 LAYERS = [
     *("errors", "phrases", "lazy", "options", "identity", "texts", "_loops", "loops", "schema", "arrays"),
     *("resources", "store", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
-    *("worker", "executors", "pipeline", "api", "torch", "cli", "__main__"),
+    *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "transformers", "cli", "__main__"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text()

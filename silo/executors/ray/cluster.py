@@ -117,6 +117,6 @@ def on_each(
         except ray.exceptions.RayError as error:
             if place.id in {alive.id for alive in working_nodes()}:
                 raise WorkerError(
-                    f"node {place.name} cannot run silo ({last_line(error)}). Install 'silo-prep[ray]' on every "
+                    f"node {place.name} cannot run silo ({last_line(error)}). Install silo and Ray on every "
                     "node, with the driver's version of Python."
                 ) from error

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -55,10 +55,13 @@ class BatchOptions(Options):
     whole_records: bool = False
     by_source: bool = False
     drop_last: bool = False
+    padding_side: Literal["right", "left"] = "right"
 
 
 class Collation(ABC):
     """A collator at work on one dataset."""
+
+    may_pad_left = labels_follow_ids = False
 
     def __init__(self, view: View, multiple: int) -> None:
         self.view, self.multiple = view, multiple
@@ -98,8 +101,19 @@ class Collation(ABC):
 
     def add_stand_in_target(self, arrays: Arrays) -> None:
         """A mean over no targets is NaN, and a weight of 0 does not cancel that. So such a batch gets one."""
-        labels = arrays["labels"]
+        labels = np.asarray(arrays["labels"])  # A torch tensor shares its memory with this.
         labels[(0, *[slice(None) if labels.dtype.kind == "f" else -1] * (labels.ndim - 1))] = 0
+
+    def move_padding_left(self, arrays: Arrays) -> None:
+        """A seq2seq model's labels stay as they are, since its decoder starts at the left."""
+        for side in [name.removesuffix("attention_mask") for name in arrays if name.endswith("attention_mask")]:
+            mask = arrays[f"{side}attention_mask"]
+            sources = (np.arange(mask.shape[-1]) + mask.sum(axis=-1, keepdims=True)) % mask.shape[-1]
+            for name in ("input_ids", "attention_mask", "token_type_ids", *["labels"] * self.labels_follow_ids):
+                if (array := arrays.get(side + name)) is not None:
+                    arrays[side + name] = np.take_along_axis(array, sources, -1)
+            if self.labels_follow_ids:
+                arrays[f"{side}labels"][sources == 0] = NO_LABEL  # Or the padding would be taught to predict it.
 
     def lengths(self, column: str) -> Figure:
         return figure_of(self.view.lengths(column))

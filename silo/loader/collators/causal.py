@@ -14,7 +14,7 @@ from silo.errors import OptionError
 from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator, pad
 from silo.loader.epochs import Epoch, PackedEpoch, Selection
 from silo.loader.order import Order
-from silo.options import option
+from silo.options import Positive, option
 from silo.phrases import bad_option
 from silo.schema import NO_LABEL
 from silo.store.manifest import Manifest, Shard
@@ -30,6 +30,7 @@ class Causal(Collator):
     pack: Pack | None = option(None, "Join rows into sequences of so many tokens. `batch_size` then counts those.")
     eos: bool = option(True, "End each record with the end-of-text token, once.")
     eos_if_cut: bool = option(True, "If false, a row that fills the data's `max_length` gets none: its text may go on.")
+    max_length: Positive | None = option(None, "A row of so many ids gets none either.", unset="the tokenizer's limit")
 
     def bind(self, view: View, multiple: int) -> Collation:
         self._require(view, "input_ids", "one sequence in each row")
@@ -41,12 +42,13 @@ class Causal(Collator):
 
 
 class CausalRows(Collation):
-    def __init__(self, view: View, multiple: int, options: Causal, longest: int | None = None) -> None:
-        """A row of `longest` ids gets no end token."""
+    labels_follow_ids = True
+
+    def __init__(self, view: View, multiple: int, options: Causal) -> None:
         super().__init__(view, multiple)
         self._mask = view.schema.mask_of("input_ids")
         adds_eos = options.eos and not self._mask  # A template has ended each turn.
-        self.pack = options.pack or 0
+        self.pack, self.may_pad_left = options.pack or 0, type(self) is CausalRows
         self._pad = self.pad_id("input_ids")
         facts, self._stored = view.tokenizer("input_ids"), self.lengths("input_ids")
         eos = self.special_id("eos", "Causal(eos=True)", "input_ids") if adds_eos else 0
@@ -62,10 +64,8 @@ class CausalRows(Collation):
                 stored, lacks_eos = self._stored(rows), self._lacks_eos[rows[0] : rows[-1] + 1]
                 if not options.eos_if_cut:
                     lacks_eos &= stored != if_cut[view.store_numbers(rows)]
-                if not self.pack:
-                    lacks_eos &= (stored != facts.model_max_length) & (
-                        stored != (longest or -1)
-                    )  # One more would not fit the model.
+                if not self.pack:  # One more would not fit the model.
+                    lacks_eos &= (stored != facts.model_max_length) & (stored != options.max_length)
 
     def _lengths(self, rows: Array) -> Array:
         return self._stored(rows) + self._lacks_eos[rows]
@@ -100,7 +100,7 @@ class CausalRows(Collation):
 
 def _length_if_cut(manifest: Manifest) -> int:
     """That of a row which has lost its end; -1 if none has."""
-    has_cut_ends = manifest.summary.truncated and not manifest.tokenizers[0].keeps_end
+    has_cut_ends = manifest.preparation.truncated and not manifest.tokenizers[0].keeps_end
     return manifest.provenance.recipe.options["max_length"] if has_cut_ends else -1
 
 

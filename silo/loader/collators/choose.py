@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from silo.dataset.fetched import Fetched
 from silo.dataset.view import Figure, View
 from silo.errors import DatasetError
@@ -13,6 +15,7 @@ from silo.loader.collators.padded import Padded
 from silo.loader.collators.passages import Passages
 from silo.loader.collators.preferred import Preferred
 from silo.loader.collators.words import WordLabels
+from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
 
 _DEFAULTS = {kind.__name__: kind for kind in (Causal, Padded, Passages, Preferred, WordLabels)}
@@ -33,17 +36,22 @@ def choose_collator(collate: Any, view: View) -> Collator:
 
 @dataclass(frozen=True)
 class Custom(Collator):
+    """Your own `function` from a list of rows to a dict of arrays."""
+
     function: Callable[[list[dict[str, Any]]], Mapping[str, Any]]
+    targets: Callable[[dict[str, Any]], int] | None = option(
+        None, "Tells how many terms a row adds to the mean loss, for `batch.weight`.", unset="one for each"
+    )
 
     def identity(self) -> dict[str, Any]:
         return {"name": f"the function {getattr(self.function, '__qualname__', type(self.function).__name__)}"}
 
     def bind(self, view: View, multiple: int) -> Collation:
-        return _Custom(view, multiple, self)
+        return CustomRows(view, multiple, self)
 
 
-class _Custom(Collation):
-    """Rows are grouped as the task's default batches would group them, and each counts as one target."""
+class CustomRows(Collation):
+    """Rows are grouped as the task's default batches would group them."""
 
     def __init__(self, view: View, multiple: int, options: Custom) -> None:
         super().__init__(view, multiple)
@@ -51,6 +59,15 @@ class _Custom(Collation):
 
     def sizes(self) -> list[Figure]:
         return choose_collator(None, self.view).bind(self.view, self.multiple).sizes()
+
+    def targets(self) -> Figure | None:
+        if (count := self._options.targets) is None:
+            return None
+        return lambda rows: np.array([checked("targets", count(self.view.row(row)), Count) for row in rows.tolist()])
+
+    def add_stand_in_target(self, arrays: Arrays) -> None:
+        if "labels" in arrays:
+            super().add_stand_in_target(arrays)
 
     def collate(self, fetched: Fetched, key: int) -> Arrays:
         return dict(self._options.function([self.view.row(row) for row in fetched.rows.tolist()]))

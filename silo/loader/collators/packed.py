@@ -37,10 +37,14 @@ class Packed(Collator):
             raise bad_option("Packed", f"a length that is a multiple of pad_to_multiple_of={multiple}", self.length)
         return _Packed(view, multiple, self)
 
+    def unpacked(self) -> Causal:
+        """The same rows, each a sequence of its own."""
+        return Causal(eos=self.eos, eos_if_cut=self.eos_if_cut, max_length=self.length)
+
 
 class _Packed(CausalRows):
     def __init__(self, view: View, multiple: int, options: Packed) -> None:
-        super().__init__(view, multiple, Causal(eos=options.eos, eos_if_cut=options.eos_if_cut), options.length)
+        super().__init__(view, multiple, options.unpacked())
         self._length, lengths = options.length, view.lengths("input_ids")
         if (most := int(lengths.max())) > self._length:
             count = sum(int((self._stored(rows) > self._length).sum()) for rows in ranges(len(view)))

@@ -25,6 +25,7 @@ class _Padded(Collation):
         self._columns, self._label_kind = view.schema.names("ids"), view.schema.label_kind
         self._keys = {name: view.schema[name].batch_name or name for name in view.schema.names("ids", "mask")}
         self._positions = [view.schema[name] for name in view.schema.names("position")]
+        self.may_pad_left = not (self._positions or view.schema.names("mask", "words"))
         self.pad_id(self._columns[0])
 
     def sizes(self) -> list[Figure]:
@@ -35,7 +36,8 @@ class _Padded(Collation):
             return self.lengths(target)
         may_lack_labels = (
             any(
-                store.manifest.provenance.recipe.options.get("keep_unlabelled") or store.manifest.summary.unknown_labels
+                store.manifest.provenance.recipe.options.get("keep_unlabelled")
+                or store.manifest.preparation.unknown_labels
                 for store in self.view.stores
             )
             or self.view.manifest.labels.get("label") == []

@@ -31,6 +31,8 @@ class Passages(Collator):
 
 
 class _Passages(Collation):
+    may_pad_left = True
+
     def __init__(self, view: View, multiple: int, options: Passages) -> None:
         super().__init__(view, multiple)
         counts = zip(view.schema.names("id_lists"), (1, options.hard_negatives, options.negatives), strict=True)

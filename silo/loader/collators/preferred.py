@@ -17,6 +17,8 @@ class Preferred(Collator):
 
 
 class _Preferred(Collation):
+    may_pad_left = labels_follow_ids = True
+
     def __init__(self, view: View, multiple: int) -> None:
         super().__init__(view, multiple)
         self._columns = view.schema.names("ids")

@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from silo.errors import OutputError, ResourceError, SiloError
 from silo.phrases import flag
@@ -34,18 +35,31 @@ def temporary_name(work: Path, suffix: str = ".tmp") -> Path:
     return work / (uuid.uuid4().hex + suffix)
 
 
-def synced_file(blocks: Iterable[bytes], work: Path) -> Path:
-    """A temporary file that a rename can put in place."""
-    temporary = temporary_name(work)
+@contextlib.contextmanager
+def synced(temporary: Path) -> Iterator[BinaryIO]:
+    """It is whole on the disk afterwards, or gone."""
     try:
-        with temporary.open("wb") as file:
-            file.writelines(blocks)
+        with temporary.open("w+b") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
+
+
+def synced_file(blocks: Iterable[bytes], work: Path) -> Path:
+    """A temporary file that a rename can put in place."""
+    with synced(temporary := temporary_name(work)) as file:
+        file.writelines(blocks)
     return temporary
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    with synced(temporary := temporary_name(path.parent)) as file:
+        yield file
+    temporary.replace(path)
 
 
 def twin_of(source: Path, work: Path) -> Path:

@@ -20,10 +20,12 @@ from silo.store.health import checksum_of, size_on_disk
 from silo.store.journal import Entry, Journal, as_lines
 from silo.store.layout import (
     DAMAGED,
+    DUPLICATES,
     LISTS_NAME,
     LOCK,
     MANIFEST,
     REJECTED,
+    SEARCHED,
     SHARD_NAME,
     STATISTICS,
     TOKENIZER_FILES,
@@ -53,6 +55,8 @@ class OutputFolder(Output[Path]):
             raise self._write_error
         with durable.writing(self.path):
             self._own_or_refuse(tokenizers)
+            if provenance.derivation and DUPLICATES not in self.journal.owned and (self.path / DUPLICATES).exists():
+                raise not_ours(self.path / DUPLICATES)
             self._sweep(self._published() | files_of(self.journal.shards) | files_of(shards))
             entries = self.journal.restart(provenance, shards)
             durable.write_atomically(self.journal_path, as_lines(entries), self.scratch)
@@ -86,7 +90,7 @@ class OutputFolder(Output[Path]):
             last.replace(self.path / MANIFEST)
             durable.sync(self.path)
             self.manifest = manifest
-            self._sweep(manifest.files())
+            self._sweep(manifest.files(), is_done=True)
             (self.path / DAMAGED).unlink(missing_ok=True)
             self.journal_path.unlink()
 
@@ -105,8 +109,9 @@ class OutputFolder(Output[Path]):
             os.fsync(file.fileno())
         self.journal.take(entry)
 
-    def _sweep(self, needed: set[str]) -> None:
+    def _sweep(self, needed: set[str], is_done: bool = False) -> None:
         in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.scratch)}
+        in_work = {name for name in in_work if is_done or not name.startswith(SEARCHED)}
         for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
@@ -167,7 +172,7 @@ def claim_folder(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFold
             if not write_error:
                 folder.tidy_after_failure()
                 with contextlib.suppress(OSError):
-                    if WORK_FOLDER not in names and not folder.manifest and not folder.journal_path.exists():
+                    if WORK_FOLDER not in names and not folder.manifest and os.listdir(folder.scratch) == ["lock"]:
                         (path / LOCK).unlink()
                         folder.scratch.rmdir()
                         if not existed:

@@ -1,0 +1,165 @@
+"""The commands that do work, made from the declarations of their options."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import click
+
+from silo import jobs
+from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
+from silo.cli.options import Flag, GroupedCommand, flags_of
+from silo.cli.output import only_results_on_stdout, show_table
+from silo.derive.requests import COMMANDS, Derive
+from silo.executors.options import RunOptions
+from silo.executors.pool.process import Host
+from silo.options import option
+from silo.pipeline.request import Request
+from silo.report.terminal import TerminalReporter
+from silo.sources.resolve import Paths
+from silo.tasks import TASKS, task_class
+from silo.tasks.base import Task
+
+_OF_TABLES = {"no_header", "quoting", "delimiter", "sheet"}
+_OUT = option(
+    None,
+    "Where to write: a path, or an s3:// or gs:// address.",
+    group="Basics",
+    short="-o",
+    required=True,
+    metavar="OUT",
+)
+_JSON = option(False, "Print the summary as JSON.", group="Running")
+_ENV = option(DEFAULT_VARIABLE, "The variable that tells COMMAND the output's path.", group="Running", metavar="NAME")
+_THEN = "With '-- COMMAND...' at the end, silo-prep becomes that command when the data is ready."
+
+
+def work_command(name: str) -> click.Command:
+    return (
+        _task_command(name)
+        if name in TASKS
+        else _derive_command(COMMANDS[name])
+        if name in COMMANDS
+        else _run_command()
+    )
+
+
+def _task_command(name: str) -> click.Command:
+    task = task_class(name)
+    useless = set() if "csv" in task.formats else _OF_TABLES
+    flags = {flag.name: flag for flag in (*flags_of(task), *flags_of(Request)) if flag.name not in useless}
+    flags["format"].type = click.Choice(
+        ["jsonl", "json", *task.formats, "parquet", "arrow", "fasttext", "xlsx", "squad"]
+    )
+    inputs = click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
+    about = "Inputs are files, folders or globs, also under s3://, gs:// and hf://, or - for standard input."
+    example = f"{task.example} -o prepared -t {task.example_tokenizer}"
+    return _command(
+        name, task.__doc__.partition("\n\n")[0], about, example, inputs, flags.values(), partial(_prepare, task)
+    )
+
+
+def _derive_command(kind: type[Derive]) -> click.Command:
+    summary, about, *_ = (kind.__doc__ or "").replace("`out`", "OUT").split("\n\n")
+    return _command(
+        kind.name, summary, about, kind.example, click.Argument(["data"], metavar="DIR"), flags_of(kind), kind
+    )
+
+
+def _command(
+    name: str,
+    summary: str,
+    about: str,
+    example: str,
+    argument: click.Argument,
+    flags: Iterable[Flag],
+    make: Callable[..., jobs.Job],
+) -> click.Command:
+    return GroupedCommand(
+        name,
+        params=[argument, Flag("out", str, _OUT), *flags, Flag("json", bool, _JSON), Flag("env", str, _ENV)],
+        callback=partial(_perform, make),
+        help=f"{summary}\n\n{about} {_THEN}",
+        short_help=summary,
+        epilog=f"\b\nExample:\n  silo-prep {name} {example}",
+    )
+
+
+def _run_command() -> click.Command:
+    summary = "Run the steps of a recipe, as far as they are not up to date."
+    return GroupedCommand(
+        "run",
+        params=[
+            click.Argument(["names"], nargs=-1, metavar="[silo.toml] [NAME...]"),
+            *flags_of(RunOptions),
+            Flag("json", bool, _JSON),
+        ],
+        callback=_run,
+        help=f"{summary}\n\nWith names, it runs those steps and the ones that they refer to. {_THEN}",
+        short_help=summary,
+        epilog="\b\nExample:\n  silo-prep run silo.toml -- python train.py",
+    )
+
+
+def _prepare(kind: type[Task], /, inputs: tuple[str, ...], **given: Any) -> Request:
+    task = kind(**{name: given.pop(name) for name in kind.declared if name in given})
+    return Request(Paths(inputs), task=task, **given)
+
+
+def _perform(make: Callable[..., jobs.Job], /, **values: Any) -> None:
+    given = _given(values)
+    prints_json, variable = given.pop("json", False), given.pop("env", DEFAULT_VARIABLE)
+    job = make(**given)
+    reporter, is_dry = TerminalReporter(job.quiet), getattr(job, "dry_run", False)
+    handover = _handover(jobs.variables(job, variable), reporter)
+    with _hosting([job]) as host:
+        outcome = jobs.perform(job, reporter, host)
+    if prints_json:
+        click.echo(json.dumps(outcome.summary))
+    elif is_dry or not job.quiet:
+        show_table(outcome.lines)
+    if handover and not is_dry:
+        handover.become_command()
+
+
+def _run(names: tuple[str, ...], **values: Any) -> None:
+    from silo.recipe import Recipe
+
+    given = _given(values)
+    prints_json, reporter = given.pop("json", False), TerminalReporter(given["quiet"])
+    has_file = bool(names) and (names[0].endswith(".toml") or "/" in names[0])
+    recipe = Recipe(names[0] if has_file else "silo.toml", given)
+    steps = {name: recipe.steps[name] for name in recipe.chosen(names[has_file:])}
+    handover = _handover({name: path for step in steps.values() for name, path in step.variables.items()}, reporter)
+    with _hosting([step.job for step in steps.values()]) as host:
+        outcomes = dict(recipe.run(list(steps), reporter, host))
+    if prints_json:
+        click.echo(json.dumps({name: outcome.summary for name, outcome in outcomes.items()}))
+    elif not given["quiet"]:
+        show_table(line for name, outcome in outcomes.items() for line in [(f"[{name}]", ""), *outcome.lines])
+    if handover:
+        handover.become_command()
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    source_of, unset = click.get_current_context().get_parameter_source, click.core.ParameterSource.DEFAULT
+    return {"quiet": False} | {name: value for name, value in values.items() if source_of(name) != unset}
+
+
+def _handover(variables: dict[str, str], reporter: TerminalReporter) -> Handover | None:
+    command, _ = click.get_current_context().obj
+    handover = Handover(command, variables) if command else None
+    for warning in handover.check() if handover else ():
+        reporter.warn(warning)
+    return handover
+
+
+@contextlib.contextmanager
+def _hosting(planned: list[jobs.Job]) -> Iterator[Host]:
+    _, head_start = click.get_current_context().obj
+    uses_ray = any(job.executor == "ray" for job in planned)
+    with head_start, only_results_on_stdout() if uses_ray else contextlib.nullcontext():
+        yield Host(head_start.workers, is_init=os.getpid() == 1)

@@ -1,0 +1,35 @@
+"""Rows as documents for a language model, each ended by the end-of-text token."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from silo.arrays import Array, Ragged, Segments, join
+from silo.dataset.tables import StoredRows, tables
+from silo.dataset.view import View
+from silo.errors import DatasetError
+from silo.phrases import flag
+
+
+def end_token(view: View, remedy: str) -> int:
+    if (eos := (facts := view.manifest.tokenizers[0]).special_ids["eos"]) is None:
+        named = flag("special", {"eos": "TOKEN"})
+        raise DatasetError(f"the tokenizer {facts.name} has no end-of-text token. Prepare with {named}, or {remedy}.")
+    return eos
+
+
+def with_ends(view: View, columns: list[str]) -> Iterator[tuple[StoredRows, Array]]:
+    """Also whether each row is the last of its document, which only the row after it can tell."""
+    found = tables(view, columns)
+    following = next(found, None)
+    while rows := following:
+        following = next(found, None)
+        is_last = np.diff(rows.records, append=following.records[0] if following else -1) != 0
+        yield rows, is_last | (not view.has_windows)
+
+
+def ended(ids: Ragged, is_last: Array, eos: int) -> Ragged:
+    lacks, filled = is_last.copy(), ids.lengths > 0
+    lacks[filled] &= ids.values[ids.offsets[1:][filled] - 1] != eos
+    end = Segments(np.array([eos]), np.zeros(len(ids), np.int64), lacks.astype(np.int64))
+    return join([ids.segments(), end], ids.values.dtype) if lacks.any() else ids

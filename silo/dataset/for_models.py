@@ -1,0 +1,103 @@
+"""Rows under the names that transformers' models and collators know, and as a `datasets.Dataset`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from silo import __version__
+from silo.arrays import Array, Ragged, offsets_of
+from silo.dataset.arrow import Plain, as_lists
+from silo.dataset.documents import end_token
+from silo.dataset.randomness import key_of
+from silo.dataset.view import View
+from silo.errors import OptionError
+from silo.phrases import bad_option, listing
+from silo.schema import NO_LABEL
+from silo.store.local.durable import replacing, writing
+from silo.store.reader import ragged_of
+
+
+def tag_column(view: View, given: str | None = None) -> str | None:
+    """The one whose labels a tagger learns: tag, or else upos."""
+    columns = [name for name in view.schema.names("word_label") if name in view.manifest.labels]
+    if given not in (None, *columns):
+        raise bad_option("column", f"a column of words' labels ({listing(columns)})", given)
+    return given or next(iter(columns), None)
+
+
+class ForModels(Plain):
+    def __init__(self, view: View, column: str | None = None, with_kept: bool = True) -> None:
+        """Of the kept fields it has only those that the user asked for."""
+        self._tags = tag_column(view, column)
+        super().__init__([view], view.options["keep"] if with_kept else [])
+
+    def class_names(self) -> dict[str, list[str]]:
+        column = self._tags or ("label" if self.view.schema.label_kind == "class" else None)
+        return {"labels": self.view.manifest.labels[column]} if column else {}
+
+    def _arrays(self, table: Any) -> dict[str, Any]:
+        plain, schema, arrays = super()._arrays(table), self.view.schema, {}
+        for column in map(schema.__getitem__, self.columns):
+            name, array = column.batch_name or column.name, plain[column.name]
+            if column.role == "ids" and name != "labels":
+                side, ids = name.removesuffix("input_ids").removesuffix("ids"), ragged_of(array)
+                arrays[f"{side}input_ids"] = array
+                arrays[f"{side}attention_mask"] = as_lists(Ragged(np.ones(len(ids.values), np.int8), ids.offsets))
+                if mask := schema.mask_of(column.name):
+                    labels = np.where(ragged_of(table[mask]).values, ids.values, np.int32(NO_LABEL))
+                    arrays[f"{side}labels"] = as_lists(Ragged(labels, ids.offsets))
+            elif column.role == "label":
+                arrays["labels"] = self._label(array)
+            elif column.name == self._tags:
+                arrays["labels"] = self._on_pieces(ragged_of(array).values, table)
+            elif column.role in ("ids", "id_lists", "position") or (column.role == "type_ids" and self._uses_types):
+                arrays[name] = array
+        kept = schema.names("kept")
+        return arrays | {
+            f"kept_{name}" if name in arrays else name: plain[name] for name in self.columns if name in kept
+        }
+
+    @property
+    def _uses_types(self) -> bool:
+        return self.view.manifest.tokenizers[0].pair.has_types
+
+    def _label(self, array: Any) -> Any:
+        if (kind := self.view.schema.label_kind) != "multi":
+            return array.fill_null(NO_LABEL).cast(pa.float32() if kind == "number" else pa.int64(), safe=False)
+        active, count = ragged_of(array), len(self.view.manifest.labels["label"])
+        hot = np.zeros((len(active), count), np.float32)
+        hot[np.arange(len(active)).repeat(active.lengths), active.values] = 1
+        hot[array.is_null().to_numpy(zero_copy_only=False)] = NO_LABEL
+        return as_lists(Ragged(hot.ravel(), np.arange(len(hot) + 1) * count))
+
+    def _on_pieces(self, tags: Array, table: Any) -> Any:
+        ids, words = ragged_of(table["input_ids"]), ragged_of(table["word_lengths"])
+        pieces_before = offsets_of(words.values)
+        shifts = (
+            ids.offsets[:-1] + len(self.view.tokenizer("input_ids").single.prefix) - pieces_before[words.offsets[:-1]]
+        )
+        labels = np.full(len(ids.values), NO_LABEL, np.int64)
+        labels[pieces_before[:-1] + shifts.repeat(words.lengths)] = tags
+        return as_lists(Ragged(labels, ids.offsets))
+
+
+def to_datasets(view: View, column: str | None, eos: bool, cache_dir: Any) -> Any:
+    try:
+        import datasets
+    except ImportError as error:
+        raise OptionError("to_datasets needs the datasets library: pip install datasets") from error
+    if eos and view.columns != ["input_ids"]:
+        raise OptionError("to_datasets: eos=True is for plain text, without labels or masks.")
+    # Shards cannot be mapped as they are: a model needs wider integers, and labels on pieces.
+    name = f"{key_of(__version__, view.fingerprint, view.schema, view.manifest.tokenizers, column, eos):016x}"
+    path = Path(cache_dir or Path(datasets.config.HF_DATASETS_CACHE, "silo")).expanduser() / name / "rows.arrow"
+    if not path.exists():
+        reader = ForModels(view, column).reader([view], end_token(view, "leave eos= out") if eos else None)
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file, pa.ipc.new_stream(file, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+    return datasets.Dataset.from_file(str(path))

@@ -1,0 +1,62 @@
+"""A view's rows as they are stored, many at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from silo.arrays import Array, ranges, runs_within
+from silo.dataset.subset import Subset
+from silo.dataset.view import View
+from silo.store.columns import arrow_numbers
+from silo.store.stored import StoredDataset
+
+_IDS_AT_ONCE = 2**19
+
+
+class StoredRows(NamedTuple):
+    table: Any
+    """An Arrow record batch."""
+    records: Array
+    origins: Array
+
+
+def tables(view: View, columns: list[str]) -> Iterator[StoredRows]:
+    """In the view's order."""
+    if view.is_in_order and len(view.stores) == 1:
+        for number, mask in shard_masks(view):
+            yield from shard_tables(view.stores[0], number, mask, columns)
+    else:
+        lengths = view.lengths(view.schema.names("ids")[0])
+        for rows in ranges(len(view)):
+            sizes = lengths[rows].astype(np.int64) + 256
+            yield from (gathered(view, rows[run], columns) for run in runs_within(sizes, _IDS_AT_ONCE))
+
+
+def shard_masks(view: View) -> Iterator[tuple[int, Array]]:
+    """For a view that is in order: each shard of which it has rows, and which those are."""
+    (store,) = view.stores
+    for number, shard in enumerate(store.manifest.shards):
+        bounds = store.row_starts[number : number + 2]
+        if (mask := view.index.mask(*bounds) if isinstance(view.index, Subset) else np.ones(shard.rows, bool)).any():
+            yield number, mask
+
+
+def shard_tables(store: StoredDataset, number: int, mask: Array, columns: list[str]) -> Iterator[StoredRows]:
+    start = 0
+    for block in store.blocks_of(number):
+        if len(rows := np.flatnonzero(mask[start : (start := start + len(block))])):
+            table = (
+                block.table(columns)
+                if len(rows) == len(block) or not columns
+                else block.table(columns).take(arrow_numbers(rows))
+            )
+            yield StoredRows(table, block.records()[rows], block.origins()[rows])
+
+
+def gathered(view: View, rows: Array, columns: list[str]) -> StoredRows:
+    fetched = view.fetch(rows)
+    whole = {block: block.table(columns) for block in {block for block, _ in fetched.places}}
+    arrays = [pa.concat_arrays([whole[block][name].slice(at, 1) for block, at in fetched.places]) for name in columns]
+    return StoredRows(pa.RecordBatch.from_arrays(arrays, columns), fetched.records(), fetched.origins())

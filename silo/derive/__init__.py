@@ -1,0 +1,1 @@
+"""From a dataset to another, or to files for other programs."""

@@ -1,0 +1,71 @@
+"""The stage that writes some rows of a dataset to a shard of another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from silo.arrays import Lists, Ragged, Values
+from silo.dataset.view import View
+from silo.derive.source import Source
+from silo.store.choose import pending_shard
+from silo.store.counts import Counts
+from silo.store.files import Folder
+from silo.store.manifest import REVISION, Part, Shard
+from silo.store.paged import Paged
+from silo.store.reader import values_of
+from silo.store.writer import ShardWriter
+from silo.tasks.ledger import Ledger
+from silo.worker.memory import MemoryGuard
+from silo.worker.protocol import Order, Report, Stage
+
+
+@dataclass(frozen=True)
+class CopyStage(Stage):
+    runner: ClassVar[str] = "silo.derive.copying:Copier"
+
+    source: Source
+    out: Folder
+
+    def discard(self, order: Order) -> None:
+        pending_shard(self.out, order.name).discard()
+
+
+class Copier:
+    def __init__(self, stage: CopyStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
+        self._view, self._out, self._heartbeat = stage.source.open(), stage.out, memory.heartbeat
+
+    def __call__(self, order: Order, staged: int | None, report: Report) -> Shard:
+        (piece,), view, counts = order.stretches, self._view, Counts()
+        names, last_record, last_windowed = [column.name for column in view.schema.columns], -1, -1
+        with pending_shard(self._out, order.name) as pending:
+            writer = ShardWriter(pending.file, order.budget.drop_page_cache)
+            pending.callback(writer.close)
+            for rows in piece.tables(view, names):
+                starts = (np.diff(rows.records, prepend=last_record) != 0) | (not view.has_windows)
+                records = counts.records - 1 + starts.cumsum()
+                windowed = np.append(last_windowed, records[~starts])
+                counts.windowed += int(np.count_nonzero(np.diff(windowed)))
+                counts.records, last_record, last_windowed = int(records[-1]) + 1, rows.records[-1], windowed[-1]
+                columns = {name: values_of(rows.table[name]) for name in names}
+                _count_tokens(view, columns, counts)
+                writer.write(columns, records.astype(np.uint32), rows.origins)
+                self._heartbeat()
+            counts.kept, counts.rows = counts.records, writer.rows
+            size, checksum, digest, pages = writer.finish()
+            parts = Paged([Part(0, piece.number, piece.number + 1, "", "", 0, 0)], Part)
+            shard = Shard("", writer.rows, size, checksum, digest, view.manifest.summary.encoder, parts, counts)
+            shard.revision, shard.pages = REVISION, pages
+            shard = pending.deliver(shard, view.schema, self._heartbeat)
+            writer.start_writeback()
+        return shard
+
+
+def _count_tokens(view: View, columns: dict[str, Values], counts: Counts) -> None:
+    for name in view.schema.names("ids", "id_lists"):
+        ids = column.items if isinstance(column := columns[name], Lists) else column
+        assert isinstance(ids, Ragged)
+        Ledger(counts).stored(name, ids, view.tokenizer(name))
+        if (mask := view.schema.mask_of(name)) and isinstance(trained := columns[mask], Ragged):
+            counts.trained_tokens += int(np.count_nonzero(trained.values))

@@ -1,0 +1,47 @@
+"""Parquet with every column of the rows, in files and row groups of the sizes that the hub likes."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from silo.dataset.arrow import Plain
+from silo.dataset.view import View
+from silo.phrases import MIB, NO_LIMIT
+from silo.store.plain_files import ExportedFiles
+
+FILE_BYTES = 450 * MIB
+_GROUP_BYTES = 8 * MIB
+
+
+def names(stem: str, count: int = 1) -> list[str]:
+    if stem.endswith(".parquet"):
+        return [stem]
+    return [f"{stem}/{stem}-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
+
+
+def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -> dict[str, Any]:
+    reader = Plain(views).reader(views, eos)
+    groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
+    for first in groups:
+        # Looking ids up in a dictionary takes longer than compressing them.
+        settings = {"compression": "zstd", "use_dictionary": False, "write_statistics": False, "write_page_index": True}
+        with files.create() as file, pq.ParquetWriter(file, reader.schema, **settings) as writer:
+            for group in chain([first], groups):
+                writer.write_table(group)
+                if file.tell() >= most:
+                    break
+    return {}
+
+
+def _groups(reader: Any) -> Iterator[Any]:
+    waiting, size = [], 0
+    for batch in reader:
+        waiting.append(batch)
+        if (size := size + batch.nbytes) >= _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)

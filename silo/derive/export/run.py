@@ -1,0 +1,92 @@
+"""export, top to bottom."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from silo.dataset.documents import end_token
+from silo.dataset.mix import Mix
+from silo.dataset.splits import held_out
+from silo.dataset.view import View
+from silo.derive.requests import Export
+from silo.derive.source import is_same_request, step_of, view_of
+from silo.derive.workers import costs_of
+from silo.errors import OptionError, OutputError
+from silo.executors.choose import local_planner
+from silo.executors.pool.process import Host
+from silo.phrases import flag, listing
+from silo.report.progress import Reporter
+from silo.store.files import folder_at
+from silo.store.manifest import Step
+from silo.store.plain_files import ExportedFiles
+
+_MODULES = {"megatron": "megatron", "bin": "flat", "parquet": "parquet"}
+"""Each has `names`, for so many files, and `write`."""
+
+
+def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
+    """It is one stream to the disk, which more processes would not speed up."""
+    views = list(_an_epoch_of(request.data)) if isinstance(request.data, Mix) else [view_of(request.data)]
+    if not any(map(len, views)):
+        raise OptionError("export: expected a dataset with rows, got an empty view")
+    view, out, format = (
+        views[0],
+        folder_at(request.out),
+        importlib.import_module(f"{__package__}.{_MODULES[request.to]}"),
+    )
+    if request.to != "parquet":
+        for warning in _losses(view, request.to):
+            reporter.warn(warning)
+    ends = not request.no_eos and (request.to != "parquet" or view.columns == ["input_ids"])
+    eos = end_token(view, f"pass {flag('no_eos', True)}") if ends else None
+    step = step_of(request.name, {"to": request.to, "no_eos": request.no_eos}, views)
+    with ExportedFiles(out, lambda: reporter.notice(f"another process is writing {out}; waiting for it")) as files:
+
+        def is_done() -> bool:
+            if not files.receipt.summary:
+                return False
+            if is_same_request(old := msgspec.convert(files.receipt.request, Step), step):
+                return old.content == step.content and files.is_whole()
+            if request.overwrite or request.replaces_own or not files.has_any():
+                return False
+            remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
+            raise OutputError(f"{out} is an export of {old.sources[0]} with {old.options}. {remedy}")
+
+        if not (is_reused := is_done()):
+            local_planner(request, costs_of(request, view))
+            files.claim()
+            if not (is_reused := is_done()):
+                files.refuse_foreign(format.names(out.name), request.overwrite)
+                summary = {"format": request.to, "rows": sum(map(len, views))} | format.write(
+                    files, views, eos, out.name
+                )
+                files.refuse_foreign(names := format.names(out.name, files.created), request.overwrite)
+                files.publish(names, step, summary | {"eos": eos})
+        written = [str(files.beside / name) for name in files.receipt.files]
+        size = sum(map(int, files.receipt.files.values()))
+        return (files.receipt.summary or {}) | {"files": written, "bytes": size, "reused": is_reused}
+
+
+def _an_epoch_of(mix: Mix) -> Iterator[View]:
+    """Each part as many times as it is drawn whole, and then a sample of its records."""
+    for name, part in mix.parts.items():
+        passes, rest = divmod(mix.counts[name], len(part))
+        yield from [part._view] * passes
+        if rest:
+            yield part._view.where(held_out(part._view, rest / len(part), 0, False))
+
+
+def _losses(view: View, format: str) -> Iterator[str]:
+    remedy = f"{flag('to', 'parquet')} keeps every column."
+    if view.schema.names("ids", "id_lists") != ["input_ids"]:
+        raise OptionError(
+            f"{format} holds one sequence for each row, but the data has {listing(view.columns)}. {remedy}"
+        )
+    if masks := view.schema.names("mask"):
+        yield f"{format} holds only ids, so it loses the mask {listing(masks)}, and all tokens are trained. {remedy}"
+    elif others := view.columns[1:]:
+        yield f"{format} holds only ids, so it loses the labels and other columns: {listing(others)}. {remedy}"
+    if view.has_windows and view.options.get("overlap"):
+        yield f"the ids that windows share are written twice. To avoid that, prepare without {flag('max_length')}."

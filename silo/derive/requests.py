@@ -1,0 +1,129 @@
+"""The arguments of dedup, split, save and export."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
+
+from silo.errors import OptionError
+from silo.executors.options import RunOptions
+from silo.options import Name, option
+from silo.phrases import bad_option, flag
+from silo.store.files import folder_at
+
+Threshold = Annotated[float, Meta(ge=0.1, le=1, description="a number from 0.1 to 1")]
+RunLength = Annotated[int, Meta(ge=1, le=256, description="a whole number from 1 to 256")]
+
+
+@dataclass(frozen=True)
+class Derive(RunOptions):
+    name: ClassVar[str]
+    example: ClassVar[str]
+    """Arguments of its command."""
+
+    data: Any
+    out: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.out, str | os.PathLike) or not os.fspath(self.out):
+            raise bad_option("out", "a path", self.out)
+        folder_at(self.out)
+
+
+@dataclass(frozen=True)
+class Save(Derive):
+    """Writes a view of a dataset to the folder `out`, as a dataset of its own."""
+
+    name = "save"
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
+
+
+@dataclass(frozen=True)
+class Dedup(Derive):
+    """Copy a dataset without its duplicates, or without what leaks from an evaluation set.
+
+    A record goes if an earlier one that stays is similar enough: by the Jaccard index of their sets of 5-id runs.
+    """
+
+    name = "dedup"
+    example = "prepared -o distinct --threshold 0.8"
+
+    _: KW_ONLY
+    threshold: Threshold | None = option(None, "The similarity from which a record goes.", unset="0.8", metavar="T")
+    exact: bool = option(False, "Remove only equal records.")
+    against: Any = option(
+        (),
+        "Remove instead what shares a run of ids with this dataset. May be repeated.",
+        read=_several,
+        metavar="DIR",
+        multiple=True,
+        whole_variable=True,
+    )
+    run_length: RunLength | None = option(None, "The ids in such a run.", unset="13")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threshold is not None and self.exact:
+            raise OptionError(f"expected {flag('threshold')} or {flag('exact', True)}, got both")
+        if self.threshold is not None and self.against:
+            raise OptionError(f"{flag('against')} goes by shared runs, not by {flag('threshold')}. Run dedup twice.")
+        if self.run_length and (self.exact or not self.against):
+            raise OptionError(f"{flag('run_length')} needs {flag('against')}, without {flag('exact', True)}")
+
+
+def _shares(given: Any) -> dict[str, float]:
+    """From a dict, or from a shell's NAME=SHARE,…"""
+    try:
+        pairs = given.items() if isinstance(given, Mapping) else [part.split("=") for part in given.split(",")]
+        shares = {name.strip(): float(share) for name, share in pairs}
+        is_sound = len(shares) == len(pairs) <= 255 and all(re.fullmatch(r"\w[\w.-]*", name) for name in shares)
+    except (AttributeError, TypeError, ValueError):
+        is_sound = False
+    if not (
+        is_sound and all(share > 0 for share in shares.values()) and math.isclose(sum(shares.values()), 1, abs_tol=1e-6)
+    ):
+        raise bad_option("parts", "names with shares that add up to 1, as in train=0.9,dev=0.1", given)
+    return shares
+
+
+@dataclass(frozen=True)
+class Split(Derive):
+    """Divide a dataset into parts, in which records stay when others are added.
+
+    Each record goes by a hash of its ids, so equal texts are in the same part. The parts are folders inside `out`.
+    """
+
+    name = "split"
+    example = "prepared -o parts --parts train=0.9,dev=0.1"
+
+    _: KW_ONLY
+    parts: Any = option(MISSING, "Each part's name and share.", read=_shares, metavar="NAME=SHARE,…", required=True)
+    by: Name | None = option(None, "Go by this kept field, so that its groups stay whole.", metavar="FIELD")
+    seed: int = option(0, "Another seed gives another split.")
+
+
+@dataclass(frozen=True)
+class Export(Derive):
+    """Write a dataset in a format that another trainer reads.
+
+    For megatron it writes `out` with .bin and with .idx. For parquet, `out` is a folder unless it ends with .parquet.
+    """
+
+    name = "export"
+    example = "prepared -o corpus --to megatron"
+
+    _: KW_ONLY
+    to: Literal["megatron", "bin", "parquet"] = option(MISSING, "The format.", required=True)
+    no_eos: bool = option(False, "Do not end each document with the end-of-text token.")
+    replaces_own: bool = option(False, "Replace an earlier export, though no other file.", hidden=True)
+
+
+COMMANDS: dict[str, type[Derive]] = {kind.name: kind for kind in (Dedup, Split, Export)}

@@ -1,0 +1,86 @@
+"""The dataset that a command reads, in pieces that workers can take."""
+
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from silo.arrays import Array
+from silo.dataset.dataset import Dataset, open_dataset
+from silo.dataset.randomness import key_of
+from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
+from silo.dataset.view import View
+from silo.executors.attempts import Span
+from silo.phrases import bad_option
+from silo.store.files import Folder
+from silo.store.manifest import Step
+from silo.store.stored import StoredDataset
+
+_SCATTERED_ROWS = 2**18
+
+
+def view_of(data: Any, option: str = "data") -> View:
+    if not isinstance(data, Dataset | str | os.PathLike):
+        raise bad_option(option, "a dataset or its folder", data)
+    return (data if isinstance(data, Dataset) else open_dataset(data))._view
+
+
+def step_of(name: str, options: dict[str, Any], views: list[View]) -> Step:
+    shards = [(shard.checksum, shard.counts.records) for view in views for shard in view.manifest.shards]
+    content = (
+        f"{key_of([view.fingerprint for view in views], shards, views[0].manifest.tokenizers[0].special_ids):016x}"
+    )
+    sources = [str(view.stores[0].path).encode(errors="backslashreplace").decode() for view in views]
+    return Step(name, msgspec.json.decode(msgspec.json.encode(options)), sources, content)
+
+
+def is_same_request(old: Step, new: Step) -> bool:
+    """Its sources may have moved, or have been prepared anew."""
+    return (old.name, old.options) == (new.name, new.options) and (
+        old.sources == new.sources or old.content == new.content
+    )
+
+
+class Source(NamedTuple):
+    """What a worker opens a dataset by."""
+
+    path: Folder
+    digest: str
+    cache: Any
+
+    @classmethod
+    def of(cls, view: View) -> "Source":
+        return cls(view.stores[0].path, view.manifest.summary.digest, view.stores[0].cache)
+
+    def open(self) -> View:
+        return View([StoredDataset(*self)])
+
+
+class Piece(NamedTuple):
+    number: int
+    bits: Array | None
+    """Which rows it has of the shard with that number."""
+    rows: Array | None = None
+    """Or else any stored rows, in any order."""
+
+    def tables(self, whole: View, columns: list[str]) -> Iterator[StoredRows]:
+        if self.bits is None:
+            return tables(View(whole.stores, self.rows), columns)
+        return shard_tables(whole.stores[0], self.number, np.unpackbits(self.bits).view(bool), columns)
+
+
+def spans_of(view: View) -> Iterator[Span]:
+    """Each has one piece. A record's rows that follow each other are in the same one."""
+    if view.is_in_order:
+        for number, mask in shard_masks(view):
+            size = view.manifest.shards[number].size
+            yield Span([Piece(number, np.packbits(mask))], size=size, stored_size=size)
+        return
+    starts = np.flatnonzero(np.diff(view.all_records(), prepend=-1))
+    bounds = np.append(starts[::_SCATTERED_ROWS], len(view)).tolist()
+    for number, (start, stop) in enumerate(pairwise(bounds)):
+        size = view.stores[0].size * (stop - start) // len(view)
+        yield Span([Piece(number, None, view.stored_rows(np.arange(start, stop)))], size=size, stored_size=size)

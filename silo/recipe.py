@@ -1,0 +1,188 @@
+"""A TOML file of steps, each with the options of a command."""
+
+import contextlib
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from silo import jobs
+from silo.derive.requests import COMMANDS, Dedup, Export
+from silo.errors import OptionError, SiloError
+from silo.executors.pool.process import Host
+from silo.jobs import Job, Outcome, outputs, perform
+from silo.phrases import excerpt, listing
+from silo.pipeline.request import Request
+from silo.pipeline.resolve import resolve_request
+from silo.report.progress import Reporter
+from silo.sources.detect import format_by_suffix
+from silo.sources.resolve import Paths
+from silo.store import hub
+from silo.store.files import folder_at
+from silo.store.finding import find_files
+from silo.store.manifest import read_manifest
+from silo.tasks import TASKS, task_class
+
+_REFERRING = ("data", "against", "like")
+
+
+@dataclass(frozen=True)
+class RecipeStep:
+    job: Job
+    needs: set[str]
+    variables: dict[str, str]
+    """What a command that follows gets in its environment."""
+
+
+class Recipe:
+    def __init__(self, path: str | os.PathLike[str], overrides: dict[str, Any]) -> None:
+        """Checks all steps. `overrides` are options of running that outrank the file's."""
+        self._name, self._folder, self._overrides = os.fspath(path), Path(path).absolute().parent, overrides
+        try:
+            tables = tomllib.loads(Path(path).read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise OptionError(f"{path}: expected a recipe in TOML ({getattr(error, 'strerror', error)})") from error
+        if loose := [name for name, table in tables.items() if not isinstance(table, dict)]:
+            raise OptionError(f"{path}: expected {listing(loose)} inside a step such as [train], or under [defaults]")
+        self._defaults = _with_underscores(tables.pop("defaults", {}))
+        self._unused_defaults = set(self._defaults) - {"out"}
+        self.steps: dict[str, RecipeStep] = {}
+        for name, table in tables.items():
+            with self._inside(name):
+                self.steps[name] = self._step(name, _with_underscores(table))
+        if self._unused_defaults or not self.steps:
+            found = (
+                f"no step has the option {listing(sorted(self._unused_defaults))}" if self.steps else "it has no step"
+            )
+            raise OptionError(f'{path}: {found}. A step is a table with a command, as in run = "text".')
+
+    def chosen(self, names: Sequence[str]) -> list[str]:
+        """These and the steps that they refer to, in the file's order; or else all."""
+        if unknown := [name for name in names if name not in self.steps]:
+            raise OptionError(f"{self._name}: expected one of the steps {listing(self.steps)}, got {listing(unknown)}")
+        wanted = set(names or self.steps)
+        for name, step in reversed(self.steps.items()):
+            wanted |= step.needs if name in wanted else set()
+        return [name for name in self.steps if name in wanted]
+
+    def run(self, names: list[str], reporter: Reporter, host: Host) -> Iterator[tuple[str, Outcome]]:
+        for name in names:
+            with self._inside(name):
+                _look_at_sources(self.steps[name].job, self._made())
+        for name in names:
+            reporter.note(f"step {name}")
+            with self._inside(name):
+                outcome = perform(self.steps[name].job, reporter, host)
+            yield name, outcome
+
+    @contextlib.contextmanager
+    def _inside(self, name: str) -> Iterator[None]:
+        """Paths start at the file's folder, wherever it is run from."""
+        try:
+            with contextlib.chdir(self._folder):
+                yield
+        except SiloError as error:
+            raise type(error)(f"{self._name}, [{name}]: {error}") from error
+
+    def _made(self) -> set[str]:
+        return {path for step in self.steps.values() for path in step.variables.values()}
+
+    def _step(self, name: str, given: dict[str, Any]) -> RecipeStep:
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise OptionError("expected a name of letters, digits, hyphens and underscores")
+        if (command := given.pop("run", None)) not in (commands := [*TASKS, *COMMANDS]):
+            raise OptionError(f"expected run = one of {listing(commands)}, got {excerpt(command)}")
+        variable = str(given.pop("env", f"SILO_DATA_{jobs.as_variable(name)}"))
+        task, kind = task_class(command) if command in TASKS else None, COMMANDS.get(command, Request)
+        known = {"out", "inputs" if task else "data", *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
+        for key in given.keys() - known:
+            raise OptionError(
+                f"{command} has no option {excerpt(key)}. The nearest: {listing(difflib.get_close_matches(key, known, 3, 0))}"
+            )
+        defaults = {key: value for key, value in self._defaults.items() if key in known - {"out"}}
+        self._unused_defaults -= defaults.keys()
+        if "like" in given:  # What the other step was given counts for more than the defaults.
+            inherited = {"tokenizer", "revision", "special", *task.declared} if task else set()
+            defaults = {key: value for key, value in defaults.items() if key not in inherited}
+        own_outputs: dict[str, Any] = {"replaces_own": True} if kind is Export else {"overwrite": True}
+        values = (
+            {"out": f"{self._defaults.get('out', 'prepared')}/{name}"}
+            | own_outputs
+            | defaults
+            | given
+            | self._overrides
+        )
+        needs: set[str] = set()
+        values |= {key: self._resolved(values[key], needs) for key in _REFERRING if key in values}
+        required = {
+            "inputs" if task else "data",
+            *(key for key, each in kind.declared.items() if each.flag.get("required")),
+        }
+        if lacking := sorted(required - values.keys()):
+            raise OptionError(f"{command} needs {listing(lacking)}")
+        if task:
+            values["task"] = task(**{key: values.pop(key) for key in task.declared if key in values})
+            values["inputs"] = _paths(values["inputs"])
+        job = kind(**values)
+        variables = jobs.variables(job, variable)
+        for other, step in self.steps.items():
+            if twice := (variables.keys() & step.variables.keys()) | (
+                {*variables.values()} & {*step.variables.values()}
+            ):
+                raise OptionError(f"{min(twice)} is that of [{other}] too. Give one another out or env.")
+        return RecipeStep(job, needs, variables)
+
+    def _resolved(self, value: Any, needs: set[str]) -> Any:
+        """@NAME stands for an earlier step's dataset, and @NAME/PART for a part of a split."""
+        if isinstance(value, list):
+            return [self._resolved(each, needs) for each in value]
+        if not (isinstance(value, str) and value.startswith("@")):
+            return value
+        datasets = {
+            f"@{name}/{part}".rstrip("/"): path
+            for name, step in self.steps.items()
+            if not isinstance(step.job, Export)
+            for part, path in outputs(step.job).items()
+        }
+        if value not in datasets:
+            raise OptionError(f"expected a dataset of an earlier step ({listing(datasets)}), got {excerpt(value)}")
+        needs.add(value[1:].partition("/")[0])
+        return datasets[value]
+
+
+def _options(kind: Any) -> list[str]:
+    return [name for name, each in kind.declared.items() if "hidden" not in each.flag]
+
+
+def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _paths(given: Any) -> Paths:
+    paths = Paths(given if isinstance(given, list) else [given])
+    if not paths or not all(isinstance(path, str) and path != "-" for path in paths):
+        raise OptionError(f"inputs: expected a list of files, folders or globs, got {excerpt(given)}")
+    return paths
+
+
+class _Silent(Reporter):
+    def note(self, message: str) -> None:
+        """The step itself will tell."""
+
+    warn = note
+
+
+def _look_at_sources(job: Job, made: set[str]) -> None:
+    """A missing file or tokenizer in the last step should not show after hours of the first."""
+    if isinstance(job, Request) and job.like not in made:
+        resolve_request(job, _Silent())
+    elif isinstance(job, Request):
+        for pattern in (pattern for pattern in job.inputs if not hub.is_on_hub(pattern)):
+            find_files(pattern, None, format_by_suffix)
+    else:
+        for source in {job.data, *(job.against if isinstance(job, Dedup) else ())} - made:
+            read_manifest(folder_at(source))

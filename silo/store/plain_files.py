@@ -1,0 +1,125 @@
+"""Files that are no shards, on a disk or in a bucket. None has its name before it is whole."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from silo.errors import InputError, OutputError
+from silo.phrases import flag
+from silo.store.files import Folder, file_blocks, file_stamp
+from silo.store.local import durable, lock
+
+_RECEIPT = "receipt.json"
+
+
+@contextlib.contextmanager
+def new_file(path: Folder, heartbeat: Callable[[], None] = lambda: None) -> Iterator[IO[bytes]]:
+    with durable.writing(path), durable.replacing(path) if isinstance(path, Path) else tempfile.TemporaryFile() as file:
+        yield file
+        if not isinstance(path, Path):
+            path.upload(file, heartbeat)
+
+
+def open_locally(path: Folder) -> IO[bytes]:
+    """So that it can be mapped."""
+    if isinstance(path, Path) and path.exists():
+        return path.open("rb")
+    with durable.writing(tempfile.gettempdir()):
+        (file := tempfile.TemporaryFile()).writelines(file_blocks(str(path)))  # noqa: SIM115
+        file.flush()
+    return file
+
+
+class Receipt(msgspec.Struct):
+    request: Any = None
+    files: dict[str, str] = {}
+    """silo's own, by their names beside the output, each with its size once it is whole."""
+    summary: dict[str, Any] | None = None
+
+
+class ExportedFiles(contextlib.ExitStack):
+    """A hidden folder beside the output has the receipt of the last export and, on a disk, its unfinished files."""
+
+    def __init__(self, out: Folder, on_wait: Callable[[], None]) -> None:
+        super().__init__()
+        self.beside, self._work, self._on_wait = out.parent, out.with_name(f".{out.name}.silo"), on_wait
+        self._ready: list[Path] = []
+        self.receipt = self._read_receipt()
+
+    def is_whole(self) -> bool:
+        sizes = {name: self._size(name) for name in self.receipt.files}
+        return self.receipt.summary is not None and sizes == self.receipt.files
+
+    def has_any(self) -> bool:
+        return any(map(self._size, self.receipt.files))
+
+    @property
+    def created(self) -> int:
+        return len(self._ready)
+
+    def claim(self) -> None:
+        """Another export may have finished meanwhile."""
+        with durable.writing(self.beside):
+            if isinstance(self._work, Path):
+                self.enter_context(lock.exclusive(self._work / "lock", self._on_wait))
+                self._scratch = self._work
+            else:
+                self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="silo-")))
+            self._clear_scratch()
+        self.callback(self._clear_scratch)
+        self.receipt = self._read_receipt()
+
+    def refuse_foreign(self, names: list[str], may_replace: bool) -> None:
+        for path in (self.beside / name for name in names if name not in self.receipt.files):
+            if path.is_dir():
+                raise OutputError(f"{path}: expected a file's name, got a folder. Choose another {flag('out')}.")
+            if path.is_file() and not may_replace:
+                raise OutputError(f"{path}: is there already. Pass {flag('overwrite', True)} to replace it.")
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        with durable.writing(self.beside), durable.synced(path := durable.temporary_name(self._scratch)) as file:
+            self._ready.append(path)
+            yield file
+
+    def publish(self, names: list[str], request: Any, summary: dict[str, Any]) -> None:
+        """`names` are for the files in the order of their creation. The last one goes first and comes last."""
+        with durable.writing(self.beside):
+            sizes = {name: str(path.stat().st_size) for name, path in zip(names, self._ready, strict=True)}
+            self._write_receipt(Receipt(request, dict.fromkeys(self.receipt.files | sizes, "")))
+            for name in reversed(self.receipt.files):
+                (self.beside / name).unlink(missing_ok=True)
+            for name, temporary in zip(names, self._ready, strict=True):
+                if isinstance(path := self.beside / name, Path):
+                    path.parent.mkdir(exist_ok=True)
+                    temporary.replace(path)
+                    durable.sync(path.parent)
+                else:
+                    with temporary.open("rb") as file:
+                        path.upload(file)
+            self._write_receipt(Receipt(request, sizes, summary))
+
+    def _size(self, name: str) -> str | None:
+        with contextlib.suppress(InputError):
+            return file_stamp(str(self.beside / name)).partition(":")[0]
+        return None
+
+    def _read_receipt(self) -> Receipt:
+        with contextlib.suppress(OSError, ValueError):
+            receipt = msgspec.json.decode((self._work / _RECEIPT).read_bytes(), type=Receipt)
+            if not any(name.startswith("/") or ".." in name.split("/") for name in receipt.files):
+                return receipt
+        return Receipt()
+
+    def _write_receipt(self, receipt: Receipt) -> None:
+        with new_file(self._work / _RECEIPT) as file:
+            file.write(msgspec.json.encode(receipt))
+        self.receipt = receipt
+
+    def _clear_scratch(self) -> None:
+        for temporary in self._scratch.glob("*.tmp"):
+            temporary.unlink()
