@@ -119,7 +119,7 @@ def python_hash_runs(ids: Any, length: int) -> bytes:
     """A uint64 for each run of `length` among the uint32 `ids`."""
     values = np.frombuffer(ids, np.uint32).astype(np.uint64) + np.uint64(1)
     sums = np.zeros(max(0, len(values) - length + 1), np.uint64)
-    for at in range(length):
+    for at in range(length if len(sums) else 0):
         sums = (sums + values[at : at + len(sums)]) * np.uint64(_BASE)
     return _mixed(sums).tobytes()
 

@@ -100,16 +100,15 @@ class Recipe:
         task, kind = task_class(command) if command in TASKS else None, COMMANDS.get(command, Request)
         known = {"out", "inputs" if task else "data", *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
         for key in given.keys() - known:
-            raise OptionError(
-                f"{command} has no option {excerpt(key)}. The nearest: {listing(difflib.get_close_matches(key, known, 3, 0))}"
-            )
+            nearest = listing(difflib.get_close_matches(key, known, 3, 0))
+            raise OptionError(f"{command} has no option {excerpt(key)}. The nearest are {nearest}.")
         defaults = {key: value for key, value in self._defaults.items() if key in known - {"out"}}
         self._unused_defaults -= defaults.keys()
         if "like" in given:  # What the other step was given counts for more than the defaults.
             inherited = {"tokenizer", "revision", "special", *task.declared} if task else set()
             defaults = {key: value for key, value in defaults.items() if key not in inherited}
         own_outputs: dict[str, Any] = {"replaces_own": True} if kind is Export else {"overwrite": True}
-        values = (
+        values: dict[str, Any] = (
             {"out": f"{self._defaults.get('out', 'prepared')}/{name}"}
             | own_outputs
             | defaults

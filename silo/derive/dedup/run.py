@@ -55,8 +55,8 @@ def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
 def _doubts(manifest: Manifest, against: list[View]) -> Iterator[str]:
     if truncated := sum(each.preparation.truncated for each in (manifest, *(other.manifest for other in against))):
         yield (
-            f"{counted(truncated, 'record')} lost tokens when prepared, and only what is stored is compared. To compare "
-            f"whole texts, prepare them without {flag('max_length')}, or with windows."
+            f"{counted(truncated, 'record')} lost tokens when prepared, and only what is stored is compared. To "
+            f"compare whole texts, prepare them without {flag('max_length')}, or with windows."
         )
     if manifest.duplicates and (count := manifest.duplicates.different_labels):
         yield f"{counted(count, 'duplicate')} had another label than the record that stays. See {DUPLICATES}."

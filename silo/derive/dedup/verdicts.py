@@ -127,8 +127,8 @@ class Verdicts(ExitStack):
         for rows in pairs():
             wanted[rows[:, 0]] = True
         grouped = groupby((row for rows in pairs() for row in rows.tolist()), itemgetter(0))
-        for (number, record), (_, rows) in zip(each_record(self._view, reader, wanted), grouped, strict=True):
-            others = ((candidate, self._shelved(candidate)) for _, candidate in islice(rows, COMPARED_IN_A_BUCKET))
+        for (number, record), (_, own) in zip(each_record(self._view, reader, wanted), grouped, strict=True):
+            others = ((candidate, self._shelved(candidate)) for _, candidate in islice(own, COMPARED_IN_A_BUCKET))
             leaked = (
                 (1.0 if record.ids == other.ids else similarity(record, other), -candidate, other)
                 for candidate, other in others

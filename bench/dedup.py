@@ -1,0 +1,120 @@
+"""dedup and export against the time of preparing the same file, and dedup at two numbers of short rows.
+
+    python bench/dedup.py large corpus.jsonl --boxed ../shared/tools/boxed --datatrove other-venv/bin/python
+    python bench/dedup.py rows corpus.jsonl --boxed ../shared/tools/boxed
+
+`large` replaces every tenth document by a copy of an earlier one in which one word of a hundred is changed. datatrove
+is timed on the first --part MB. `rows` draws sentences of twelve of the corpus's words, a tenth of them twice.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from measure import hardware, measure, median, print_header, print_row
+
+SILO = [sys.executable, "-m", "silo"]
+
+
+def plant_copies(source, target):
+    """Returns the line of each copy."""
+    draw, earlier, planted = random.Random(0), [], set()
+    with open(source) as lines, target.open("w") as out:
+        for number, line in enumerate(lines):
+            if number % 10 == 9:
+                words = json.loads(earlier.pop(draw.randrange(len(earlier))))["text"].split(" ")
+                for place in draw.sample(range(len(words)), len(words) // 100):
+                    words[place] = "changed"
+                line = json.dumps({"text": " ".join(words)}, ensure_ascii=False) + "\n"
+                planted.add(number)
+            elif len(earlier) < 20_000:
+                earlier.append(line)
+            out.write(line)
+    return planted
+
+
+def write_short_rows(source, target, count):
+    with open(source) as lines:
+        words = " ".join(json.loads(line)["text"] for line in itertools.islice(lines, 2000)).split()
+    draw, words = np.random.default_rng(0), np.array(words, object)
+    with target.open("w") as out:
+        for _ in range(count // 100_000):
+            rows = list(map(" ".join, words[draw.integers(len(words), size=(90_000, 12))].tolist()))
+            out.write("\n".join(rows + rows[::9]) + "\n")
+
+
+def timed(out, *arguments, runs=3):
+    """The median time and the summary, with `out` made anew each time."""
+    found = []
+    for _ in range(runs):
+        shutil.rmtree(out.parent, ignore_errors=True)
+        found.append(measure([*SILO, *arguments, "-o", out, "--json"]))
+    return median(found).seconds, json.loads(found[-1].printed)
+
+
+def in_a_box(boxed, out, *arguments):
+    shutil.rmtree(out.parent, ignore_errors=True)
+    command = [boxed, "--memory", "256M", "--", *SILO, *arguments, "-o", out, "--quiet"]
+    errors = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stderr
+    found = json.loads(errors.rpartition("boxed: ")[2])
+    return found["wall_s"], f"{found['peak_mib']} MiB, {found['oom_kills']} kills"
+
+
+def large(options, folder):
+    source, data, out = folder / "planted.jsonl", folder / "prepared" / "data", folder / "derived" / "out"
+    planted = plant_copies(options.corpus, source)
+    preparing, summary = timed(data, "text", source, "-t", options.tokenizer)
+    size, seconds = source.stat().st_size / 1e6, {}
+    print(f"{size:,.0f} MB, {summary['records']:,} documents, prepared in {preparing:.1f} s; {hardware()}\n")
+    print_header("job", "time", "against preparing", "under 256M")
+    for job in (["dedup"], *(["export", "--to", to] for to in ("megatron", "bin", "parquet"))):
+        seconds[job[0]], summary = timed(out, job[0], data, *job[1:])
+        if job == ["dedup"]:
+            removed = {json.loads(line)["origin"][1] for line in (out / "duplicates.jsonl").open()}
+        peak = in_a_box(options.boxed, out, job[0], data, *job[1:])[1] if options.boxed else ""
+        print_row(" ".join(job), f"{seconds[job[0]]:.1f} s", f"{seconds[job[0]] / preparing:.2f}", peak)
+    print(f"\n{len(removed):,} removed, among them {len(removed & planted) / len(planted):.2%} of the planted copies")
+    if options.datatrove:
+        (part := folder / "part").mkdir()
+        with source.open() as lines:
+            for number in range(2):
+                (part / f"{number}.jsonl").write_text("".join(lines.readlines(options.part * 10**6 // 2)))
+        peer = Path(__file__).with_name("peers") / "minhash_with_datatrove.py"
+        theirs = options.part / measure([options.datatrove, peer, part, folder / "theirs", 2]).seconds
+        ours = size / (preparing + seconds["dedup"])
+        print(f"datatrove: {theirs:.2f} MB/s; silo, preparing included: {ours:.1f} MB/s, {ours / theirs:.0f} times")
+
+
+def rows(options, folder):
+    source, data, out = folder / "rows.txt", folder / "prepared" / "data", folder / "derived" / "out"
+    print_header("rows", "preparing", "dedup under 256M", "peak", "removed")
+    for count in (2_000_000, 20_000_000):
+        write_short_rows(options.corpus, source, count)
+        preparing, _ = timed(data, "text", source, "-t", options.tokenizer, runs=1)
+        seconds, peak = in_a_box(options.boxed, out, "dedup", data)
+        removed = json.loads((out / "manifest.json").read_text())["summary"]["dropped"]["duplicate"]
+        print_row(f"{count:,}", f"{preparing:.1f} s", f"{seconds:.1f} s", peak, f"{removed:,}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["large", "rows"])
+    parser.add_argument("corpus", help="JSON Lines with a text field")
+    parser.add_argument("--tokenizer", default="openai-community/gpt2")
+    parser.add_argument("--boxed", help="as for containers.py; `rows` needs it")
+    parser.add_argument("--datatrove", metavar="PYTHON", help="an interpreter that has datatrove[processing] and spacy")
+    parser.add_argument("--part", type=int, default=20)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        {"large": large, "rows": rows}[options.what](options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
