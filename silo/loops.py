@@ -11,6 +11,10 @@ from silo.lazy import np
 from silo.texts import Texts
 
 CELL_START, IN_PLAIN_CELL, IN_QUOTES, AFTER_QUOTE = range(4)
+RUN_LENGTH = 5
+"""The ids in the runs by which records are similar."""
+COMPARED_IN_A_BAND = 32
+"""The latest so many that stay. Without a limit, a million records of one template would take quadratic time."""
 
 _BASE, _MIXER = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 _JSON_MARK = re.compile(rb'["{}\[\],]')
@@ -144,12 +148,43 @@ def python_compare_runs(first: Any, second: Any, length: int) -> tuple[int, int]
     return len(ours) + len(theirs) - either, either
 
 
+def entry_type(bands: int) -> Any:
+    """A record whose uint32 ids lie in a file. `previous` is the entry before it with the same key, in each band."""
+    whole = [(name, np.int64) for name in ("start", "size", "shape", "origin", "label", "matched")]
+    return np.dtype([*whole, ("similarity", np.float64), ("previous", np.int64, (bands,))])
+
+
+def python_match_records(descriptor: int, entries: Any, bands: int, first: int, threshold: float) -> None:
+    """Gives the entries from `first` on their `matched` and `similarity`. At the threshold 0, only equal ones match."""
+    previous, matched = entries["previous"], entries["matched"]
+    for number in range(first, len(entries)):
+        entry, candidates = entries[number], set()
+        for band, other in enumerate(previous[number].tolist()):
+            other = previous[number, band] = previous[other, band] if matched[other] else other
+            for _ in range(COMPARED_IN_A_BAND):
+                if not other:
+                    break
+                candidates.add(other)
+                other = previous[other, band]
+        own = os.pread(descriptor, entry["size"], entry["start"])
+        for other in sorted(candidates):
+            if own == (theirs := os.pread(descriptor, entries[other]["size"], entries[other]["start"])):
+                found = float(entry["shape"] == entries[other]["shape"] or (threshold and len(own) >= 4 * RUN_LENGTH))
+            else:
+                shared, either = python_compare_runs(own, theirs, RUN_LENGTH) if threshold else (0, 0)
+                found = shared / max(1, either)
+            if found and found >= threshold:
+                entry["matched"], entry["similarity"] = other, found
+                break
+
+
 def _mixed(values: Any) -> Any:
     values = (values ^ values >> np.uint64(32)) * np.uint64(_MIXER)
     return values ^ values >> np.uint64(32)
 
 
 hash_runs, band_keys, compare_runs = python_hash_runs, python_band_keys, python_compare_runs
+match_records = python_match_records
 scan_json, scan_csv, read_ranges = python_scan_json, python_scan_csv, python_read_ranges
 count_lines, find_words, copy_segments = python_count_lines, python_find_words, python_copy_segments
 try:
@@ -159,6 +194,7 @@ except ImportError:
 else:
     is_native = True
     hash_runs, band_keys, compare_runs = _native.hash_runs, _native.band_keys, _native.compare_runs
+    match_records = _native.match_records
     scan_json, scan_csv, read_ranges = _native.scan_json, _native.scan_csv, _native.read_ranges
     count_lines, find_words, copy_segments = _native.count_lines, _native.find_words, _native.copy_segments
 

@@ -31,6 +31,10 @@ class Records(NamedTuple):
     def numbers(self) -> Array:
         return self.rows.records[self.bounds[:-1]]
 
+    @property
+    def origins(self) -> Array:
+        return self.rows.origins[self.bounds[:-1]]
+
     def hashes(self, which: Array, seed: int = 0) -> Array:
         """Of all the ids of some of them."""
         content, offsets = self.ids.values.data, self.ids.offsets

@@ -15,10 +15,18 @@ PyObject *count_lines(PyObject *module, PyObject *data);
 PyObject *read_json_field(PyObject *module, PyObject *args);
 PyObject *write_json_field(PyObject *module, PyObject *args);
 
+/* matches.c */
+PyObject *match_records(PyObject *module, PyObject *args);
+
 /* read_ranges.c */
+int read_whole(int descriptor, char *to, int64_t start, int64_t size);
 PyObject *read_ranges(PyObject *module, PyObject *args);
 
 /* runs.c */
+typedef struct {
+    Py_ssize_t shared, either; /* `either` is -1 if there was no memory */
+} Overlap;
+Overlap overlap_of(const Py_buffer *first, const Py_buffer *second, Py_ssize_t length);
 PyObject *hash_runs(PyObject *module, PyObject *args);
 PyObject *band_keys(PyObject *module, PyObject *args);
 PyObject *compare_runs(PyObject *module, PyObject *args);

@@ -40,6 +40,7 @@ static PyMethodDef functions[] = {
     {"hash_runs", hash_runs, METH_VARARGS, NULL},
     {"band_keys", band_keys, METH_VARARGS, NULL},
     {"compare_runs", compare_runs, METH_VARARGS, NULL},
+    {"match_records", match_records, METH_VARARGS, NULL},
     {"use_vectors", use_vectors, METH_O, NULL},
     {0},
 };

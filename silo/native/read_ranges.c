@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-static int read_whole(int descriptor, char *to, int64_t start, int64_t size) {
+int read_whole(int descriptor, char *to, int64_t start, int64_t size) {
     while (size) {
         ssize_t count = pread(descriptor, to, (size_t)size, (off_t)start);
         if (count < 0 && errno == EINTR) continue;

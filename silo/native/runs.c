@@ -2,7 +2,7 @@
 #include "loops.h"
 
 static const uint64_t BASE = UINT64_C(0x9E3779B97F4A7C15), MIXER = UINT64_C(0xD6E8FEB86659FD93);
-enum { LANES = 32, MOST_FACTORS = 128 };
+enum { LANES = 32, MOST_FACTORS = 128, SPARSE_BELOW = 4096 };
 
 static inline uint64_t mixed(uint64_t value) {
     value = (value ^ value >> 32) * MIXER;
@@ -90,25 +90,30 @@ PyObject *band_keys(PyObject *module, PyObject *args) {
     return result;
 }
 
-PyObject *compare_runs(PyObject *module, PyObject *args) {
-    (void)module;
-    Py_buffer first, second;
-    Py_ssize_t length, shared = 0, different = 0;
-    if (!PyArg_ParseTuple(args, "y*y*n", &first, &second, &length)) return NULL;
-    size_t own = (size_t)count_runs(&first, length), count = own + (size_t)count_runs(&second, length), size = 16;
-    while (size < 2 * count) size *= 2;
+Overlap overlap_of(const Py_buffer *first, const Py_buffer *second, Py_ssize_t length) {
+    size_t own = (size_t)count_runs(first, length), count = own + (size_t)count_runs(second, length), size = 16;
+    while (size < (count < SPARSE_BELOW ? 8 : 2) * count) size *= 2;
     uint64_t *hashes = malloc(8 * count + 8);
     uint32_t *slots = calloc(size, 4); /* one more than the place of the last run that had this hash */
-    int has_room = hashes && slots && count < UINT32_MAX;
-    if (has_room) hash_each_run(&first, length, hashes), hash_each_run(&second, length, hashes + own);
-    for (size_t at = 0; has_room && at < count; at++) {
+    Overlap found = {0, hashes && slots && count < UINT32_MAX ? 0 : -1};
+    if (!found.either) hash_each_run(first, length, hashes), hash_each_run(second, length, hashes + own);
+    for (size_t at = 0; found.either >= 0 && at < count; at++) {
         size_t slot = hashes[at] & (size - 1);
         while (slots[slot] && hashes[slots[slot] - 1] != hashes[at]) slot = (slot + 1) & (size - 1);
-        different += !slots[slot];
-        shared += at >= own && slots[slot] && slots[slot] <= own;
+        found.either += !slots[slot];
+        found.shared += at >= own && slots[slot] && slots[slot] <= own;
         slots[slot] = (uint32_t)at + 1;
     }
     free(hashes), free(slots);
+    return found;
+}
+
+PyObject *compare_runs(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer first, second;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "y*y*n", &first, &second, &length)) return NULL;
+    Overlap found = overlap_of(&first, &second, length);
     PyBuffer_Release(&first), PyBuffer_Release(&second);
-    return has_room ? Py_BuildValue("nn", shared, different) : PyErr_NoMemory();
+    return found.either < 0 ? PyErr_NoMemory() : Py_BuildValue("nn", found.shared, found.either);
 }

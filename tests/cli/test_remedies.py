@@ -9,6 +9,7 @@ import shlex
 
 import pytest
 
+from silo.derive.requests import COMMANDS
 from silo.tasks import TASKS
 from support import commands
 from support.needs import ROOT
@@ -116,14 +117,14 @@ def test_following_a_remedy(tmp_path, case):
     assert ("--on-bad" in message) == ("--on-bad skip" in remedies or problem == "one of the labels")
 
 
-def test_every_flag_in_a_message_belongs_to_some_task():
+def test_every_flag_in_a_message_belongs_to_some_command():
     named = {
         name
         for path in (ROOT / "silo").rglob("*.py")
         for name in re.findall(r"""\bflag\(["'](\w+)""", path.read_text())
     }
     assert {"--" + name.replace("_", "-") for name in named} <= {
-        flag for task in TASKS for flag in commands.flags_of(task)
+        flag for name in [*TASKS, *COMMANDS] for flag in commands.flags_of(name)
     }
 
 

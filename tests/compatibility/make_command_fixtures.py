@@ -68,7 +68,8 @@ def arguments(name):
 
 
 def described(batches):
-    return as_json([[batch, vars(batch)] for batch in batches])
+    released = {"rows", "records", "sources", "weight", "ends_step", "has_targets", "documents"}
+    return as_json([[batch, {name: vars(batch)[name] for name in released & set(vars(batch))}] for batch in batches])
 
 
 def write_inputs():

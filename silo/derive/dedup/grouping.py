@@ -1,64 +1,58 @@
-"""From the records' keys to the buckets in which they meet, one partition at a time."""
+"""From the records' keys to the records that share one, a partition at a time."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from silo.arrays import Array, rank_in_group
+from silo.arrays import Array
 from silo.derive.dedup.on_disk import PARTITION_SIZE, Partitions, zeros
 
-_BUCKET_BITS = np.uint64(44)
+_RECORD_BITS = np.uint64(44)
 
 
-class Buckets:
-    """A bucket is a key that several records have."""
+class Chains:
+    """Links each record, in each band, to the latest record before it that has the same key."""
 
-    def __init__(self, scratch: Path, keys: Iterable[Array], records: int, keys_a_record: int) -> None:
+    def __init__(self, scratch: Path, keys: Iterable[Array], records: int, bands: int) -> None:
         """Each row of `keys` has a record's number, which is below `records`, and its keys or zeros."""
-        self.count = self.memberships = 0
-        self.is_member = zeros(scratch, records, bool)
-        self._bits, self._span = np.uint64(records.bit_length()), PARTITION_SIZE // 2 // keys_a_record
-        self._by_record = Partitions(scratch, -(-records // self._span))
-        by_key = Partitions(scratch, -(-records * keys_a_record // PARTITION_SIZE))
+        self.bands, self.is_linked = bands, zeros(scratch, records, bool)
+        self._span, self._slot_bits = PARTITION_SIZE // 2 // bands, np.uint64((records * bands).bit_length())
+        self._by_record, self._loaded = Partitions(scratch, -(-records // self._span)), (-1, np.empty(0))
+        by_key = Partitions(scratch, -(-records * bands // PARTITION_SIZE))
+        band_bits, own_bands = np.uint64((bands - 1).bit_length()), np.arange(bands, dtype=np.uint64)
         for rows in keys:
-            # A key's low bits choose its partition, and then make way for the record's number.
-            own = rows[:, 1:].ravel()
-            entries, exists = own >> self._bits << self._bits | rows[:, 0].repeat(keys_a_record), own != 0
-            chosen = own.astype(np.uint32) % np.uint32(by_key.count)
-            by_key.add(*((entries, chosen) if exists.all() else (entries[exists], chosen[exists])))
+            # A key's low bits choose its partition, and then make way for its band and its slot: record and band.
+            own, slots = rows[:, 1:], rows[:, :1] * np.uint64(bands) + own_bands
+            entries = (own >> (self._slot_bits + band_bits) << band_bits | own_bands) << self._slot_bits | slots
+            chosen, exists = own.astype(np.uint32) % np.uint32(by_key.count), own != 0
+            by_key.add(*((entries.ravel(), chosen.ravel()) if exists.all() else (entries[exists], chosen[exists])))
         for number in range(by_key.count):
-            self._group(by_key, number)
+            self._link(by_key.read(number))
             by_key.remove(number)
 
-    def of_members(self) -> Iterator[list[int]]:
-        """In the order of the records."""
-        for number in range(self._by_record.count):
-            entries = np.sort(np.concatenate([np.empty(0, np.uint64), *self._by_record.read(number)]))
-            self._by_record.remove(number)
-            records = (entries >> _BUCKET_BITS).astype(np.int64)
-            buckets = entries - (entries >> _BUCKET_BITS << _BUCKET_BITS)
-            bounds = np.flatnonzero(np.diff(records, prepend=-1, append=-1)).tolist()
-            yield from (buckets[start:stop].tolist() for start, stop in pairwise(bounds))
+    def previous(self, records: Array) -> Array:
+        """For each band, with -1 for none. The records are asked for in order."""
+        found, (spans, within) = np.empty((len(records), self.bands), np.int64), np.divmod(records, self._span)
+        for span in range(spans[0], spans[-1] + 1):
+            if self._loaded[0] != span:
+                self._loaded = span, np.full(self._span * self.bands, -1)
+                for links in self._by_record.read(span):
+                    self._loaded[1][links >> _RECORD_BITS] = links - (links >> _RECORD_BITS << _RECORD_BITS)
+                self._by_record.remove(span)
+            found[spans == span] = self._loaded[1].reshape(-1, self.bands)[within[spans == span]]
+        return found
 
-    def _group(self, by_key: Partitions, number: int) -> None:
-        seen = shared = np.empty(0, np.uint64)
-        for entries in by_key.read(number):
-            (keys := np.concatenate([seen, entries >> self._bits])).sort()
-            repeats = np.append(False, keys[1:] == keys[:-1])
-            seen, shared = keys[~repeats], np.union1d(shared, keys[repeats])
-        lowest, low = shared << self._bits, (np.uint64(1) << self._bits) - np.uint64(1)
-        for entries in by_key.read(number) if len(shared) else ():
-            entries.sort()
-            firsts = entries.searchsorted(lowest)
-            counts = entries.searchsorted(lowest | low, "right") - firsts
-            records = entries[firsts.repeat(counts) + rank_in_group(counts)] & low
-            buckets = np.arange(self.count, self.count + len(shared), dtype=np.uint64).repeat(counts)
-            self.is_member[records], self.memberships = True, self.memberships + len(records)
-            spans, within = np.divmod(records, np.uint64(self._span))
-            self._by_record.add(within << _BUCKET_BITS | buckets, spans)
-        self.count += len(shared)
+    def _link(self, pieces: Iterable[Array]) -> None:
+        latest, low, bands = np.empty(0, np.uint64), np.uint64(2 ** int(self._slot_bits) - 1), np.uint64(self.bands)
+        for piece in pieces:
+            (entries := np.concatenate([latest, piece])).sort()
+            repeats = np.flatnonzero(entries[1:] ^ entries[:-1] <= low)
+            earlier, slots = (entries[repeats] & low) // bands, entries[repeats + 1] & low
+            self.is_linked[earlier] = self.is_linked[slots // bands] = True
+            spans, within = np.divmod(slots, np.uint64(self._span) * bands)
+            self._by_record.add(within << _RECORD_BITS | earlier, spans)
+            latest = np.delete(entries, repeats)
 
 
 def sorted_keys(scratch: Path, entries: Iterable[Array], count: int, bits: int) -> Iterator[Array]:

@@ -13,13 +13,13 @@ from silo.dataset.randomness import hashed, key_of
 from silo.derive.records import RecordReader, Records
 from silo.derive.source import Source
 from silo.errors import ResourceError
+from silo.loops import RUN_LENGTH
 from silo.phrases import MIB
 from silo.store.files import Folder
 from silo.store.plain_files import new_file, open_locally
 from silo.worker.memory import MemoryGuard, OutOfRoom
 from silo.worker.protocol import SPAN_START, Order, Report, Stage, Stopped
 
-RUN_LENGTH = 5
 BYTES_AN_ID = 40
 """What hashing or comparing a record takes."""
 _HASHES = 128
@@ -131,5 +131,6 @@ class KeyWriter:
         likely, low = likely[np.argsort(keys[likely])], np.uint64(2**table.bits - 1)
         entries = self._table[np.minimum(self._table.searchsorted(keys[likely] & ~low), len(self._table) - 1)]
         is_found = (entries ^ keys[likely]) <= low
-        pairs = np.unique(owners[likely[is_found]].astype(np.uint64) << np.uint64(table.bits) | entries[is_found] & low)
+        pairs = np.sort(owners[likely[is_found]].astype(np.uint64) << np.uint64(table.bits) | entries[is_found] & low)
+        pairs = np.append(pairs[:1], pairs[1:][pairs[1:] != pairs[:-1]])
         return (pairs >> np.uint64(table.bits)).astype(np.int64), pairs & low

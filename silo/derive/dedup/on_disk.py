@@ -59,22 +59,3 @@ class Partitions:
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             with self._path(number).open("ab") as file:
                 file.write(values[bounds[number] : bounds[number + 1]].data)
-
-
-class Shelf:
-    """Byte strings under numbers below `count`."""
-
-    def __init__(self, scratch: Path, count: int) -> None:
-        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._places, self._size = zeros(scratch, 2 * count, np.int64).data, 0
-
-    def __setitem__(self, number: int, content: bytes) -> None:
-        self._places[2 * number], self._places[2 * number + 1] = self._size, len(content)
-        self._size += self._file.write(content)
-
-    def __getitem__(self, number: int) -> bytes:
-        self._file.flush()
-        return os.pread(self._file.fileno(), self._places[2 * number + 1], self._places[2 * number])
-
-    def close(self) -> None:
-        self._file.close()

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from silo.arrays import Array, offsets_of
+from silo.arrays import Array
 from silo.dataset.randomness import key_of
 from silo.dataset.tables import tables
 from silo.dataset.tokenizer_check import check_tokenizer
 from silo.dataset.view import View
-from silo.derive.dedup.grouping import Buckets, sorted_keys
+from silo.derive.dedup.grouping import Chains, sorted_keys
 from silo.derive.dedup.keys import Bands, KeyStage, Table, run_keys
 from silo.derive.dedup.on_disk import zeros
-from silo.derive.dedup.verdicts import Origin, Verdicts, each_record
+from silo.derive.dedup.verdicts import Verdicts, record_starts
 from silo.derive.records import RecordReader
 from silo.derive.requests import Dedup
 from silo.derive.source import Source, spans_of, step_of, view_of
@@ -68,9 +68,7 @@ class _Search(contextlib.ExitStack):
     def __init__(self, view: View, against: list[View], options: dict[str, Any], stem: str) -> None:
         super().__init__()
         self._view, self._against, self._stem = view, against, stem
-        self._threshold, self._run_length = options.get("threshold"), options.get("run_length", _WHOLE_RECORDS)
-        self._others = against or [view]
-        self._other_starts = offsets_of([other.stores[0].record_count for other in self._others])
+        self._threshold, self._run_length = options.get("threshold", 0), options.get("run_length", _WHOLE_RECORDS)
 
     def choose(self, output: Output[Any], workers: Workers) -> Chosen:
         view, reader = self._view, RecordReader.of(self._view)
@@ -80,15 +78,12 @@ class _Search(contextlib.ExitStack):
             stage = KeyStage(Source.of(view), reader, output.path, self._stem, bands, table)
             spans = (span for span in spans_of(view) if output.size_of(stage.name_of(span.stretches[0].number)) is None)
             workers.run(stage, spans, lambda _: None)
-            verdicts = self.enter_context(Verdicts(output.scratch, view, int(self._other_starts[-1]), self._origin))
+            verdicts = self.enter_context(Verdicts(output.scratch, view, self._against))
             if self._against:
-                for other, start in zip(self._against, self._other_starts.tolist(), strict=False):
-                    for number, record in each_record(other, RecordReader.of(other)):
-                        verdicts.shelve(start + number, record)
-                verdicts.judge_leaks(reader, lambda: self._written(stage), self._run_length)
+                verdicts.judge_leaks(lambda: self._written(stage), self._run_length)
             else:
-                buckets = Buckets(output.scratch, self._written(stage), view.stores[0].record_count, stage.width - 1)
-                verdicts.judge_duplicates(reader, buckets, self._threshold)
+                chains = Chains(output.scratch, self._written(stage), view.stores[0].record_count, stage.width - 1)
+                verdicts.judge_duplicates(chains, self._threshold)
             stays, start = zeros(output.scratch, len(view), bool), 0
         for rows in tables(view, []):
             stays[start : (start := start + len(rows.records))] = ~verdicts.is_removed[rows.records]
@@ -98,15 +93,12 @@ class _Search(contextlib.ExitStack):
         dropped = {"leaked" if self._against else "duplicate": verdicts.removed}
         return Chosen(view.where(stays), dropped, verdicts.findings(), verdicts.lines())
 
-    def _origin(self, number: int, origin: int) -> Origin:
-        which = int(self._other_starts.searchsorted(number, "right")) - 1 if self._others[1:] else 0
-        return self._others[which].stores[0].origin(origin)
-
     def _table(self, output: Output[Any]) -> Table:
-        table = Table(output.path / self._stem, int(self._other_starts[-1]).bit_length(), self._run_length)
+        starts = record_starts(self._against)
+        table = Table(output.path / self._stem, int(starts[-1]).bit_length(), self._run_length)
 
         def entries() -> Iterator[Array]:
-            for other, start in zip(self._against, self._other_starts, strict=False):
+            for other, start in zip(self._against, starts, strict=False):
                 reader, bits = RecordReader.of(other), np.uint64(table.bits)
                 for records in reader.read(tables(other, reader.columns)):
                     keys, owners = run_keys(records, table.run_length)

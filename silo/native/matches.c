@@ -1,0 +1,91 @@
+/* Finds for each record the first of its candidates that is similar enough. */
+#include "loops.h"
+
+enum { RUN_LENGTH = 5, COMPARED_IN_A_BAND = 32, MOST_BANDS = 128 };
+
+/* As entry_type in loops.py. Entries are numbered from 1, so that 0 stands for none. */
+typedef struct {
+    int64_t start, size, shape, origin, label, matched;
+    double similarity;
+    int64_t previous[];
+} Entry;
+
+typedef struct {
+    int descriptor;
+    char *entries;
+    Py_ssize_t bands;
+    double threshold;
+} Shelf;
+
+static Entry *entry_at(const Shelf *shelf, int64_t number) {
+    return (Entry *)(shelf->entries + (size_t)number * (sizeof(Entry) + 8 * (size_t)shelf->bands));
+}
+
+static int ascending(const void *first, const void *second) {
+    int64_t difference = *(const int64_t *)first - *(const int64_t *)second;
+    return (difference > 0) - (difference < 0);
+}
+
+/* Also links the entry past those that were removed, so that many copies of one record make no long chain. */
+static Py_ssize_t find_candidates(const Shelf *shelf, int64_t number, int64_t *found) {
+    Py_ssize_t count = 0;
+    for (Py_ssize_t band = 0; band < shelf->bands; band++) {
+        int64_t *link = &entry_at(shelf, number)->previous[band];
+        if (*link < 0 || *link >= number) return PyErr_SetString(PyExc_ValueError, "expected an earlier entry"), -1;
+        if (*link && entry_at(shelf, *link)->matched) *link = entry_at(shelf, *link)->previous[band];
+        int64_t other = *link;
+        for (int step = 0; other && step < COMPARED_IN_A_BAND; step++) {
+            if (!count || found[count - 1] != other) found[count++] = other;
+            other = entry_at(shelf, other)->previous[band];
+        }
+    }
+    qsort(found, (size_t)count, sizeof *found, ascending);
+    return count;
+}
+
+static int read_ids(const Shelf *shelf, const Entry *entry, Py_buffer *ids) {
+    free(ids->buf);
+    if (!(ids->buf = malloc((size_t)(ids->len = entry->size) + 1))) return PyErr_NoMemory(), 0;
+    return read_whole(shelf->descriptor, ids->buf, entry->start, entry->size) || PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static int match(const Shelf *shelf, int64_t number) {
+    int64_t candidates[COMPARED_IN_A_BAND * MOST_BANDS];
+    Py_ssize_t count = find_candidates(shelf, number, candidates);
+    Entry *entry = entry_at(shelf, number);
+    Py_buffer own = {0}, other = {0};
+    int is_sound = count == 0 || (count > 0 && read_ids(shelf, entry, &own));
+    for (Py_ssize_t at = 0; is_sound && !entry->matched && at < count; at++) {
+        const Entry *candidate = entry_at(shelf, candidates[at]);
+        if ((at && candidates[at] == candidates[at - 1]) || !(is_sound = read_ids(shelf, candidate, &other))) continue;
+        double similarity = 0;
+        if (own.len == other.len && !memcmp(own.buf, other.buf, (size_t)own.len)) {
+            similarity = entry->shape == candidate->shape || (shelf->threshold > 0 && own.len >= 4 * RUN_LENGTH);
+        } else if (shelf->threshold > 0) {
+            Overlap found = overlap_of(&own, &other, RUN_LENGTH);
+            if (found.either < 0) PyErr_NoMemory(), is_sound = 0;
+            if (found.either > 0) similarity = (double)found.shared / (double)found.either;
+        }
+        if (similarity > 0 && similarity >= shelf->threshold)
+            entry->matched = candidates[at], entry->similarity = similarity;
+    }
+    free(own.buf), free(other.buf);
+    return is_sound;
+}
+
+PyObject *match_records(PyObject *module, PyObject *args) {
+    (void)module;
+    Shelf shelf;
+    Py_buffer entries;
+    Py_ssize_t first;
+    if (!PyArg_ParseTuple(args, "iw*nnd", &shelf.descriptor, &entries, &shelf.bands, &first, &shelf.threshold))
+        return NULL;
+    shelf.entries = entries.buf;
+    int is_sound = shelf.bands > 0 && shelf.bands <= MOST_BANDS && first > 0;
+    if (!is_sound) PyErr_SetString(PyExc_ValueError, "expected 1 to 128 bands, and entries from 1 on");
+    Py_ssize_t count = is_sound ? entries.len / ((Py_ssize_t)sizeof(Entry) + 8 * shelf.bands) : 0;
+    for (Py_ssize_t number = first; is_sound && number < count; number++)
+        is_sound = match(&shelf, number) && !PyErr_CheckSignals();
+    PyBuffer_Release(&entries);
+    return is_sound ? Py_NewRef(Py_None) : NULL;
+}
