@@ -8,6 +8,7 @@ import silo
 from silo.resources import governor
 from support.needs import ROOT, module
 from support.reference import BERT, tokenizer_file
+from support.small_datasets import datasets, make_records  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -34,6 +34,8 @@ def step_of(name: str, options: dict[str, Any], views: list[View]) -> Step:
         f"{key_of([view.fingerprint for view in views], shards, views[0].manifest.tokenizers[0].special_ids):016x}"
     )
     sources = [str(view.stores[0].path).encode(errors="backslashreplace").decode() for view in views]
+    if parts := [view.fingerprint for view in views if view.index is not None]:
+        options = options | {"view": f"{key_of(parts):016x}"}  # Another choice of rows is another request.
     return Step(name, msgspec.json.decode(msgspec.json.encode(options)), sources, content)
 
 

@@ -12,6 +12,7 @@ import pytest
 import silo
 from support import commands, needs, servers
 from support.commands import Running, wait_for
+from support.copies import made_up
 from support.texts import jsonl, write
 
 GATED = ("--transform", "support.hooks:as_the_gate_says")
@@ -194,3 +195,22 @@ def test_a_head_that_dies_is_no_hang(cluster, job):
         assert running.finish(50) == 1 and "no longer answers" in running.stderr
     forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
     assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr
+
+
+def test_dedup_on_two_nodes_and_in_a_bucket(job, bert, divide, prefix, s3, tmp_path):
+    divide(30_000, 30_000)
+    data = silo.prepare(write(tmp_path / "in.jsonl", made_up(300)), tmp_path / "data", tokenizer=bert)
+    test = silo.save(data[:20], f"{prefix}/test")
+    local = silo.dedup(data, tmp_path / "local")
+    found = commands.summary("dedup", data.path, "-o", f"{prefix}/distinct", "--executor", "ray")
+    assert (found["digest"], found["plan"]["workers"]) == (local.summary["digest"], 2) and len(local) < len(data)
+    assert s3.read(f"{prefix}/distinct/duplicates.jsonl") == (local.path / "duplicates.jsonl").read_bytes()
+    found = commands.summary(
+        "dedup", f"{prefix}/distinct", "-o", f"{prefix}/clean", "--against", test.path, "--executor", "ray"
+    )
+    clean = silo.dedup(local, tmp_path / "clean", against=data[:20])
+    assert found["digest"] == clean.summary["digest"]
+    silo.export(f"{prefix}/clean", f"{prefix}/corpus", to="megatron", no_eos=True)
+    silo.export(clean, tmp_path / "corpus", to="megatron", no_eos=True)
+    assert all(s3.read(f"{prefix}/{name}") == (tmp_path / name).read_bytes() for name in ("corpus.bin", "corpus.idx"))
+    assert not [name for name in s3.names(prefix) if "searched" in name]

@@ -1,3 +1,5 @@
+"""A small dataset of each kind, as fixtures."""
+
 import random
 
 import pytest

@@ -1,0 +1,160 @@
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import silo
+from silo import loops
+from silo.derive.dedup import grouping, on_disk
+from support import commands, needs
+from support.commands import Running, wait_for
+from support.copies import made_up, origins, removals, runs_of, similar_pairs, with_copies
+from support.reference import BERT, GPT2, SMOLLM, XLMR
+from support.texts import column, sentences, write
+from support.warned import warned
+
+LONG = "the heron waits by the mill while the river turns its wheel and nobody comes to see it"
+
+
+def real_texts(name):
+    path = needs.shared("data/duplicates/licences.jsonl" if name == "licences" else f"data/languages/{name}.jsonl")
+    if name == "licences":
+        return [record["text"] for record in silo.read(path)]
+    return with_copies([record["text"][:1500] for record in itertools.islice(silo.read(path), 600)])
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer", "threshold"),
+    [("licences", BERT, 0.8), ("ru", XLMR, 0.8), ("zh", BERT, 0.8), ("zh", GPT2, 0.95), ("made up", GPT2, 0.5)],
+)
+def test_against_comparing_all_with_all(prepare, tmp_path, record_property, name, tokenizer, threshold):
+    data = prepare(made_up(300) if name == "made up" else real_texts(name), tokenizer=tokenizer)
+    distinct = silo.dedup(data, tmp_path / "distinct", threshold=threshold)
+    similar = similar_pairs([ids if tokenizer == GPT2 else ids[1:-1] for ids in column(data)], threshold)
+    removed = removals(distinct)
+    for record, (matched, similarity) in removed.items():
+        assert similar[record][matched] == similarity and matched not in removed
+    missed = [record for record in origins(distinct) if similar[record].keys() - removed.keys()]
+    record_property("removed and missed", (len(removed), len(missed)))
+    assert len(removed) > 50 and len(missed) <= 0.02 * len(removed)
+    assert column(distinct) == [ids for record, ids in enumerate(column(data)) if record not in removed]
+    assert (distinct.summary["records"], distinct.summary["dropped"]["duplicate"]) == (len(data), len(removed))
+
+
+def test_a_record_stays_if_it_is_only_like_one_that_went(prepare, tmp_path):
+    words = [str(number) for number in range(130)]
+    data = prepare([" ".join(words[start : start + 100]) for start in (0, 8, 16)])
+    assert origins(silo.dedup(data, tmp_path / "distinct")) == [0, 2]
+
+
+def test_short_records_match_only_their_equals_and_exact_leaves_near_ones(prepare, tmp_path):
+    data = prepare(["a b c", "a b c d", "A b  c", LONG, f"{LONG} again", LONG.upper()])
+    assert removals(silo.dedup(data, tmp_path / "near")) == {2: (0, 1), 4: (3, 14 / 15), 5: (3, 1)}
+    assert removals(silo.dedup(data, tmp_path / "exact", exact=True)) == {2: (0, 1), 5: (3, 1)}
+
+
+def test_windows_stay_together_and_columns_count_together(prepare, tmp_path):
+    texts = sentences(40, most=60)
+    windows = prepare([*texts, *texts[::-1]], silo.Text(max_length=12, overflow="window"))
+    assert list(map(str, silo.dedup(windows, tmp_path / "windows"))) == [
+        str(row) for at, row in enumerate(windows) if windows.origin(at)[1] in origins(silo.open(tmp_path / "windows"))
+    ]
+    assert set(origins(silo.open(tmp_path / "windows"))) == {texts.index(text) for text in texts}
+    sides = [("a b", "c"), ("a", "b c"), ("a b", "c"), (LONG, "yes"), (LONG, " ".join(reversed(LONG.split())))]
+    pairs = prepare([{"a": a, "b": b} for a, b in sides], silo.Pairs(fields=["a", "b"], separate=True))
+    assert origins(silo.dedup(pairs, tmp_path / "pairs")) == [0, 1, 3, 4]
+
+
+def test_a_chat_template_makes_no_chats_alike(prepare, tmp_path):
+    def chats(*texts):
+        return [{"messages": [{"role": role, "content": text} for role in ("user", "assistant")]} for text in texts]
+
+    data, test = (prepare(chats(*texts), silo.Chat(), SMOLLM) for texts in (["one", "two", "one", LONG], ["six", LONG]))
+    assert origins(silo.dedup(data, tmp_path / "distinct")) == [0, 1, 3]
+    assert origins(silo.dedup(data, tmp_path / "clean", against=test)) == [0, 1, 2]
+
+
+def test_truncation_and_different_labels_are_told(prepare, tmp_path):
+    records = [{"text": f"{LONG} {end}", "label": label} for end, label in zip("xyz", "aab", strict=True)]
+    data = prepare(records, silo.Text(label="label", max_length=16))
+    distinct, warnings = warned(silo.dedup, data, tmp_path / "distinct")
+    assert "3 records lost tokens" in warnings and "1 duplicate had another label" in warnings
+    assert distinct.labels == data.labels == prepare(records[:1], like=distinct.path).labels
+
+
+@pytest.mark.parametrize("length", [None, 8])
+def test_leaks_against_two_evaluation_sets(prepare, tmp_path, length):
+    texts, held = sentences(300, most=60), sentences(40, seed=1, most=60)
+    texts[::10] = [f"{own} {other[: 8 * at]}" for at, (own, other) in enumerate(zip(texts[::10], held, strict=False))]
+    texts += ["a short one", "a short one more"]
+    data, tests = prepare(texts), [prepare(held[:20]), prepare([*held[20:], "a short one"])]
+    clean = silo.dedup(data, tmp_path / "clean", against=tests, run_length=length)
+    known = set().union(*(runs_of(ids[1:-1], length or 13) for test in tests for ids in column(test)))
+    expected = [at for at, ids in enumerate(column(data)) if not runs_of(ids[1:-1], length or 13) & known]
+    assert origins(clean) == expected and 15 < clean.summary["dropped"]["leaked"] == len(data) - len(expected)
+    assert removals(clean)[300] == (20, 1) and 301 in expected
+    with pytest.raises(silo.DatasetError, match="tokenizer"):
+        silo.dedup(data, tmp_path / "other", against=prepare(held, tokenizer=GPT2))
+    with pytest.raises(silo.DatasetError, match="every record shares"):
+        silo.dedup(data, tmp_path / "itself", against=data)
+
+
+def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, monkeypatch):
+    data = prepare([*made_up(200), *[LONG] * 300, "a", "a"])
+    expected = [removals(silo.dedup(data, tmp_path / f"{exact}", exact=exact)) for exact in (False, True)]
+    for name in ("hash_runs", "band_keys", "compare_runs", "match_records"):
+        monkeypatch.setattr(loops, name, getattr(loops, f"python_{name}"))
+    for module in (grouping, on_disk):
+        monkeypatch.setattr(module, "PARTITION_SIZE", 128)
+    found = [silo.dedup(data, tmp_path / f"python{exact}", exact=exact, workers=1) for exact in (False, True)]
+    assert list(map(removals, found)) == expected and len(expected[0]) > len(expected[1]) > 300
+
+
+def test_many_copies_are_each_compared_once(prepare, tmp_path, monkeypatch):
+    compared, compare = itertools.count(), loops.python_compare_runs
+    monkeypatch.setattr(loops, "python_compare_runs", lambda *given: (next(compared), compare(*given))[1])
+    monkeypatch.setattr(loops, "match_records", loops.python_match_records)
+    assert len(silo.dedup(prepare([f"{LONG} {LONG[::-1]} {at}" for at in range(500)]), tmp_path / "one")) == 1
+    assert next(compared) == 499
+
+
+def test_the_command_its_rerun_and_inspect(tmp_path, bert):
+    source = write(tmp_path / "in.jsonl", [LONG, "other", *[LONG] * 3, "<b>[red]x", "<b>[red]x"])
+    data, out = silo.prepare(source, tmp_path / "data", tokenizer=bert), tmp_path / "out"
+    first = commands.summary("dedup", data.path, "-o", out)
+    assert (first["records"], first["kept"], first["dropped"]["duplicate"]) == (7, 3, 4)
+    line = json.loads((out / "duplicates.jsonl").read_text().splitlines()[0])
+    assert line == {"origin": [str(source), 2], "matched": [str(source), 0], "similarity": 1}
+    assert silo.dedup(data, out).summary["shards_reused"] == first["shards"]
+    shown = commands.run("inspect", out).stdout
+    commands.run("inspect", out, "--html", tmp_path / "page.html")
+    assert "the heron waits" in (tmp_path / "page.html").read_text()
+    commands.run("verify", out)
+    assert "the heron waits" in shown and "< b > [ red ] x" in shown
+    with pytest.raises(silo.OutputError, match=r"made differently.*overwrite"):
+        silo.dedup(data, out, exact=True)
+    with pytest.raises(silo.OptionError, match="cannot be the output too"):
+        silo.dedup(data, data.path, overwrite=True)
+    write(source, [LONG, "changed"])
+    assert len(silo.dedup(silo.prepare(source, data.path, tokenizer=bert), out)) == 2
+
+
+@pytest.mark.slow
+def test_one_digest_after_kills_and_for_any_workers_memory_and_shards(prepare, divide, tmp_path):
+    source = write(tmp_path / "in.jsonl", made_up(3000))
+    expected = silo.dedup(prepare(source), tmp_path / "expected", workers=1)
+    divide(12_000, 12_000)
+    job = "dedup", prepare(source).path, "-o", (out := tmp_path / "out")
+    for pattern, count in (("**/searched-*", 5), ("**/searched-*", 80), ("*.arrow", 20)):
+        with Running(*job, "--workers", 2) as running:
+            wait_for(lambda: len(list(out.glob(pattern))) >= count)  # noqa: B023
+            running.workers()
+            running.process.kill()
+            assert running.finish() == -9 and not (out / "manifest.json").exists()
+    resumed = commands.summary(*job, "--memory", "200M")
+    assert resumed["digest"] == expected.summary["digest"] and resumed["shards_reused"] >= 10
+    assert removals(silo.open(out)) == removals(expected) and not list(out.glob("**/searched-*"))
+    shutil.rmtree(job[1])
+    assert np.array_equal(silo.open(out)[-1]["input_ids"], expected[-1]["input_ids"])
