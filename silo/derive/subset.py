@@ -21,7 +21,7 @@ from silo.store.counts import Summary
 from silo.store.files import Folder, folder_at, location_of
 from silo.store.health import known_damage, stored_tokenizer, visible_fault
 from silo.store.layout import DUPLICATES, TOKENIZER_FILES
-from silo.store.manifest import FORMAT_VERSION, Derivation, Duplicates, Manifest, Provenance, Shard, Step
+from silo.store.manifest import FORMAT_VERSION, NO_STATISTICS, Derivation, Duplicates, Manifest, Provenance, Shard, Step
 from silo.store.output import Contents, Output
 from silo.store.paged import Paged
 
@@ -67,7 +67,8 @@ def write_subset(
         reused = len(shards)
 
         def commit(shard: Shard) -> None:
-            shards[shard.position[1]] = output.commit(shard)
+            # A worker's copy of the empty default is not known as the default, and would be written as bad JSON.
+            shards[shard.position[1]] = output.commit(replace(shard, statistics=NO_STATISTICS))
 
         with Workers(request, source, reporter, host) as workers:
             output.begin(provenance, list(shards.values()), tokenizers)
