@@ -1,7 +1,5 @@
 """Chats against transformers and trl, and packed rows in a model."""
 
-import re
-
 import pytest
 
 import silo
@@ -65,9 +63,3 @@ def test_packed_rows_have_their_own_logits_and_gradient(prepare, attention):
         alone = model(torch.tensor([data[row]["input_ids"].tolist()])).logits[0]
         torch.testing.assert_close(logits[packed[0].documents == number], alone, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(gradient(packed), gradient(silo.Loader(data, batch_size=12)), atol=1e-5, rtol=1e-3)
-
-
-@pytest.mark.parametrize(("name", "share"), [("chat_packed", 0.5), ("dpo", 0.99)])
-def test_an_example_learns(launch, name, share):
-    losses = list(map(float, re.findall(r"loss (\S+)", launch(1, needs.ROOT / "docs" / "examples" / f"{name}.py"))))
-    assert len(losses) > 1 and losses[-1] < losses[0] * share

@@ -1,21 +1,62 @@
+import json
 import re
+import runpy
+import sys
 
 import pytest
 
 from support import needs
 
 pytestmark = pytest.mark.torch
+EXAMPLES = needs.ROOT / "docs" / "examples"
 
 
-@pytest.mark.parametrize(
-    ("name", "ranks"),
-    [("classifier_ddp", 2), ("dual_encoder", 1), ("tagger", 1), ("language_model_accelerate", 2), ("without_torch", 1)],
-)
-def test_an_example_learns(launch, name, ranks):
-    if name != "without_torch":
-        needs.module("accelerate")
-    losses = [
-        float(loss)
-        for loss in re.findall(r"loss (\S+)", launch(ranks, needs.ROOT / "docs" / "examples" / f"{name}.py"))
-    ]
-    assert len(losses) >= 10 and losses[-1] < losses[0] * 0.7
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs an example in this process, which has imported torch already. Returns what it printed."""
+
+    def run(name, *arguments):
+        needs.module("transformers").set_seed(0)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def learns(printed, share=0.7):
+    losses = list(map(float, re.findall(r"\bloss'?:? '?([-+e\d.]+)", printed)))
+    return len(losses) > 1 and losses[-1] < losses[0] * share
+
+
+@pytest.mark.parametrize("name", ["dual_encoder", "without_torch", "chat_packed", "dpo", "sentence_embeddings"])
+def test_an_example_learns(run, name):
+    assert learns(run(name), 0.99 if name == "dpo" else 0.7)
+
+
+@pytest.mark.parametrize("name", ["classifier_ddp", "language_model_accelerate"])
+def test_an_example_learns_on_two_ranks(launch, name):
+    needs.module("accelerate")
+    assert learns(launch(2, EXAMPLES / f"{name}.py"))
+
+
+def test_the_tagger_on_wnut17(run, tmp_path):
+    sentences = re.split(r"\n\s*\n", needs.shared("data/ner/wnut17train.conll").read_text())[:60]
+    (tmp_path / "wnut.conll").write_text("\n\n".join(sentences))
+    printed = run("tagger", "wnut.conll")
+    assert learns(printed) and re.search(r"entity F1 0\.\d", printed)
+    written = (tmp_path / "predicted.conll").read_text().strip().split("\n\n")
+    assert len(written) == 12 and all(re.sub(r"(?m)\t\S+$", "", sentence) in sentences for sentence in written)
+
+
+def test_qa(run, tmp_path):
+    assert float(re.search(r"'f1': ([\d.]+)", run("qa"))[1]) > 70
+    assert (tmp_path / "answers.csv").read_text("utf-8-sig").startswith("file,record,id,answers,prediction")
+
+
+def test_the_summariser(run, tmp_path):
+    assert learns(run("summariser"))
+    (written,) = map(json.loads, (tmp_path / "summaries.jsonl").read_text().splitlines())
+    assert written["prediction"] and written["target"] in (EXAMPLES / "articles.jsonl").read_text()

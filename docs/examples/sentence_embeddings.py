@@ -1,0 +1,28 @@
+"""Trains a sentence-transformers model with one of its own losses, on silo's retrieval batches."""
+
+from pathlib import Path
+
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+import silo
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+source = Path(__file__).with_name("questions.jsonl")
+data = silo.prepare(source, "prepared/embeddings", silo.Retrieval(), tokenizer=MODEL)
+model = SentenceTransformer(MODEL).train()
+ranking_loss = MultipleNegativesRankingLoss(model, scale=5)
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+loader = silo.Loader(data, batch_size=8, collate=silo.Passages(hard_negatives=0))
+
+for _ in range(4):
+    for batch in loader:
+        tensors = batch.to(model.device)
+        queries, positives = (tensors.chunks(side, len(batch.rows))[0] for side in ("query", "passage"))
+        loss = ranking_loss([queries, positives], labels=None)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        print(f"loss {loss.item():.3f}")
