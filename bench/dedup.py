@@ -23,7 +23,7 @@ from measure import hardware, measure, median, print_header, print_row
 SILO = [sys.executable, "-m", "silo"]
 
 
-def plant_copies(source, target):
+def plant_copies(source, target, shuffle):
     """Returns the line of each copy."""
     draw, earlier, planted = random.Random(0), [], set()
     with open(source) as lines, target.open("w") as out:
@@ -34,8 +34,12 @@ def plant_copies(source, target):
                     words[place] = "changed"
                 line = json.dumps({"text": " ".join(words)}, ensure_ascii=False) + "\n"
                 planted.add(number)
-            elif len(earlier) < 20_000:
-                earlier.append(line)
+            else:
+                if shuffle:
+                    draw.shuffle(words := json.loads(line)["text"].split(" "))
+                    line = json.dumps({"text": " ".join(words)}, ensure_ascii=False) + "\n"
+                if len(earlier) < 20_000:
+                    earlier.append(line)
             out.write(line)
     return planted
 
@@ -69,7 +73,7 @@ def in_a_box(boxed, out, *arguments):
 
 def large(options, folder):
     source, data, out = folder / "planted.jsonl", folder / "prepared" / "data", folder / "derived" / "out"
-    planted = plant_copies(options.corpus, source)
+    planted = plant_copies(options.corpus, source, options.shuffle_words)
     preparing, summary = timed(data, "text", source, "-t", options.tokenizer)
     size, seconds = source.stat().st_size / 1e6, {}
     print(f"{size:,.0f} MB, {summary['records']:,} documents, prepared in {preparing:.1f} s; {hardware()}\n")
@@ -95,12 +99,15 @@ def large(options, folder):
 def rows(options, folder):
     source, data, out = folder / "rows.txt", folder / "prepared" / "data", folder / "derived" / "out"
     print_header("rows", "preparing", "dedup under 256M", "peak", "removed")
-    for count in (2_000_000, 20_000_000):
-        write_short_rows(options.corpus, source, count)
+    for count, are_copies in ((2_000_000, False), (20_000_000, False), (100_000, True), (1_000_000, True)):
+        if are_copies:
+            source.write_text("The heron waits by the mill while the river turns its wheel.\n" * count)
+        else:
+            write_short_rows(options.corpus, source, count)
         preparing, _ = timed(data, "text", source, "-t", options.tokenizer, runs=1)
         seconds, peak = in_a_box(options.boxed, out, "dedup", data)
         removed = json.loads((out / "manifest.json").read_text())["summary"]["dropped"]["duplicate"]
-        print_row(f"{count:,}", f"{preparing:.1f} s", f"{seconds:.1f} s", peak, f"{removed:,}")
+        print_row(f"{count:,}" + " copies" * are_copies, f"{preparing:.1f} s", f"{seconds:.1f} s", peak, f"{removed:,}")
 
 
 def main():
@@ -110,6 +117,7 @@ def main():
     parser.add_argument("--tokenizer", default="openai-community/gpt2")
     parser.add_argument("--boxed", help="as for containers.py; `rows` needs it")
     parser.add_argument("--datatrove", metavar="PYTHON", help="an interpreter that has datatrove[processing] and spacy")
+    parser.add_argument("--shuffle-words", action="store_true", help="so that only the planted copies are alike")
     parser.add_argument("--part", type=int, default=20)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -64,9 +64,11 @@ def test_predict_gives_each_row_once_in_order(tiny, prepared, tmp_path, kind):
         ours, theirs = (found.predictions[1], whole.end_logits) if kind == "qa" else (found.predictions, whole.logits)
         where = slice(None) if kind == "classes" else is_real
         assert_close(tiny.torch.tensor(ours)[where], (theirs[..., :4] if kind == "chat" else theirs)[where].detach())
-    assert np.array_equal(
-        *(found.label_ids[0], batch["start_positions"]) if kind == "qa" else (found.label_ids, batch["labels"])
+    labels, expected = (
+        (found.label_ids[0], batch["start_positions"]) if kind == "qa" else (found.label_ids, batch["labels"])
     )
+    # Seq2SeqTrainer fills short labels up with the pad token.
+    assert np.array_equal(*[(own[own > 0] if kind == "seq2seq" else own) for own in (labels, expected.numpy())])
     if kind != "chat":
         assert [one["record"] for one in data.predictions(found.predictions)] == list(range(23))
 

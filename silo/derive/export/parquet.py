@@ -26,8 +26,8 @@ def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -
     reader = Plain(views).reader(views, eos)
     groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
     for first in groups:
-        # Looking ids up in a dictionary takes longer than compressing them.
-        settings = {"compression": "zstd", "use_dictionary": False, "write_statistics": False, "write_page_index": True}
+        # Arrow's default, a dictionary under Snappy, is a tenth larger than zstd, and a third faster.
+        settings = {"write_statistics": False, "write_page_index": True}
         with files.create() as file, pq.ParquetWriter(file, reader.schema, **settings) as writer:
             for group in chain([first], groups):
                 writer.write_table(group)
