@@ -26,6 +26,7 @@ from silo.store.files import folder_at
 from silo.store.finding import find_files
 from silo.store.manifest import read_manifest
 from silo.tasks import TASKS, task_class
+from silo.variables import Variable
 
 _REFERRING = ("data", "against", "like")
 
@@ -96,7 +97,7 @@ class Recipe:
             raise OptionError("expected a name of letters, digits, hyphens and underscores")
         if (command := given.pop("run", None)) not in (commands := [*TASKS, *COMMANDS]):
             raise OptionError(f"expected run = one of {listing(commands)}, got {excerpt(command)}")
-        variable = str(given.pop("env", f"SILO_DATA_{jobs.as_variable(name)}"))
+        variable = str(given.pop("env", f"{Variable.SILO_DATA.name}_{jobs.as_variable(name)}"))
         task, kind = task_class(command) if command in TASKS else None, COMMANDS.get(command, Request)
         known = {"out", "inputs" if task else "data", *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
         for key in given.keys() - known:

@@ -10,10 +10,9 @@ from typing import NoReturn
 
 from silo.errors import OptionError
 from silo.phrases import excerpt
+from silo.variables import Variable
 
-DEFAULT_VARIABLE = "SILO_DATA"
-_CHAIN = "SILO_CHAINED_VARIABLES"
-"""The variables that earlier commands of a chain have set."""
+DEFAULT_VARIABLE, _CHAIN = Variable.SILO_DATA.name, Variable.SILO_CHAINED_VARIABLES.name
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,10 @@ _ROWS_SHOWN = 5
 
 
 class Dataset:
-    """Memory-mapped, read-only and cheap to pickle. Get one from `silo.open` or `silo.prepare`."""
+    """Prepared rows, which are read-only and mapped from the disk. Get one from `silo.open` or `silo.prepare`.
+
+    `data[3]` is a row, `data[:10]` a view, and `data["label"]` a column.
+    """
 
     def __init__(self, view: View, run: dict[str, Any]) -> None:
         self._view, self._run = view, run
@@ -48,6 +51,7 @@ class Dataset:
 
     @property
     def column_names(self) -> list[str]:
+        """The keys of a row."""
         return [column.name for column in self._view.schema.columns if column.role != "trace"]
 
     @property
@@ -57,6 +61,7 @@ class Dataset:
 
     @property
     def task(self) -> str:
+        """The name of the task that prepared it."""
         return self._view.manifest.provenance.recipe.task
 
     @property
@@ -71,6 +76,7 @@ class Dataset:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids that its tokenizer has."""
         return self._view.manifest.tokenizers[0].vocab_size
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,15 +15,19 @@ from silo.phrases import bad_option, excerpt, flag, listing
 
 
 class Mix:
-    """Get one from `silo.mix`. Its length is the rows of an epoch, which a `Loader` draws anew each time.
+    """Several datasets, from which a `Loader` draws anew in each epoch. Get one from `silo.mix`.
 
-    Indices, like a batch's `rows`, count through the parts laid end to end.
+    `len(mix)` is the number of rows in an epoch. Indices, such as a batch's `rows`, number all rows of the first part,
+    then all rows of the second, and so on.
     """
 
+    parts: dict[str, Dataset]
+    """The datasets, by name."""
+    counts: dict[str, int]
+    """The rows that an epoch draws from each part."""
+
     def __init__(self, parts: dict[str, Dataset], counts: dict[str, int]) -> None:
-        self.parts = parts
-        self.counts = counts
-        """The rows that an epoch draws from each part."""
+        self.parts, self.counts = parts, counts
         self._view = View.joined([part._view for part in parts.values()])
         self._joined = Dataset(self._view, {})
         self.labels, self.special_ids = self._joined.labels, self._joined.special_ids
@@ -38,6 +42,7 @@ class Mix:
         return self._joined[index]
 
     def origin(self, index: int) -> tuple[str, int]:
+        """As `Dataset.origin`."""
         return self._joined.origin(index)
 
     def check(self, **expected: Any) -> None:
@@ -54,7 +59,9 @@ def mix(
     rows: int | None = None,
     by: Literal["rows", "tokens"] = "rows",
 ) -> Mix:
-    """Draws from each part in proportion to its weight, or to its size to the power of `alpha`. Both count `by`.
+    """Draws from each part in proportion to its weight, or to its size to the power of `alpha`.
+
+    Weights and sizes are of rows, or of tokens with `by="tokens"`.
 
     An epoch has `rows` rows, by default as many as all parts together. A part repeats a row only when it
     has given all of its own.

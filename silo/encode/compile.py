@@ -1,7 +1,6 @@
 """Compiles a tokenizer.json for the kernel, or says why that cannot be done."""
 
 import importlib.util
-import os
 from typing import NamedTuple
 
 from silo.encode import config as file
@@ -10,6 +9,7 @@ from silo.encode.program import Compiled, Model, Normalizer, Program, Splitter, 
 from silo.encode.steps import Splitting, Unsupported, normalizers_of, splitting_of, trim_of
 from silo.errors import TokenizerError
 from silo.phrases import excerpt
+from silo.variables import Variable
 
 NOT_COMPILED = "silo was installed without its C kernel; install a C compiler, then silo again"
 _UNKNOWN_PENALTY = 10
@@ -30,7 +30,7 @@ class _Vocabulary(NamedTuple):
 
 
 def kernel_obstacle() -> str | None:
-    if os.environ.get("SILO_KERNEL") == "0":
+    if Variable.SILO_KERNEL.read() == "0":
         return "SILO_KERNEL=0 is set"
     return None if importlib.util.find_spec("silo.encode._kernel") else NOT_COMPILED
 

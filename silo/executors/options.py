@@ -1,7 +1,6 @@
 """The options of every job that does real work."""
 
 import importlib.util
-import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal
@@ -11,6 +10,7 @@ import msgspec
 from silo.errors import OptionError
 from silo.options import Options, Positive, checked, option
 from silo.phrases import flag, parse_size
+from silo.variables import Variable
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, description="a positive number of seconds")]
 _running = partial(option, group="Running")
@@ -37,11 +37,11 @@ class RunOptions(Options):
 
     @property
     def memory_bytes(self) -> int | None:
-        given = os.environ.get("SILO_MEMORY") or None if self.memory is None else self.memory
+        given = Variable.SILO_MEMORY.read() if self.memory is None else self.memory
         return None if given is None else parse_size(given, "memory")
 
     @property
     def worker_count(self) -> int | None:
-        given = os.environ.get("SILO_WORKERS") or None if self.workers is None else self.workers
+        given = Variable.SILO_WORKERS.read() if self.workers is None else self.workers
         count = int(given) if isinstance(given, str) and given.isdecimal() else given
         return checked("workers", count, Positive | None)

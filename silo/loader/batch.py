@@ -9,6 +9,8 @@ from silo.phrases import excerpt
 
 
 class Batch(dict[str, Any]):
+    """A dict of the arrays that a model takes. The rest are attributes."""
+
     rows: Array
     """The rows' indices in the dataset. Empty for a filler, which only keeps ranks in step."""
     records: Array
@@ -18,6 +20,7 @@ class Batch(dict[str, Any]):
     weight: float
     """Multiply a mean loss by it. Gradients summed over a step and averaged over ranks are then the whole step's."""
     ends_step: bool
+    """Whether the optimizer should step after this batch."""
     targets: int
     """The terms of its mean loss: tokens, words or rows."""
     has_targets: bool
@@ -26,6 +29,7 @@ class Batch(dict[str, Any]):
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
 
     def copy(self) -> "Batch":
+        """Another batch with the same arrays and attributes."""
         return copy.copy(self)
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":

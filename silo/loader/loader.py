@@ -103,6 +103,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The number of the current epoch, from 0."""
         return self._epoch_number
 
     @property

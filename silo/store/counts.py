@@ -5,18 +5,41 @@ from typing import Any
 
 import msgspec
 
+DROP_REASONS = {
+    "empty": "A text is empty, or has no tokens.",
+    "filtered": "The transform returned None or an empty list.",
+    "too_long": "It is over the limit on length, and was not to be cut.",
+    "too_short": "It is below `min_length`.",
+    "no_label": "It has no label.",
+    "no_positive": "A question has no positive passage.",
+    "no_target": "A conversation has no token to train.",
+    "identical": "The two sides of a preference are equal.",
+    "ratio": "One side has over `max_ratio` times the pieces of the other.",
+    "answer_not_found": "None of a question's answers is in its context.",
+    "duplicate": "`dedup` found an earlier record like it.",
+    "leaked": "`dedup` found part of it in another dataset.",
+}
+
 
 class _Account(msgspec.Struct, gc=False):
     records: int = 0
+    """All of them: those that were kept, dropped or rejected."""
     kept: int = 0
+    """Records that became rows."""
     dropped: dict[str, int] = {}
+    """For each reason, the records that were left out for it."""
     rejected: int = 0
+    """Bad records that were skipped."""
     rows: int = 0
+    """More than `kept` if there are windows."""
     tokens: int = 0
+    """The ids that are stored, in all columns."""
     truncated: int = 0
     """Records that lost tokens to a length limit."""
     tokens_cut: int = 0
+    """The tokens that those records lost."""
     capped_words: int = 0
+    """Words that had more pieces than the cap."""
     tokens_capped: int = 0
     """Pieces that the cap on words removed."""
     windowed: int = 0
@@ -26,21 +49,23 @@ class _Account(msgspec.Struct, gc=False):
     passages_cut: int = 0
     """Passages past --max-positives and its like."""
     unknown_labels: int = 0
+    """Labels that were not listed or inherited, and were stored as -100."""
     trained_tokens: int = 0
-    """Those that a mask marks."""
+    """Tokens that a chat's mask marks."""
     special_in_messages: int = 0
     """Records in which a message itself spells a special token."""
     parts_left_out: int = 0
     """Records with a role, tools or reasoning that the chat template never writes."""
     records_added: int = 0
-    """Those that a transform made beyond one for each record of the input. `records` includes them."""
+    """Records that a transform made beyond one for each record of the input. `records` includes them."""
     unanswerable: int = 0
     """Questions whose list of answers is empty."""
     spans_moved: int = 0
     """Answers and labelled spans whose text stood elsewhere than their offsets said."""
     spans_dropped: int = 0
-    """Those whose text stood nowhere, or that overlapped another."""
+    """Answers and labelled spans whose text stood nowhere, or that overlapped another."""
     spans_inside_words: int = 0
+    """Labelled spans that start or end inside a word."""
 
 
 class Counts(_Account, omit_defaults=True):
@@ -85,14 +110,21 @@ class Summary(_Account, kw_only=True):
     """The account of a whole run. `--json` and `Dataset.summary` give it as a dict."""
 
     digest: str
+    """A hash of all rows in their order."""
     shards: int
+    """The number of Arrow files."""
     shards_reused: int
+    """Shards that an earlier run had written."""
     retries: int
+    """How often work was done again, because a worker died or stalled."""
     encoder: str
+    """`kernel` or `tokenizers`."""
     plan: dict[str, Any]
+    """The limits that silo saw, and the workers and sizes that it chose."""
     encoder_reason: str | None = None
+    """Why the kernel was not used."""
     statistics: dict[str, Any] | None = None
-    """Only for its readers outside. The manifest's `statistics` are what silo itself reads."""
+    """Figures on lengths, words and odd tokens, for display."""
 
     @classmethod
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":

@@ -44,7 +44,7 @@ def reader_bytes(path: str) -> int:
 def sheet_lines(path: str, name: str) -> ByteStream:
     """Without a `name`, the workbook must have one sheet with anything in it."""
     if importlib.util.find_spec("openpyxl") is None:
-        raise OptionError(f"{path}: reading a workbook needs openpyxl: pip install 'silo-prep[xlsx]'")
+        raise OptionError(f"{path}: reading a workbook needs openpyxl: pip install openpyxl")
     import openpyxl
 
     require_memory(reader_bytes(path), f"{path}: reading this workbook")

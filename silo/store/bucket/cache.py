@@ -17,6 +17,7 @@ from silo.store.bucket.path import RemotePath
 from silo.store.bucket.reading import remote_blocks
 from silo.store.local.durable import sync
 from silo.store.manifest import RERUN
+from silo.variables import Variable
 
 DEFAULT_CACHE_BYTES = 16 * GIB
 _OURS = re.compile(r"[0-9a-f]{32}\.(arrow|partial)")
@@ -33,8 +34,8 @@ class ShardCache:
     @classmethod
     def chosen(cls, folder: str | os.PathLike[str] | None, size: int | str | None) -> "ShardCache":
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "silo")
-        size = (os.environ.get("SILO_CACHE_SIZE") or DEFAULT_CACHE_BYTES) if size is None else size
-        folder = os.path.expanduser(folder or os.environ.get("SILO_CACHE_DIR") or usual)
+        size = (Variable.SILO_CACHE_SIZE.read() or DEFAULT_CACHE_BYTES) if size is None else size
+        folder = os.path.expanduser(folder or Variable.SILO_CACHE_DIR.read() or usual)
         return cls(Path(folder).absolute(), parse_size(size, "cache_size"))
 
     def path_of(self, checksum: str) -> Path:

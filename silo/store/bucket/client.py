@@ -14,6 +14,7 @@ from typing import Any
 from silo.errors import OptionError, StorageError
 from silo.phrases import MIB, excerpt
 from silo.store.bucket.several import Result
+from silo.variables import Variable
 
 CLIENT_BYTES = 48 * MIB
 """The client, and the ranges in hand and on their way."""
@@ -128,7 +129,7 @@ def _login() -> int:
 
 
 def _retry_seconds() -> float:
-    given = os.environ.get("SILO_RETRY_SECONDS")
+    given = Variable.SILO_RETRY_SECONDS.read()
     if given and not re.fullmatch(r"\d+\.?\d*", given):
         raise OptionError(f"SILO_RETRY_SECONDS: expected a number of seconds, got {excerpt(given)}")
     return float(given or _DEFAULT_RETRY_SECONDS)
