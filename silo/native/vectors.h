@@ -8,7 +8,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 enum { PADDING = 128 }; /* readable bytes after every text, so that no loop needs a separate tail */
@@ -51,6 +50,3 @@ static inline uint64_t at_least(uint64_t bytes, uint8_t least) {
 static inline uint64_t unprintable(uint64_t bytes) {
     return (at_least(bytes, ' ') ^ at_least(bytes, 0x7F)) ^ EACH_BYTE(0x80);
 }
-
-/* How many bytes come before the first whose high bit is set in `marks`. */
-static inline unsigned before_first(uint64_t marks) { return marks ? (unsigned)__builtin_ctzll(marks) / 8 : 8; }

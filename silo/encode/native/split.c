@@ -1,4 +1,4 @@
-/* The pre-tokenizer's steps. Each known pattern is matched by hand, in linear time; compile.py spells them out. */
+/* The pre-tokenizer's steps. Each known pattern is matched by hand, in linear time; patterns.py spells them out. */
 #include "kernel.h"
 
 typedef const uint8_t *Cursor;
