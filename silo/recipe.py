@@ -116,6 +116,10 @@ class Recipe:
             | given
             | self._overrides
         )
+        for key in ("data", "like"):
+            if not isinstance(values.get(key, ""), str):
+                remedy = "To join sources, list their files in the inputs of one step."
+                raise OptionError(f"{key}: expected one dataset, got {excerpt(values[key])}. {remedy}")
         needs: set[str] = set()
         values |= {key: self._resolved(values[key], needs) for key in _REFERRING if key in values}
         required = {
@@ -138,9 +142,11 @@ class Recipe:
 
     def _resolved(self, value: Any, needs: set[str]) -> Any:
         """@NAME stands for an earlier step's dataset, and @NAME/PART for a part of a split."""
-        if isinstance(value, list):
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
             return [self._resolved(each, needs) for each in value]
-        if not (isinstance(value, str) and value.startswith("@")):
+        if not isinstance(value, str):
+            raise OptionError(f"expected the names of datasets, got {excerpt(value)}")
+        if not value.startswith("@"):
             return value
         datasets = {
             f"@{name}/{part}".rstrip("/"): path

@@ -14,7 +14,7 @@ from silo.transformers import Trainer
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 
 source = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("answers.jsonl")
-train, dev = silo.prepare(source, f"prepared/{source.stem}", silo.QA(), tokenizer=MODEL).split(0.3)
+train, dev = silo.prepare(source, f"prepared/{source.stem}", silo.QA(keep=["question"]), tokenizer=MODEL).split(0.3)
 
 model = AutoModelForQuestionAnswering.from_pretrained(MODEL)
 arguments = TrainingArguments("runs/qa", num_train_epochs=2, learning_rate=2e-5, logging_strategy="epoch")

@@ -17,6 +17,7 @@ CHAT_FIELDS = (
     ("conversations",),
     ("conversation",),
     ("instruction", "output"),
+    ("instruction", "response"),
     ("prompt", "completion"),
 )
 """A record has one of these sets."""

@@ -41,6 +41,7 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
         encoder = codecs.getincrementalencoder(encoding)()
         blocks = (encoder.encode(block.decode()) for block in blocks)
     with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, blocks, path.parent)
 
 

@@ -138,6 +138,12 @@ class Dataset:
         """A view of the rows for which `keeps` is true."""
         return self.select(np.fromiter(map(bool, map(keeps, self)), bool, len(self)))
 
+    def from_input(self, name: PathName) -> "Dataset":
+        """A view of the rows that came from this file, folder or glob. The end of its path is enough."""
+        if not Path(name).parts:
+            raise bad_option("from_input", "the name of an input or of its folder", name)
+        return self.select(self._view.is_from_input(os.fspath(name)))
+
     def to_datasets(self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None) -> Any:
         """A `datasets.Dataset` with the columns that transformers' models and collators take.
 

@@ -26,12 +26,12 @@ class Decoder:
     def text(self, ids: Any, skip_special_tokens: bool = False) -> str:
         """Negative ids, such as the -100 that pads labels, are left out."""
         ids = [number for number in (ids.tolist() if hasattr(ids, "tolist") else ids) if number >= 0]
-        return self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
+        return self.tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
 
     def can_decode(self) -> bool:
         """Another version of tokenizers may have prepared the data."""
         with contextlib.suppress(TokenizerError):
-            return self._tokenizer is not None
+            return self.tokenizer is not None
         return False
 
     @cached_property
@@ -40,7 +40,7 @@ class Decoder:
         return {number: piece for piece, number in vocabulary.items()}
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         from silo.encode.backend import Backend
 
         return Backend(self._content, self._spec).tokenizer

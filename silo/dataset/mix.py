@@ -26,11 +26,16 @@ class Mix:
     counts: dict[str, int]
     """The rows that an epoch draws from each part."""
 
-    def __init__(self, parts: dict[str, Dataset], counts: dict[str, int]) -> None:
-        self.parts, self.counts = parts, counts
+    def __init__(self, parts: dict[str, Dataset], counts: dict[str, int], has_chosen_size: bool = True) -> None:
+        self.parts, self.counts, self._has_chosen_size = parts, counts, has_chosen_size
         self._view = View.joined([part._view for part in parts.values()])
         self._joined = Dataset(self._view, {})
         self.labels, self.special_ids = self._joined.labels, self._joined.special_ids
+
+    @property
+    def passes(self) -> dict[str, float]:
+        """How often an epoch goes through each part. Below 1, it leaves some of the part out."""
+        return {name: self.counts[name] / len(part) for name, part in self.parts.items()}
 
     def __repr__(self) -> str:
         return f"<silo.Mix of {self.counts}>"
@@ -57,14 +62,15 @@ def mix(
     weights: Mapping[str, float] | None = None,
     alpha: float | None = None,
     rows: int | None = None,
+    tokens: int | None = None,
     by: Literal["rows", "tokens"] = "rows",
 ) -> Mix:
     """Draws from each part in proportion to its weight, or to its size to the power of `alpha`.
 
     Weights and sizes are of rows, or of tokens with `by="tokens"`.
 
-    An epoch has `rows` rows, by default as many as all parts together. A part repeats a row only when it
-    has given all of its own.
+    An epoch has `rows` rows or about `tokens` tokens, and by default as many rows as all parts together. A part
+    repeats a row only when it has given all of its own.
     """
     datasets = list(parts.values()) if isinstance(parts, Mapping) else []
     if not datasets or not all(isinstance(part, Dataset) and len(part) for part in datasets):
@@ -87,11 +93,17 @@ def mix(
         raise OptionError(f"mix: expected a dict with a weight for each of {listing(parts)}, got {excerpt(weights)}")
     if not all(0 <= weight < math.inf for weight in weights.values()) or not sum(weights.values()):
         raise OptionError(f"mix: expected weights of 0 or more, not all 0, got {excerpt(weights)}")
-    total = sum(map(len, parts.values())) if rows is None else rows
-    if not (hasattr(total, "__index__") and total > 0):
-        raise OptionError(f"mix: expected a positive number of rows, got {excerpt(rows)}")
-    counts = _apportion(int(total), np.array([weights[name] * (len(parts[name]) / sizes[name]) for name in parts]))
-    return Mix(dict(parts), dict(zip(parts, counts.tolist(), strict=True)))
+    if rows is not None and tokens is not None:
+        raise OptionError("mix: expected rows or tokens, got both")
+    for unit, count in (("rows", rows), ("tokens", tokens)):
+        if count is not None and not (hasattr(count, "__index__") and count > 0):
+            raise OptionError(f"mix: expected a positive number of {unit}, got {excerpt(count)}")
+    shares = np.array([weights[name] * (len(parts[name]) / sizes[name]) for name in parts])
+    if tokens:
+        mean_length = np.average([part.summary["tokens"] / len(part) for part in parts.values()], weights=shares)
+        rows = max(1, round(tokens / mean_length))
+    counts = _apportion(int(rows or sum(map(len, parts.values()))), shares)
+    return Mix(dict(parts), dict(zip(parts, counts.tolist(), strict=True)), has_chosen_size=rows is not None)
 
 
 def _apportion(total: int, weights: Array) -> Array:

@@ -50,6 +50,7 @@ _WRITERS = {"jsonl": _json_lines, "csv": _table, "conll": _columns}
 
 def write_predictions(path: Path, records: _Records, format: str | None) -> None:
     if (kind := format or path.suffix[1:].lower()) not in _WRITERS:
-        raise bad_option("write_predictions", "a file or a format= of jsonl, csv or conll", format or path.name)
+        raise bad_option("write_predictions", "jsonl, csv or conll, as the suffix or as format=", format or path.name)
     with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, map(str.encode, _WRITERS[kind](records)), path.parent)

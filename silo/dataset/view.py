@@ -5,6 +5,8 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from silo.arrays import Array, Ragged, narrowest, offsets_of, ranges, slices
 from silo.dataset.fetched import Fetched
 from silo.dataset.subset import Subset
+from silo.phrases import bad_option, counted, listing, warn
 from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
 from silo.store import resident
 from silo.store.direct import DirectReader
@@ -31,7 +34,7 @@ def figure_of(values: Array) -> Figure:
 
 class View:
     def __init__(self, stores: list[StoredDataset], index: Subset | Array | None = None) -> None:
-        """`index` selects among the stores' rows, laid end to end."""
+        """`index` selects among the rows of the first store, then of the second, and so on."""
         self.stores, self.index = stores, index
         self.manifest = stores[0].manifest
         self.options = self.manifest.provenance.recipe.options
@@ -131,7 +134,11 @@ class View:
         """In the order of the inputs, and each stored row once."""
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._stored_in_parts()]), return_index=True)[1]
         rows = rows[np.argsort(self.all_origins()[rows], kind="stable")]
-        starts = np.flatnonzero(np.diff(self.all_records()[rows])) + 1
+        starts = np.flatnonzero(np.diff(records := self.all_records()[rows])) + 1
+        may_lack_some = self.has_windows and self.index is not None
+        if may_lack_some and (lacking := int(np.isin(self.whole.all_records(), records).sum()) - len(rows)):
+            remedy = "To take part of the data, use split, which keeps records whole."
+            warn(f"this view lacks {counted(lacking, 'window')} of its records, so they may be mispredicted. {remedy}")
         return [own.tolist() for own in np.split(rows, starts) if len(own)]
 
     def shards_of(self, rows: Array) -> list[tuple[StoredDataset, int]]:
@@ -145,6 +152,15 @@ class View:
     def origin(self, row: int) -> tuple[str, int]:
         number = self.store_numbers(rows := np.array([row]))[0]
         return self.stores[number].origin(int(self.fetch(rows).origins()[0]))
+
+    def is_from_input(self, pattern: str) -> Array:
+        """For each row, whether its input, or a folder above that, ends with this path or glob."""
+        paths = (PurePosixPath(info.name) for info in self.manifest.provenance.inputs)
+        matches = np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
+        if not matches.any():
+            names = listing((info.name for info in islice(self.manifest.provenance.inputs, 6)), 5)
+            raise bad_option("from_input", f"the name of an input or of its folder ({names})", pattern)
+        return matches[self.stores[0].inputs_of(self.all_origins())]
 
     def name_row(self, row: int) -> str:
         return "row {:,} (record {:,} of {})".format(row, *reversed(self.origin(row)))

@@ -93,8 +93,12 @@ def inspect_tokenizer(source: object, special: Mapping[str, str], revision: str 
     return Tokenizer(spec, content, compiled, slow_because, located.chat_templates, named, languages)
 
 
+def _spelling(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
 def _named(settings: dict[str, Any], spec: TokenizerSpec, given: Mapping[str, str]) -> dict[str, str]:
-    spelled = {key: token.get("content") if isinstance(token, dict) else token for key, token in settings.items()}
+    spelled = {key: _spelling(token) for key, token in settings.items()}
     named = {key: token for key, token in spelled.items() if key.endswith("_token") and isinstance(token, str)}
     if "eos_token" not in named:  # Settings that name one and leave another out mean that there is none.
         usual = {
@@ -108,8 +112,7 @@ def _named(settings: dict[str, Any], spec: TokenizerSpec, given: Mapping[str, st
 def _special_ids(config: TokenizerConfig, settings: dict[str, Any], given: Mapping[str, str]) -> dict[str, int | None]:
     if unknown := set(given) - set(USUAL_SPELLINGS):
         raise bad_option("special", f"one of {', '.join(USUAL_SPELLINGS)}", min(unknown))
-    named = {role: settings.get(f"{role}_token") for role in USUAL_SPELLINGS}
-    named = {role: token.get("content") if isinstance(token, dict) else token for role, token in named.items()}
+    named = {role: _spelling(settings.get(f"{role}_token")) for role in USUAL_SPELLINGS}
     named["unk"] = config.model.unk_token or named["unk"]
     named |= given
     added = {token.content: token.id for token in config.added_tokens}

@@ -1,7 +1,9 @@
 """A line for each thing about a dataset that is probably not what its user wants."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 
+from silo.options import essence
 from silo.phrases import NO_LIMIT, counted, excerpt, flag
 from silo.report.account import dropped_text
 from silo.schema import Schema
@@ -23,17 +25,23 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
     before = max(1, summary.tokens + summary.tokens_cut + summary.tokens_capped)
     task, limits = task_class(recipe.task), sorted({schema[name].limit for name in schema.names("ids", "id_lists")})
     length = " or ".join(map(flag, limits))
+    overflows = next((essence(field.type)[1] for field in fields(task) if field.name == "overflow"), ())
     if summary.over_model_limit:
         limit = min(facts.model_max_length or NO_LIMIT for facts in manifest.tokenizers)
+        windows = f", with {flag('overflow', 'window')} to keep all of the text" * ("window" in overflows)
+        is_corpus = schema.names() == ["input_ids"]
         yield (
             f"{counted(summary.over_model_limit, 'sequence')} longer than the model's limit of {limit} tokens. "
-            f"Pass {' or '.join(flag(name, limit) for name in limits)}."
+            f"Pass {' or '.join(flag(name, limit) for name in limits)}{windows}."
+            + " An export for pre-training needs neither."
+            * is_corpus
         )
     if (share := summary.tokens_cut / before) > TRUNCATION_WARNING_SHARE:
-        has_windows = {"overflow", "overlap"} <= task.declared.keys()
-        windows = f", or keep them with {flag('overflow', 'window')}" * has_windows
+        remedy = f", or keep them with {flag('overflow', 'window')}" * ("window" in overflows)
+        if "turns" in overflows and recipe.options["overflow"] == "truncate":
+            remedy = f", or pass {flag('overflow', 'turns')}, since an answer that is cut has no end token"
         cause = flag(task.truncated_by) if task.truncated_by else length
-        yield f"truncation lost {share:.0%} of the tokens. Raise {cause}{windows}."
+        yield f"truncation lost {share:.0%} of the tokens. Raise {cause}{remedy}."
     elif (share := summary.truncated / max(1, summary.kept)) > MOST and not task.usually_cuts:
         yield f"{share:.0%} of the records were truncated, if only a little. Raise {length}."
     if (share := summary.dropped.get("too_long", 0) / max(1, summary.records)) > TRUNCATION_WARNING_SHARE:

@@ -150,6 +150,8 @@ class Group(msgspec.Struct):
 class Duplicates(msgspec.Struct):
     different_labels: int
     largest_groups: list[Group]
+    most_leaked: tuple[str, float] | None = None
+    """The input that lost the largest share of its rows to an evaluation set, and that share."""
 
 
 class Provenance(msgspec.Struct):

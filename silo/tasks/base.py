@@ -83,6 +83,9 @@ class Task(Options):
             raise OptionError(f"{flag(name)} does not apply to the {self.name} task. Leave it out.")
         overlap, max_length = getattr(self, "overlap", 0), getattr(self, "max_length", None)
         if max_length is not None and overlap >= max_length:
+            if "overlap" not in self.given():
+                problem = f"{flag('max_length', max_length)} leaves no room beside the default overlap of {overlap}"
+                raise OptionError(f"{problem}. Pass a smaller one, such as {flag('overlap', max_length // 3)}.")
             raise bad_option("overlap", f"less than {flag('max_length', max_length)}", overlap)
 
     def given(self) -> dict[str, Any]:

@@ -122,7 +122,9 @@ class _Conversations(Task):
         if summary.parts_left_out:
             yield (
                 f"the chat template leaves out a role, tools, tool calls or reasoning in "
-                f"{counted(summary.parts_left_out, 'record')}. Pass one that writes them with {flag('template')}."
+                f"{counted(summary.parts_left_out, 'record')}. A turn that only calls a tool is then trained as an "
+                f"empty answer. Pass a template that writes them with {flag('template')}, or drop those records in a "
+                f"{flag('transform')}."
             )
 
 

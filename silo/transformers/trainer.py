@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import transformers
 
 from silo.dataset.dataset import Dataset
 from silo.dataset.mix import Mix
-from silo.errors import OptionError
+from silo.errors import OptionError, SiloError
 from silo.loader.batch import Batch
 from silo.loader.collators.choose import Custom
 from silo.loader.collators.packed import Packed
@@ -20,6 +21,7 @@ from silo.schema import NO_LABEL
 from silo.torch import DataLoader
 from silo.transformers import fit
 from silo.transformers.evaluation import Result, across, as_numpy, outcome
+from silo.transformers.tokenizer import tokenizer_of
 from silo.transformers.training import TrainingBatches
 
 if TYPE_CHECKING:
@@ -125,6 +127,20 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         with _replaced(self, prediction_step=keep_result):
             super().evaluation_loop(*arguments)
         return outcome(results, self, metric_key_prefix)
+
+    def save_model(self, output_dir: str | None = None, *others: Any, **keywords: Any) -> None:
+        """From a folder without a tokenizer, AutoTokenizer would load an empty one, and say nothing."""
+        lacks_tokenizer = self.processing_class is None and getattr(self.data_collator, "tokenizer", None) is None
+        if lacks_tokenizer and _is_ours(self.train_dataset) and self.args.should_save:
+            try:
+                self._datas_tokenizer.save_pretrained(output_dir or self.args.output_dir)
+            except SiloError as error:  # It must not cost the weights.
+                warn(f"the model is saved without its tokenizer: {error}")
+        super().save_model(output_dir, *others, **keywords)
+
+    @cached_property
+    def _datas_tokenizer(self) -> Any:
+        return tokenizer_of(self.train_dataset._view, fit.takes_type_ids(self.model))
 
     def _batches(self, data: Dataset | Mix, collate: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
         self._check(data)

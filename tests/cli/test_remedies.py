@@ -46,6 +46,7 @@ CASES = [
     ("words in.jsonl --max-length 5", LONG, "truncation lost", "--max-length 9", "--overflow window"),
     ("retrieval in.jsonl --max-query-length 4", LONG, "truncation lost", "--max-query-length 9"),
     ("text in.txt", "a " * 600, "longer than the model's limit", "--max-length 512"),
+    ("qa in.jsonl --max-length 99", '{"question": "a", "context": "b"}', "the default overlap", "--overlap 33"),
     ("text in.txt --max-word-pieces 1", "unbelievably-so", "the cap on words removed", "--max-word-pieces 20"),
     ("text in.txt", "-" * 300, "has 300 pieces", "--max-word-pieces 20"),
     ("text in.txt", "[CLS] a [SEP]", "spells special tokens", "--specials-as-text", "--no-special-tokens"),

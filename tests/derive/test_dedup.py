@@ -101,6 +101,30 @@ def test_leaks_against_two_evaluation_sets(prepare, tmp_path, length):
         silo.dedup(data, tmp_path / "itself", against=data)
 
 
+def test_an_input_that_is_mostly_removed_is_named(prepare, tmp_path):
+    """GPT-2 spends more than 13 ids on one common Hindi word."""
+    hindi = write(tmp_path / "hi.txt", "".join(f"{number} विश्वविद्यालय\n" for number in range(20)))
+    data = prepare([write(tmp_path / "en.jsonl", sentences(200)), hindi], tokenizer=GPT2)
+    quiz = prepare(["यह विश्वविद्यालय है"], tokenizer=GPT2)
+    for _ in ("made", "reused"):
+        clean, warnings = warned(silo.dedup, data, tmp_path / "clean", against=quiz)
+        assert len(clean) == 200 and f"100% of {hindi} was removed" in warnings
+    assert warned(silo.dedup, data, tmp_path / "longer", against=quiz, run_length=60)[1] == ""
+
+
+def test_sources_are_parted_again_after_dedup(prepare, tmp_path):
+    texts = {"books/a.txt": "one\ntwo", "books/b.txt": "three", "web.txt": "two\nfour"}
+    for name, text in texts.items():
+        write(tmp_path / name, text)
+    data = silo.dedup(prepare([tmp_path / "books", tmp_path / "web.txt"]), tmp_path / "distinct")
+    for name, words in (("books", "one two three"), (tmp_path / "web.txt", "four"), ("books/b*", "three")):
+        part = data.from_input(name)
+        assert [part.decode(row, skip_special_tokens=True) for row in part] == words.split()
+    assert len(data[1:].from_input("a.txt")) == 1
+    with pytest.raises(silo.OptionError, match=r"the name of an input .*a\.txt"):
+        data.from_input("ooks")
+
+
 def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, monkeypatch):
     data = prepare([*made_up(200), *[LONG] * 300, "a", "a"])
     expected = [removals(silo.dedup(data, tmp_path / f"{exact}", exact=exact)) for exact in (False, True)]

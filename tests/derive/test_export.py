@@ -39,6 +39,17 @@ def test_a_mix_is_exported_with_its_weights(prepare, tmp_path):
     assert [counts[part[0]["input_ids"][0]] for part in parts.values()] == [25, 75]
 
 
+def test_a_mix_of_so_many_tokens_and_one_that_loses_or_repeats_much(prepare, tmp_path):
+    parts = {"long": prepare(["a" + " a" * 99] * 50, tokenizer=GPT2), "short": prepare(["b"] * 4, tokenizer=GPT2)}
+    options = {"weights": {"long": 0.99, "short": 0.01}, "by": "tokens"}
+    _, warnings = warned(silo.export, silo.mix(parts, **options), tmp_path / "default", to="bin")
+    assert "only 54% of 'long'. Set" in warnings
+    mix = silo.mix(parts, tokens=10_000, **options)
+    summary, warnings = warned(silo.export, mix, tmp_path / "sized", to="bin", no_eos=True)
+    assert summary["tokens"] == 10_000 and mix.passes == {"long": 1.98, "short": 25} and "'short' 25 times" in warnings
+    assert warned(silo.export, silo.mix(parts, tokens=2000, **options), tmp_path / "small", to="bin")[1] == ""
+
+
 def test_what_a_format_would_lose_is_told(datasets, prepare, tmp_path):
     assert "loses the labels" in warned(silo.export, datasets["text"], tmp_path / "a", to="bin", no_eos=True)[1]
     chats = prepare([{"prompt": "a", "completion": " b"}], silo.Chat(), GPT2)

@@ -1,4 +1,4 @@
-"""Each way of installing gives a command that does the main job outside the checkout."""
+"""Each way of installing gives a command that prepares text, chats and questions outside the checkout."""
 
 import json
 import os
@@ -6,11 +6,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+import silo
 from support import needs
+from support.reference import BERT, SMOLLM
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ def call(*command, **options):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """A repository of the files that git tracks, and an sdist and a wheel built from it."""
+    """A repository of the files that git tracks, and a wheel built from its sdist."""
     needs.module("build")
     needs.need(shutil.which("git") and (needs.ROOT / ".git").exists(), "needs a git checkout")
     folder = tmp_path_factory.mktemp("sources")
@@ -36,12 +37,8 @@ def sources(tmp_path_factory):
         ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "all"],
     ):
         call("git", *step, cwd=folder)
-    call(sys.executable, "-m", "build", folder)  # The wheel is built from the sdist.
-    return {
-        "wheel": next(folder.glob("dist/*.whl")),
-        "sdist": next(folder.glob("dist/*.tar.gz")),
-        "git": f"git+{folder.as_uri()}",
-    }
+    call(sys.executable, "-m", "build", folder)
+    return {"wheel": next(folder.glob("dist/*.whl")), "git": f"silo-prep[xlsx] @ git+file://localhost{folder}"}
 
 
 def test_the_wheel_is_typed_and_serves_every_later_python(sources):
@@ -50,31 +47,22 @@ def test_the_wheel_is_typed_and_serves_every_later_python(sources):
     assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"silo"}
 
 
-@pytest.mark.parametrize(("kind", "has_compiler"), [("wheel", False), ("sdist", True), ("git", True), ("sdist", False)])
-def test_the_main_job(sources, tmp_path, bert, prepare, kind, has_compiler):
-    target, source = tmp_path / "site", needs.ROOT / "docs" / "examples" / "reviews.jsonl"
+@pytest.mark.parametrize(("kind", "has_compiler"), [("wheel", False), ("git", True), ("git", False)])
+def test_the_main_jobs(sources, tmp_path, prepare, kind, has_compiler):
+    target, is_compiled = tmp_path / "site", has_compiler or kind == "wheel"
     building = os.environ | ({} if has_compiler else {"CC": "/no/compiler"})
     # The dependencies are this environment's. Its own silo is hidden by the one under test.
-    call(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-cache-dir",
-        "--target",
-        target,
-        sources[kind],
-        env=building,
-    )
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", target]
+    call(*pip, sources[kind], env=building)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
-    assert Path(call(sys.executable, "-c", "import silo; print(silo.__file__)", **options).stdout).is_relative_to(
-        target
-    )
-    done = call(
-        target / "bin" / "silo-prep", "text", source, "-o", "out", "-t", bert, "--workers", 2, "--json", **options
-    )
-    summary, is_compiled = json.loads(done.stdout), has_compiler or kind == "wheel"
-    assert summary["digest"] == prepare(source).summary["digest"]
-    assert (summary["encoder"] == "kernel") == is_compiled != ("installed without its C kernel" in done.stderr)
-    call(target / "bin" / "silo-prep", "inspect", "out", "--html", "page.html", **options)
+    assert call(sys.executable, "-c", "import silo; print(silo.__file__)", **options).stdout.startswith(str(target))
+    jobs = [(silo.Text(), "reviews", BERT), (silo.Chat(), "chats", SMOLLM), (silo.QA(), "answers", BERT)]
+    for task, name, tokenizer in jobs:
+        source = needs.ROOT / "docs" / "examples" / f"{name}.jsonl"
+        expected = prepare(source, task, tokenizer).summary["digest"]
+        arguments = [task.name, source, "-o", name, "-t", tokenizer, "--workers", 2, "--json"]
+        done = call(target / "bin" / "silo-prep", *arguments, **options)
+        summary = json.loads(done.stdout)
+        assert summary["digest"] == expected
+        assert (summary["encoder"] == "kernel") == is_compiled != ("installed without its C kernel" in done.stderr)
+    call(target / "bin" / "silo-prep", "inspect", "chats", "--html", "page.html", **options)

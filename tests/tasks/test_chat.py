@@ -103,6 +103,8 @@ def test_a_table_history_and_a_field_of_ones_own(chat, tmp_path):
     csv.writer(cells := io.StringIO()).writerows([["instruction", "output", "history"], ["Q", "A", '[["q", "a"]]']])
     table = chat(write(tmp_path / "in.csv", cells.getvalue()))
     assert column(table) == column(chat([{"talk": {"turns": said("q", "a", "Q", "A")}}], field="talk.turns"))
+    dolly = chat(write(tmp_path / "dolly.csv", "instruction,context,response\nQ,x,A\n"))
+    assert column(dolly) == column(chat([{"messages": said("Q\nx", "A")}]))
 
 
 CALL = {"name": "find", "arguments": {"bird": "héron"}}

@@ -172,6 +172,15 @@ def test_the_best_span_is_that_of_a_search_through_all(prepare):
         assert data.answers(starts, ends, max_answer_length=longest) == {0: max(spans)[1]}
 
 
+def test_a_view_that_lacks_some_windows_of_a_question_is_warned_of(prepare, tmp_path):
+    records = [{"id": key, "question": "When?", "context": MILL} for key in "ab"]
+    data = prepare(records, silo.QA(max_length=12, overlap=2))
+    whole, cut = data[: len(data) // 2], data[:-1]
+    assert warned(whole.answers, *gold_logits(whole))[1] == ""
+    assert "lacks 1 window" in warned(cut.write_predictions, tmp_path / "new" / "out.csv", gold_logits(cut))[1]
+    assert len((tmp_path / "new" / "out.csv").read_text().splitlines()) == 3
+
+
 def test_scores(prepare):
     data = prepare([*FLAT[:2], {"id": "c", "question": "Why?", "context": MILL, "answers": []}], silo.QA())
     scores = data.score_answers({"a": "the 1820.", "b": "Lund rebuilt it", "c": ""})

@@ -53,7 +53,7 @@ def test_the_tagger_on_wnut17(run, tmp_path):
 
 def test_qa(run, tmp_path):
     assert float(re.search(r"'f1': ([\d.]+)", run("qa"))[1]) > 70
-    assert (tmp_path / "answers.csv").read_text("utf-8-sig").startswith("file,record,id,answers,prediction")
+    assert (tmp_path / "answers.csv").read_text("utf-8-sig").startswith("file,record,id,question,answers,prediction")
 
 
 def test_the_summariser(run, tmp_path):

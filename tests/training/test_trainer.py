@@ -185,6 +185,17 @@ def test_a_loader_in_the_wrong_place_says_why(tiny, prepared, tmp_path):
         list(accelerator.prepare(silo.torch.DataLoader(loader)))
 
 
+@pytest.mark.parametrize(("kind", "name"), [("classes", BERT), ("chat", SMOLLM)])
+def test_a_saved_model_has_the_datas_tokenizer(tiny, prepare, tmp_path, kind, name):
+    source = needs.ROOT / "docs" / "examples" / ("chats.jsonl" if kind == "chat" else "reviews.jsonl")
+    data = prepare(source, silo.Chat() if kind == "chat" else silo.Text(label="label"), name)
+    tiny.trainer_for(kind, data, tmp_path).save_model(tmp_path / "saved")
+    saved, original = map(tiny.transformers.AutoTokenizer.from_pretrained, (tmp_path / "saved", name))
+    texts = ["Where is my card?", "No"], ["It is héré", "Yes"]
+    assert dict(saved(*texts, padding=True)) == dict(original(*texts, padding=True))
+    assert (saved.chat_template, saved.model_max_length) == (original.chat_template, original.model_max_length)
+
+
 @pytest.mark.parametrize("packing", [False, True])
 def test_sft_trainer_keeps_silos_masks(tiny, prepare, tmp_path, packing):
     trl = needs.module("trl")

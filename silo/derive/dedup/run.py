@@ -34,6 +34,7 @@ from silo.store.plain_files import new_file
 
 _WHOLE_RECORDS = 2**31
 """As the length of a run, it leaves every record shorter."""
+_SUSPICIOUS_SHARE, _FEWEST_TO_TELL = 0.25, 20
 
 
 def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
@@ -47,21 +48,37 @@ def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
     step = step_of(request.name, options, [view, *against])
     with _Search(view, against, options, f"{SEARCHED}{key_of(step.content, options):016x}") as search:
         manifest = write_subset(request, folder_at(request.out), view, step, search.choose, reporter, host)
-    for warning in _doubts(manifest, against):
+    for warning in _doubts(manifest, [view, *against]):
         reporter.warn(warning)
     return manifest
 
 
-def _doubts(manifest: Manifest, against: list[View]) -> Iterator[str]:
-    if truncated := sum(each.preparation.truncated for each in (manifest, *(other.manifest for other in against))):
-        yield (
-            f"{counted(truncated, 'record')} lost tokens when prepared, and only what is stored is compared. To "
-            f"compare whole texts, prepare them without {flag('max_length')}, or with windows."
-        )
+def _doubts(manifest: Manifest, views: list[View]) -> Iterator[str]:
+    for view in views:
+        if truncated := view.manifest.preparation.truncated:
+            yield (
+                f"{view.stores[0].path}: {counted(truncated, 'record')} lost tokens when prepared, and only what is "
+                "stored is compared. To compare whole texts, prepare it with higher limits on length."
+            )
     if manifest.duplicates and (count := manifest.duplicates.different_labels):
         yield f"{counted(count, 'duplicate')} had another label than the record that stays. See {DUPLICATES}."
-    if (share := manifest.summary.dropped.get("leaked", 0) / manifest.summary.records) > 0.5:
-        yield f"{share:.0%} of the records were removed. If they only share a template, raise {flag('run_length')}."
+    leaked = manifest.summary.dropped.get("leaked", 0) / manifest.summary.records
+    name, share = (manifest.duplicates and manifest.duplicates.most_leaked) or ("the data", leaked)
+    if share > _SUSPICIOUS_SHARE:
+        yield (
+            f"{share:.0%} of {name} was removed as leaks. Those texts may only share a template, or this tokenizer may "
+            f"spend many ids on each word of their script. If so, raise {flag('run_length')}."
+        )
+
+
+def _most_leaked(view: View, is_removed: Array) -> tuple[str, float] | None:
+    store = view.stores[0]
+    rows_of, lost = np.zeros((2, len(store.input_starts)), np.int64)
+    for rows in tables(view, []):
+        np.add.at(rows_of, inputs := store.inputs_of(rows.origins), 1)
+        np.add.at(lost, inputs[is_removed[rows.records]], 1)
+    worst = int((shares := lost / np.maximum(rows_of, 1) * (rows_of >= _FEWEST_TO_TELL)).argmax())
+    return (view.manifest.provenance.inputs[worst].name, float(shares[worst])) if shares[worst] else None
 
 
 class _Search(contextlib.ExitStack):
@@ -91,7 +108,9 @@ class _Search(contextlib.ExitStack):
             problem = f"{view.stores[0].path}: every record shares ids with one of {flag('against')}"
             raise DatasetError(f"{problem}. Check that it is another dataset, or raise {flag('run_length')}.")
         dropped = {"leaked" if self._against else "duplicate": verdicts.removed}
-        return Chosen(view.where(stays), dropped, verdicts.findings(), verdicts.lines())
+        findings = verdicts.findings()
+        findings.most_leaked = _most_leaked(view, verdicts.is_removed) if self._against else None
+        return Chosen(view.where(stays), dropped, findings, verdicts.lines())
 
     def _table(self, output: Output[Any]) -> Table:
         starts = record_starts(self._against)

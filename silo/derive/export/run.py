@@ -16,7 +16,7 @@ from silo.derive.workers import costs_of
 from silo.errors import OptionError, OutputError
 from silo.executors.choose import local_planner
 from silo.executors.pool.process import Host
-from silo.phrases import flag, listing
+from silo.phrases import excerpt, flag, listing
 from silo.report.progress import Reporter
 from silo.store.files import folder_at
 from silo.store.manifest import Step
@@ -24,6 +24,7 @@ from silo.store.plain_files import ExportedFiles
 
 _MODULES = {"megatron": "megatron", "bin": "flat", "parquet": "parquet"}
 """Each has `names`, for so many files, and `write`."""
+_NEARLY_ALL, _MANY_PASSES = 0.9, 10
 
 
 def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
@@ -36,6 +37,8 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
         folder_at(request.out),
         importlib.import_module(f"{__package__}.{_MODULES[request.to]}"),
     )
+    if isinstance(request.data, Mix) and (doubt := _doubt_of_mix(request.data)):
+        reporter.warn(doubt)
     if request.to != "parquet":
         for warning in _losses(view, request.to):
             reporter.warn(warning)
@@ -76,6 +79,17 @@ def _an_epoch_of(mix: Mix) -> Iterator[View]:
         yield from [part._view] * passes
         if rest:
             yield part._view.where(held_out(part._view, rest / len(part), 0, False))
+
+
+def _doubt_of_mix(mix: Mix) -> str | None:
+    """A loader would come to the other rows in later epochs, but an export never does."""
+    least = 0 if mix._has_chosen_size else _NEARLY_ALL
+    odd = [
+        f"only {passes:.0%} of {excerpt(name)}" if passes < 1 else f"{excerpt(name)} {passes:,.0f} times"
+        for name, passes in mix.passes.items()
+        if 0 < passes < least or passes > _MANY_PASSES
+    ]
+    return f"the export has {', and '.join(odd)}. Set the mix's size with tokens=, or its weights." if odd else None
 
 
 def _losses(view: View, format: str) -> Iterator[str]:

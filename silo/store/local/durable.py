@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from silo.errors import OutputError, ResourceError, SiloError
-from silo.phrases import flag
 
 
 def write_failure(folder: object, error: OSError) -> SiloError:
@@ -19,7 +18,7 @@ def write_failure(folder: object, error: OSError) -> SiloError:
             f"{folder}: the disk is full ({error.strerror}). Free some space and run the same command again; "
             "finished shards are kept."
         )
-    remedy = f"Check its permissions, or choose another {flag('out')}."
+    remedy = "Check its permissions, or write somewhere else."
     return OutputError(f"{folder}: cannot be written: {error.strerror or error}. {remedy}")
 
 
