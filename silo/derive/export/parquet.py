@@ -27,6 +27,7 @@ def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -
     groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
     for first in groups:
         # Arrow's default, a dictionary under Snappy, is a tenth larger than zstd, and a third faster.
+        # BYTE_STREAM_SPLIT would be twice as fast again, but DuckDB 1.5 cannot read it for integers.
         settings = {"write_statistics": False, "write_page_index": True}
         with files.create() as file, pq.ParquetWriter(file, reader.schema, **settings) as writer:
             for group in chain([first], groups):
