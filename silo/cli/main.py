@@ -1,10 +1,12 @@
 """The silo-prep command: its subcommands, signals and exit statuses."""
 
 import atexit
+import contextlib
 import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
 import click
@@ -53,17 +55,13 @@ def command() -> None:
 
 def main() -> NoReturn:
     fill_standard_streams()
-    # As PID 1, a process gets no signal that it has no handler for.
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _stop)
     # Imports make many containers and little garbage, and at the end no collection is worth its time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     arguments, phrases.in_shell = sys.argv[1:], True
     split = arguments.index("--") if "--" in arguments else len(arguments)
     try:
-        with HeadStart(arguments[:split]) as head_start:
+        with _stopping_on_signals(), HeadStart(arguments[:split]) as head_start:
             command.main(arguments[:split], prog_name="silo-prep", obj=(arguments[split + 1 :], head_start))
     except SiloError as error:
         _exit(f"error: {error}", 2 if isinstance(error, OptionError) else 1)
@@ -75,13 +73,29 @@ def main() -> NoReturn:
         _exit(f"stopped by {signal.Signals(stop.number).name}. Run the same command to go on.", 128 + stop.number)
 
 
-def _stop(number: int, _: object) -> NoReturn:
-    for other in _STOP_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)
-    # Should tidying up block, a hard exit is as safe as a kill.
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(128 + number))
-    signal.alarm(_SECONDS_TO_STOP)
-    raise _Stop(number)
+@contextlib.contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """A library may turn the handler's exception into one of its own, so the signal is remembered."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> NoReturn:
+        received.append(number)
+        for other in _STOP_SIGNALS:
+            signal.signal(other, signal.SIG_IGN)
+        # Should tidying up block, a hard exit is as safe as a kill.
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(128 + number))
+        signal.alarm(_SECONDS_TO_STOP)
+        raise _Stop(number)
+
+    # As PID 1, a process gets no signal that it has no handler for.
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        if received:
+            raise _Stop(received[0])
 
 
 def _exit(message: str, status: int) -> NoReturn:

@@ -147,3 +147,9 @@ def test_inspect(tmp_path, bert):
 @pytest.mark.parametrize("name", ["text", "pairs", "parallel", "words", "retrieval", "doctor", "inspect", "verify"])
 def test_help_has_an_example(name):
     assert f"Example:\n    silo-prep {name}" in commands.run(name, "--help").stdout
+
+
+def test_a_signal_decides_the_status_whatever_a_library_makes_of_it(tmp_path, bert):
+    source, transform = write(tmp_path / "in.jsonl", ["a"]), "support.hooks:turn_a_signal_into_an_interrupt"
+    arguments = ["text", source, "-o", tmp_path / "out", "-t", bert, "--label", "label", "--transform", transform]
+    assert "stopped by SIGTERM" in commands.run(*arguments, status=143).stderr

@@ -13,6 +13,7 @@ import silo
 from support import commands, needs, servers
 from support.commands import Running, wait_for
 from support.copies import made_up
+from support.pages import as_it_runs
 from support.texts import jsonl, write
 
 GATED = ("--transform", "support.hooks:as_the_gate_says")
@@ -101,7 +102,7 @@ def test_a_signal_stops_the_driver(cluster, job, number):
     with Running(*job("all.jsonl", *GATED)) as running:
         wait_for((cluster.gate / "reached").exists)
         running.process.send_signal(number)
-        assert running.finish(10) == 128 + number and "Traceback" not in running.stderr
+        assert running.finish(10) == 128 + number and "Traceback" not in running.stderr, running.stderr
 
 
 def test_a_bad_record_is_named_by_its_line_in_the_file(job, corpus, tmp_path):
@@ -178,25 +179,6 @@ print(len(silo.prepare(slowly(), "out", tokenizer={job()[5]!r}, executor="ray", 
     assert done.stdout.split()[-1:] == ["8"], done.stderr
 
 
-def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
-    for node in list(cluster.nodes):
-        cluster.kill(node)
-    assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
-    address = f"127.0.0.1:{servers.free_ports(1)[0]}"
-    assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr
-
-
-def test_a_head_that_dies_is_no_hang(cluster, job):
-    """It comes last, since it ends the cluster."""
-    (cluster.gate / "hold-100").touch()
-    with Running(*job("all.jsonl", *GATED, "--stall-timeout", 4)) as running:
-        wait_for((cluster.gate / "reached").exists)
-        cluster.kill_head()
-        assert running.finish(50) == 1 and "no longer answers" in running.stderr
-    forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
-    assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr
-
-
 def test_dedup_on_two_nodes_and_in_a_bucket(job, bert, divide, prefix, s3, tmp_path):
     divide(30_000, 30_000)
     data = silo.prepare(write(tmp_path / "in.jsonl", made_up(300)), tmp_path / "data", tokenizer=bert)
@@ -214,3 +196,29 @@ def test_dedup_on_two_nodes_and_in_a_bucket(job, bert, divide, prefix, s3, tmp_p
     silo.export(clean, tmp_path / "corpus", to="megatron", no_eos=True)
     assert all(s3.read(f"{prefix}/{name}") == (tmp_path / name).read_bytes() for name in ("corpus.bin", "corpus.idx"))
     assert not [name for name in s3.names(prefix) if "searched" in name]
+
+
+def test_the_page_on_buckets_and_clusters(job, s3, prefix, corpus, tmp_path, monkeypatch):
+    s3.upload(corpus.folder / "packed", f"{prefix}/crawl")
+    monkeypatch.setenv("BUCKET", prefix)
+    as_it_runs(needs.ROOT / "docs" / "scaling.md", tmp_path, has_cluster=True)
+    assert len(silo.open(f"{prefix}/prepared")) == len(corpus.records)
+
+
+def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
+    for node in list(cluster.nodes):
+        cluster.kill(node)
+    assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
+    address = f"127.0.0.1:{servers.free_ports(1)[0]}"
+    assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr
+
+
+def test_a_head_that_dies_is_no_hang(cluster, job):
+    """It comes last, since it ends the cluster."""
+    (cluster.gate / "hold-100").touch()
+    with Running(*job("all.jsonl", *GATED, "--stall-timeout", 4)) as running:
+        wait_for((cluster.gate / "reached").exists)
+        cluster.kill_head()
+        assert running.finish(50) == 1 and "no longer answers" in running.stderr
+    forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
+    assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 import threading
 import time
@@ -90,3 +91,11 @@ FAULTS = {
     "spin": _spin,
     "exit leaving a child": _exit_leaving_a_child,
 }
+
+
+def turn_a_signal_into_an_interrupt(record):
+    """As a library does that waits in native code."""
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except BaseException:
+        raise KeyboardInterrupt from None
