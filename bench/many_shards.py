@@ -51,8 +51,8 @@ def receipts(real, count):
 
 
 def opening(name, place, count):
-    run = measure([sys.executable, "-c", OPEN, place])
-    print_row(f"{name} (peak {run.peak_mib:,.0f} MiB)", f"{count:,}", f"{float(run.printed):.2f}", "", "")
+    run, sampled = (measure([sys.executable, "-c", OPEN, place], samples_memory=samples) for samples in (False, True))
+    print_row(f"{name} (peak {sampled.peak_mib:,.0f} MiB)", f"{count:,}", f"{float(run.printed):.2f}", "", "")
 
 
 def in_a_folder(real, out, count):
