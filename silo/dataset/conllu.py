@@ -16,7 +16,7 @@ from silo.sources.chunks import Chunker
 from silo.sources.formats.conll import CONLLU_COLUMNS, Conllu
 from silo.sources.inputs import TextFile
 from silo.sources.options import ReadOptions
-from silo.store.local.durable import write_atomically, writing
+from silo.store.local.durable import write_file
 
 Predictions = dict[str, Sequence[Any]]
 
@@ -40,9 +40,7 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
     if encoding := files[0].decoding.encoding:
         encoder = codecs.getincrementalencoder(encoding)()
         blocks = (encoder.encode(block.decode()) for block in blocks)
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, blocks, path.parent)
+    write_file(path, blocks)
 
 
 class _Rewriter:

@@ -10,7 +10,7 @@ from typing import Any
 
 from silo.errors import OptionError
 from silo.phrases import bad_option
-from silo.store.local.durable import write_atomically, writing
+from silo.store.local.durable import write_file
 
 _Records = Iterable[dict[str, Any]]
 _FORMULA = re.compile(r"(?!-[0-9.]+$)(\s*[-=+@＝＋－＠]|[\t\r])")
@@ -51,6 +51,4 @@ _WRITERS = {"jsonl": _json_lines, "csv": _table, "conll": _columns}
 def write_predictions(path: Path, records: _Records, format: str | None) -> None:
     if (kind := format or path.suffix[1:].lower()) not in _WRITERS:
         raise bad_option("write_predictions", "jsonl, csv or conll, as the suffix or as format=", format or path.name)
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, map(str.encode, _WRITERS[kind](records)), path.parent)
+    write_file(path, map(str.encode, _WRITERS[kind](records)))

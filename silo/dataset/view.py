@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -158,7 +157,7 @@ class View:
         paths = (PurePosixPath(info.name) for info in self.manifest.provenance.inputs)
         matches = np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
         if not matches.any():
-            names = listing((info.name for info in islice(self.manifest.provenance.inputs, 6)), 5)
+            names = listing((info.name for info in self.manifest.provenance.inputs), 5)
             raise bad_option("from_input", f"the name of an input or of its folder ({names})", pattern)
         return matches[self.stores[0].inputs_of(self.all_origins())]
 

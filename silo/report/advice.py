@@ -28,13 +28,12 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
     overflows = next((essence(field.type)[1] for field in fields(task) if field.name == "overflow"), ())
     if summary.over_model_limit:
         limit = min(facts.model_max_length or NO_LIMIT for facts in manifest.tokenizers)
-        windows = f", with {flag('overflow', 'window')} to keep all of the text" * ("window" in overflows)
-        is_corpus = schema.names() == ["input_ids"]
+        remedy = f"Pass {' or '.join(flag(name, limit) for name in limits)}"
+        if schema.names() == ["input_ids"]:
+            remedy += f", with {flag('overflow', 'window')} to keep all of the text. An export needs neither"
         yield (
             f"{counted(summary.over_model_limit, 'sequence')} longer than the model's limit of {limit} tokens. "
-            f"Pass {' or '.join(flag(name, limit) for name in limits)}{windows}."
-            + " An export for pre-training needs neither."
-            * is_corpus
+            f"{remedy}."
         )
     if (share := summary.tokens_cut / before) > TRUNCATION_WARNING_SHARE:
         remedy = f", or keep them with {flag('overflow', 'window')}" * ("window" in overflows)

@@ -112,6 +112,16 @@ def test_an_input_that_is_mostly_removed_is_named(prepare, tmp_path):
     assert warned(silo.dedup, data, tmp_path / "longer", against=quiz, run_length=60)[1] == ""
 
 
+def test_many_small_inputs_that_leak_are_told_beside_a_large_one(prepare, tmp_path):
+    for number in range(30):
+        write(tmp_path / "in" / f"{number}.txt", f"{LONG} {number}")
+    write(tmp_path / "in" / "large.txt", "\n".join([LONG, *map(str, range(19))]))
+    data = prepare(tmp_path / "in")
+    assert "62% of the data" in warned(silo.dedup, data, tmp_path / "clean", against=prepare([LONG]))[1]
+    with pytest.raises(silo.OptionError, match="and 26 more"):
+        data.from_input("missing")
+
+
 def test_sources_are_parted_again_after_dedup(prepare, tmp_path):
     texts = {"books/a.txt": "one\ntwo", "books/b.txt": "three", "web.txt": "two\nfour"}
     for name, text in texts.items():

@@ -62,8 +62,9 @@ def _doubts(manifest: Manifest, views: list[View]) -> Iterator[str]:
             )
     if manifest.duplicates and (count := manifest.duplicates.different_labels):
         yield f"{counted(count, 'duplicate')} had another label than the record that stays. See {DUPLICATES}."
-    leaked = manifest.summary.dropped.get("leaked", 0) / manifest.summary.records
-    name, share = (manifest.duplicates and manifest.duplicates.most_leaked) or ("the data", leaked)
+    name, share = "the data", manifest.summary.dropped.get("leaked", 0) / manifest.summary.records
+    if manifest.duplicates and (worst := manifest.duplicates.most_leaked) and worst[1] >= share:
+        name, share = worst
     if share > _SUSPICIOUS_SHARE:
         yield (
             f"{share:.0%} of {name} was removed as leaks. Those texts may only share a template, or this tokenizer may "
