@@ -73,8 +73,10 @@ def test_workers_that_start_early_end_with_a_run_that_never_begins(large, tmp_pa
     with Running("text", large, "-o", tmp_path / "out", "-t", tokenizer) as running:
         wait_for(running.workers)
         with tokenizer.open("w") as pipe:
-            pipe.write(json.dumps({}))
-            if ending != "an error":
+            if ending == "an error":
+                pipe.write(json.dumps({}))
+                pipe.close()
+            else:  # The pipe stays open and empty, so nothing but the signal can end the run.
                 running.process.send_signal(getattr(signal, ending))
-        assert running.finish() == {"an error": 1, "SIGINT": 130, "SIGKILL": -9}[ending]
+            assert running.finish() == {"an error": 1, "SIGINT": 130, "SIGKILL": -9}[ending]
     assert "Traceback" not in running.stderr
