@@ -1,0 +1,2 @@
+def both(record):
+    return [record, record | {"text": record["text"][::-1]}]
