@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -121,8 +122,15 @@ def test_the_command_does_not_run_after_a_failure(job, tmp_path):
 def test_a_terminal_gets_a_bar(job):
     ours, theirs = pty.openpty()
     command = [*commands.SILO, *map(str, job), "--transform", "support.hooks:slow"]
-    subprocess.run(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True)
-    shown = os.read(ours, 2**16).decode()
+    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as run:
+        os.close(theirs)
+        written = b""
+        # A terminal holds little, so it is read while the command runs. Its end is an error.
+        with open(ours, "rb", buffering=0) as terminal_side, contextlib.suppress(OSError):
+            while block := terminal_side.read(4096):
+                written += block
+    shown = written.decode()
+    assert run.returncode == 0
     assert "━" in shown and "KiB" in shown
 
 
