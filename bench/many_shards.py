@@ -23,7 +23,8 @@ from silo.store.files import folder_at
 from silo.store.gathering import gather
 from silo.store.layout import STATISTICS
 from silo.store.local.output import claim_folder
-from silo.store.manifest import Part, read_manifest
+from silo.store.manifest import Part
+from silo.store.opening import read_manifest
 from silo.store.paged import Paged
 
 BERT = "google-bert/bert-base-uncased"

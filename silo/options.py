@@ -3,7 +3,7 @@
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
@@ -80,6 +80,16 @@ class Options:
                 value = declared.read(value) if declared and declared.read else value
                 object.__setattr__(self, field.name, checked(field.name, value, field.type))
 
+    def identity(self) -> dict[str, Any]:
+        """Gives its class's name and every option, for storing."""
+        return {"name": type(self).__name__} | {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+
+def without_defaults(kind: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the values that are the defaults of the dataclass `kind`. Never store the result."""
+    defaults = {field.name: field.default for field in fields(kind)}
+    return {name: value for name, value in values.items() if value != defaults.get(name, MISSING)}
+
 
 def takes_the_fields_of(kind: Callable[Fields, Made]) -> Callable[[Callable[[Made], Result]], Callable[Fields, Result]]:
     """Makes a function of one Options object into a function of its fields, for type checkers and `help()` too."""
@@ -128,7 +138,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
 def _plain(value: Any, bare: Any) -> Any:
     """Takes what plainly means one thing: NumPy's scalars, a column's number for its name, any iterable for a list."""
     value = value.item() if getattr(value, "ndim", None) == 0 else value
-    if bare is bool and (isinstance(value, int | None) or str(value).lower() in ("", "1", "true", "yes")):
+    if bare is bool and isinstance(value, int) and value in (0, 1):
         return bool(value)
     if bare is Sequence and value is not None:
         items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -24,7 +24,7 @@ from silo.sources.resolve import Paths
 from silo.store import hub
 from silo.store.files import folder_at
 from silo.store.finding import find_files
-from silo.store.manifest import read_manifest
+from silo.store.opening import read_manifest
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
 

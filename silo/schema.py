@@ -1,7 +1,7 @@
 """What a dataset's columns and ids mean. The manifest stores this, so a reader needs nothing of the task."""
 
 from itertools import pairwise
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import msgspec
 
@@ -52,29 +52,6 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def label_kind(self) -> str | None:
         return next((column.kind for column in self.columns if column.role == "label"), None)
-
-
-def infer_schema(names: list[str], options: dict[str, Any]) -> Schema:
-    """For a dataset of the first release, in which a column's name told its meaning. No name is ever added here."""
-    passages = ("positive_ids", "hard_negative_ids", "negative_ids")
-    known = [
-        Column("input_ids", "ids"),
-        *(Column(f"{side}_ids", "ids", batch_name=f"{side}_input_ids") for side in ("first", "second")),
-        Column("source_ids", "ids", batch_name="input_ids"),
-        Column("target_ids", "ids", 1, batch_name="labels"),
-        Column("query_ids", "ids", 0, "max_query_length", batch_name="query_input_ids"),
-        Column("passage_ids", "ids", 1, "max_passage_length", batch_name="passage_input_ids"),
-        *(Column(name, "id_lists", 1, "max_passage_length") for name in passages),
-        Column("token_type_ids", "type_ids"),
-        Column("label", "label", kind=options.get("label_kind")),
-        Column("word_lengths", "word_lengths"),
-        Column("words", "words"),
-        *(Column(name, "word_label") for name in ("upos", "head", "deprel", "tag")),
-    ]
-    own = {column.name: column for column in known if column.name not in options["keep"]}
-    columns = [own.get(name) or Column(name, "kept") for name in names if name != RECORD_COLUMN]
-    present = own.keys() & names
-    return Schema(columns, "Passages" if passages[0] in present else "WordLabels" if "words" in present else "Padded")
 
 
 class Piece(msgspec.Struct, frozen=True, omit_defaults=True):

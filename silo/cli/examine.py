@@ -73,7 +73,8 @@ def verify(folder: str) -> None:
     from silo.report.terminal import TerminalReporter
     from silo.store import health
     from silo.store.files import folder_at
-    from silo.store.manifest import RERUN, read_manifest
+    from silo.store.manifest import RERUN
+    from silo.store.opening import read_manifest
 
     path = folder_at(folder)
     manifest, reporter = read_manifest(path, with_lists=True), TerminalReporter(quiet=False)

@@ -12,7 +12,7 @@ from silo.derive.source import Source
 from silo.store.choose import pending_shard
 from silo.store.counts import Counts
 from silo.store.files import Folder
-from silo.store.manifest import REVISION, Part, Shard
+from silo.store.manifest import Part, Shard
 from silo.store.paged import Paged
 from silo.store.reader import values_of
 from silo.store.writer import ShardWriter
@@ -56,7 +56,7 @@ class Copier:
             size, checksum, digest, pages = writer.finish()
             parts = Paged([Part(0, piece.number, piece.number + 1, "", "", 0, 0)], Part)
             shard = Shard("", writer.rows, size, checksum, digest, view.manifest.summary.encoder, parts, counts)
-            shard.revision, shard.pages = REVISION, pages
+            shard.pages = pages
             shard = pending.deliver(shard, view.schema, self._heartbeat)
             writer.start_writeback()
         return shard

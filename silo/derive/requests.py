@@ -24,6 +24,8 @@ class Derive(RunOptions):
     name: ClassVar[str]
     example: ClassVar[str]
     """Arguments of its command."""
+    revision: ClassVar[int] = 1
+    """Raise it when the same options on the same data give another result."""
 
     data: Any
     out: str | os.PathLike[str]

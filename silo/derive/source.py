@@ -13,6 +13,7 @@ from silo.dataset.dataset import Dataset, open_dataset
 from silo.dataset.randomness import key_of
 from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
+from silo.derive.requests import Derive
 from silo.executors.attempts import Span
 from silo.phrases import bad_option
 from silo.store.files import Folder
@@ -28,7 +29,7 @@ def view_of(data: Any, option: str = "data") -> View:
     return (data if isinstance(data, Dataset) else open_dataset(data))._view
 
 
-def step_of(name: str, options: dict[str, Any], views: list[View]) -> Step:
+def step_of(request: Derive, options: dict[str, Any], views: list[View]) -> Step:
     shards = [(shard.checksum, shard.counts.records) for view in views for shard in view.manifest.shards]
     content = (
         f"{key_of([view.fingerprint for view in views], shards, views[0].manifest.tokenizers[0].special_ids):016x}"
@@ -36,11 +37,11 @@ def step_of(name: str, options: dict[str, Any], views: list[View]) -> Step:
     sources = [str(view.stores[0].path).encode(errors="backslashreplace").decode() for view in views]
     if parts := [view.fingerprint for view in views if view.index is not None]:
         options = options | {"view": f"{key_of(parts):016x}"}  # Another choice of rows is another request.
-    return Step(name, msgspec.json.decode(msgspec.json.encode(options)), sources, content)
+    return Step(request.name, msgspec.json.decode(msgspec.json.encode(options)), sources, content, request.revision)
 
 
 def is_same_request(old: Step, new: Step) -> bool:
-    """Its sources may have moved, or have been prepared anew."""
+    """Whether two steps ask the same. The sources may have moved or been prepared anew, and the method revised."""
     return (old.name, old.options) == (new.name, new.options) and (
         old.sources == new.sources or old.content == new.content
     )

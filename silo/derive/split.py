@@ -34,7 +34,7 @@ def split(request: Split, reporter: Reporter, host: Host) -> dict[str, Manifest]
     if (out / MANIFEST).exists():
         raise OptionError(f"{out} is a dataset, and the parts would lie inside it. Choose another {flag('out')}.")
     options = {"parts": list(request.parts.items()), "by": request.by, "seed": request.seed}
-    steps = {name: step_of(request.name, options | {"part": name}, [view]) for name in request.parts}
+    steps = {name: step_of(request, options | {"part": name}, [view]) for name in request.parts}
     for name, step in steps.items():
         refuse_if_different(look_at_output(out / name), step, request.overwrite)
     parts = cache(lambda: _parts_of_rows(view, request))

@@ -37,7 +37,7 @@ class Chosen(NamedTuple):
 def save(request: Save, reporter: Reporter, host: Host) -> Manifest:
     if not len(view := view_of(request.data)):
         raise OptionError("save: expected a dataset with rows, got an empty view")
-    step = step_of(request.name, {}, [view])
+    step = step_of(request, {}, [view])
     return write_subset(request, folder_at(request.out), view, step, lambda *_: Chosen(view), reporter, host)
 
 

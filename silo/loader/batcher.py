@@ -1,7 +1,8 @@
 """From options to epochs, and from a planned batch to its arrays. It knows no position and no rank."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from silo.loader.epochs import Epoch, GroupedEpoch, Grouping, Selection, SlicedE
 from silo.loader.order import Order, Units
 from silo.phrases import counted, flag
 
+Overrides = tuple[tuple[str, Any], ...]
+"""Options of the collator that hold for one epoch, in place of its own."""
+
 
 class Planned(NamedTuple):
     selection: Selection
@@ -26,6 +30,7 @@ class Planned(NamedTuple):
     is_filler: bool
     weight: float
     ends_step: bool
+    overrides: Overrides
 
 
 class Batcher:
@@ -45,9 +50,17 @@ class Batcher:
         is_grouped = not self._own_epochs and (options.max_tokens or options.by_source)
         self._grouping = self._group() if is_grouped else None
         self.target_count = self._collation.target_count
+        self._overridden: dict[Overrides, Batcher] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Batcher, (self.data, self.options)
+
+    def under(self, overrides: Overrides) -> "Batcher":
+        """Gives the batcher whose collator has these options."""
+        if overrides and overrides not in self._overridden:
+            collate = replace(self.options.collate, **dict(overrides))
+            self._overridden[overrides] = Batcher(self.data, replace(self.options, collate=collate))
+        return self._overridden[overrides] if overrides else self
 
     def epoch(self, number: int, anchor: list[int]) -> Epoch:
         order = Order(self._units, self._key(number), self.options.shuffle)
@@ -60,6 +73,8 @@ class Batcher:
         return SlicedEpoch(order, self.options.batch_size or 1)
 
     def make(self, planned: Planned) -> Batch:
+        if planned.overrides:
+            return self.under(planned.overrides).make(planned._replace(overrides=()))
         fetched = self._view.fetch(rows := planned.selection.rows)
         batch = Batch(self._collation.arrays(fetched, planned.selection, self._key(planned.epoch)))
         if not planned.targets and self._is_for_training:

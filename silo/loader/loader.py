@@ -4,15 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn
 
-import msgspec
-
 from silo.dataset.dataset import Dataset
 from silo.dataset.mix import Mix
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
-from silo.identity import changed, identity, identity_in_version_1
 from silo.loader.batch import Batch
-from silo.loader.batcher import Batcher, Planned
+from silo.loader.batcher import Batcher, Overrides, Planned
 from silo.loader.blocks import Blocks
 from silo.loader.collators.base import BatchOptions, Collator
 from silo.loader.collators.choose import choose_collator
@@ -20,28 +17,9 @@ from silo.loader.collators.passages import Passages
 from silo.loader.epochs import Epoch
 from silo.loader.lookahead import looking_ahead
 from silo.loader.prefetch import prefetched
-from silo.options import Count, Positive, checked
+from silo.loader.state import STATE_VERSION, Position, State
+from silo.options import Count, Positive, checked, without_defaults
 from silo.phrases import excerpt, size_text, warn
-
-STATE_VERSION = 2
-
-
-class _Position(msgspec.Struct, frozen=True):
-    step_start: int = 0
-    """The number, in the epoch's one sequence, of the current step's first batch."""
-    within_step: int = 0
-    """How many of this rank's batches of that step were given out."""
-
-
-class _State(msgspec.Struct):
-    version: int
-    data: str
-    options: dict[str, Any]
-    epoch: int
-    position: _Position
-    anchor: tuple[int, int]
-    world_size: int
-    accumulate: int
 
 
 class Loader:
@@ -98,7 +76,7 @@ class Loader:
                 stacklevel=2,
             )
         self._batcher = Batcher(data, options)
-        self._start: _Position
+        self._start: Position
         self._begin_epoch(0)
 
     @property
@@ -142,7 +120,7 @@ class Loader:
 
     def _settings(self) -> dict[str, Any]:
         ranks = {"rank": self.rank, "world_size": self.world_size} if self.world_size > 1 else {}
-        own = changed(BatchOptions, vars(self._batcher.options) | {"drop_last": self.drop_last})
+        own = without_defaults(BatchOptions, vars(self._batcher.options) | {"drop_last": self.drop_last})
         return own | ranks | ({"accumulate": self.accumulate} if self.accumulate > 1 else {})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -157,51 +135,53 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch given out, as a little JSON. It is the same on every rank."""
         first, second = self._anchor if self._planned_epoch is None else self._epoch().anchor(self._position.step_start)
-        place = self.epoch, self._position, (first, second)
-        state = _State(STATE_VERSION, self._data_id(), self._options(), *place, self.world_size, self.accumulate)
-        return msgspec.json.decode(msgspec.json.encode(state))
+        return State(
+            version=STATE_VERSION,
+            data=self._data_id(),
+            options=self._options(),
+            epoch=self.epoch,
+            position=self._position,
+            anchor=(first, second),
+            world_size=self.world_size,
+            accumulate=self.accumulate,
+            for_this_epoch=dict(self._overrides),
+        ).as_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass gives the rest of the saved epoch."""
-        if isinstance(state, Mapping) and state.get("version", 1) not in (1, STATE_VERSION):
-            problem = f"the loader's state has version {excerpt(state['version'])}"
-            raise DatasetError(f"{problem}; this silo reads 1 and {STATE_VERSION}. Upgrade silo-prep.")
-        try:
-            saved = msgspec.convert(state, _State)
-        except msgspec.ValidationError as error:
-            raise DatasetError(f"expected a state from Loader.state_dict ({error})") from error
-        if saved.data != self._data_id():
-            raise DatasetError("the loader's state was saved on other data. Open the same dataset, or start anew.")
-        own, then = self._options(), changed(BatchOptions, saved.options)
-        for name in own | then:
-            was, now = (options.get(name, getattr(BatchOptions, name, None)) for options in (then, own))
-            if isinstance(was, str) and saved.version == 1:
-                was = identity_in_version_1(was, getattr(self._batcher.options, name))
-            if was != now:
-                raise DatasetError(f"the loader's state was saved with {name}={was}, but this loader has {now}.")
+        saved = State.read(state)
+        saved.require_data(self._data_id(), is_view=self.data._view.index is not None)
+        overrides = saved.overrides_for(self._options(), type(self._batcher.options.collate))
         if saved.position.within_step and (saved.world_size, saved.accumulate) != (self.world_size, self.accumulate):
             raise DatasetError(
                 f"the loader's state was saved inside a step of world_size={saved.world_size}, "
                 f"accumulate={saved.accumulate}. To resume with other values, save after a batch with ends_step."
             )
-        self._begin_epoch(saved.epoch, saved.position, saved.anchor)
+        self._begin_epoch(saved.epoch, saved.position, saved.anchor, overrides)
 
-    def _begin_epoch(self, number: int, start: _Position = _Position(), anchor: tuple[int, int] = (0, 0)) -> None:  # noqa: B008
+    def _begin_epoch(
+        self,
+        number: int,
+        start: Position = Position(),  # noqa: B008
+        anchor: tuple[int, int] = (0, 0),
+        overrides: Overrides = (),
+    ) -> None:
         self._epoch_number, self._anchor = number, anchor
+        self._overrides = overrides
         # Each pass starts at `_start`, so a look at the first batch does not use it up.
         self._start = self._position = start
         self._planned_epoch: Epoch | None = None
 
     def _epoch(self) -> Epoch:
         if self._planned_epoch is None:
-            self._planned_epoch = self._batcher.epoch(self._epoch_number, list(self._anchor))
+            self._planned_epoch = self._batcher.under(self._overrides).epoch(self._epoch_number, list(self._anchor))
         return self._planned_epoch
 
     def _start_pass(self) -> None:
         """A pass whose last batch was taken is finished, even if it was never asked for another."""
         if self._position != self._start and not next(self._plan_from(self._epoch(), self.epoch, self._position), None):
             self._begin_epoch(self._epoch_number + 1)
-        may_be_empty = self.drop_last and self._start == _Position()
+        may_be_empty = self.drop_last and self._start == Position()
         if may_be_empty and not next(self._plan_from(self._epoch(), self.epoch, self._start), None):
             warn("with drop_last this loader gives no batch: the data is less than one step.")
 
@@ -212,25 +192,27 @@ class Loader:
             return looking_ahead(plan, view, self._epoch().order, blocks.rows_for(view) * blocks.at_once)
         return plan
 
-    def _plan_from(self, epoch: Epoch, epoch_number: int, position: _Position) -> Iterator[Planned]:
+    def _plan_from(self, epoch: Epoch, epoch_number: int, position: Position) -> Iterator[Planned]:
         size = self.world_size * self.accumulate
         start, given = position.step_start, position.within_step
+        overrides = self._overrides
         while step := [selection for number in range(start, start + size) if (selection := epoch.batch(number))]:
             if self.drop_last and (len(step) < size or (not step[-1].is_full and not epoch.batch(start + size))):
                 return
-            targets = list(map(self._batcher.target_count, step))
+            targets = list(map(self._batcher.under(overrides).target_count, step))
             for turn in range(given, self.accumulate):
                 at = turn * self.world_size + self.rank
                 is_filler = at >= len(step)
                 at = targets.index(max(targets)) if is_filler else at
                 weight = 0.0 if is_filler or not targets[at] else targets[at] * self.world_size / sum(targets)
-                yield Planned(step[at], epoch_number, targets[at], is_filler, weight, turn == self.accumulate - 1)
+                ends_step = turn == self.accumulate - 1
+                yield Planned(step[at], epoch_number, targets[at], is_filler, weight, ends_step, overrides)
             start, given = start + size, 0
 
     def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Counts batches as the caller gets them, however far ahead they were made."""
 
-        def counted(position: _Position, epoch: Epoch, number: int) -> Iterator[Batch]:
+        def counted(position: Position, epoch: Epoch, number: int) -> Iterator[Batch]:
             size, remaining, process = self.world_size * self.accumulate, iter(batches), started_in
             while True:
                 if process != os.getpid():  # A forked child has none of the threads that were making batches.
@@ -238,7 +220,7 @@ class Loader:
                 if (batch := next(remaining, None)) is None:
                     break
                 start, within = position.step_start, position.within_step
-                position = _Position(start + size) if batch.ends_step else _Position(start, within + 1)
+                position = Position(start + size) if batch.ends_step else Position(start, within + 1)
                 if self._planned_epoch is epoch:
                     self._position = position
                 yield batch
@@ -254,8 +236,8 @@ class Loader:
 
     def _options(self) -> dict[str, Any]:
         options = self._batcher.options
-        named = {"collate": options.collate.identity(), "blocks": options.blocks and identity(options.blocks)}
-        return changed(BatchOptions, vars(options) | named | {"drop_last": self.drop_last})
+        named = {"collate": options.collate.identity(), "blocks": options.blocks and options.blocks.identity()}
+        return vars(options) | named | {"drop_last": self.drop_last}
 
 
 def _warn_if_beyond_cache(view: View) -> None:

@@ -6,12 +6,9 @@ from itertools import islice, pairwise
 from operator import attrgetter
 from typing import Any
 
-from silo.identity import changed
 from silo.phrases import excerpt, flag
-from silo.sources.options import ReadOptions
 from silo.store.manifest import InputInfo, Provenance, Recipe
 from silo.store.paged import Paged, in_order
-from silo.tasks import task_class
 
 REMOVED = -1
 
@@ -58,21 +55,24 @@ def recipe_differences(old: Recipe, new: Recipe) -> Iterator[str]:
         yield "the tokenizer's chat template, or a token that it names, differs"
     if old.keeps_end != new.keeps_end:
         yield "the side on which the tokenizer truncates differs"
-    if old.transform == new.transform and old.transform_in_detail not in (None, new.transform_in_detail):
-        yield "the transform, or a value that it refers to, was changed"
-    kind = task_class(new.task)
-    before, after = (
-        changed(kind, recipe.options)
-        | changed(ReadOptions, recipe.reading)
-        | {"special": recipe.special, "transform": recipe.transform}
-        | {"the word fields": recipe.word_columns, "the fixed label ids": recipe.known_labels}
-        | {"the declared class names": recipe.class_names}
-        for recipe in (old, new)
-    )
-    for name in after | before:
-        default = getattr(kind, name, getattr(ReadOptions, name, None))
-        if (was := before.get(name, default)) != (now := after.get(name, default)):
-            yield f"{name if ' ' in name else flag(name).rstrip('=')} was {_shown(was)}, now {_shown(now)}"
+    before, after = _settings(old), _settings(new)
+    for name, now in after.items():
+        if name not in before or before[name] != now:
+            was = _shown(before[name]) if name in before else "not recorded"
+            yield f"{name if ' ' in name else flag(name).rstrip('=')} was {was}, now {_shown(now)}"
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """Lists what a recipe holds, under the names by which a message calls it."""
+    return {
+        **recipe.options,
+        **recipe.reading,
+        "special": recipe.special,
+        "transform": recipe.transform,
+        "the word fields": recipe.word_columns,
+        "the fixed label ids": recipe.known_labels,
+        "the declared class names": recipe.class_names,
+    }
 
 
 def _shown(value: Any) -> str:

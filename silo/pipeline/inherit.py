@@ -1,7 +1,7 @@
 """Joins a request with what `like=` passes on from an earlier run."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from silo.errors import OptionError
 from silo.phrases import flag
@@ -9,7 +9,8 @@ from silo.pipeline.request import Request
 from silo.sources.options import ReadOptions
 from silo.store.files import folder_at
 from silo.store.health import stored_tokenizer
-from silo.store.manifest import Manifest, read_manifest
+from silo.store.manifest import Manifest
+from silo.store.opening import read_manifest
 from silo.tasks import task_class
 from silo.tasks.base import Task
 
@@ -26,10 +27,10 @@ class Choices(NamedTuple):
 
 
 def choose(request: Request) -> Choices:
-    reading, special = ReadOptions(**request.as_stored()), dict(request.special or {})
-    keep: dict[str, Any] = {} if request.keep is None else {"keep": request.keep}
+    reading = replace(ReadOptions(**request.as_stored()), no_header=bool(request.no_header))
+    special = dict(request.special or {})
     if request.like is None:
-        task = replace(request.task or task_class("text")(), **keep)
+        task = request.task or task_class("text")()
         return Choices(task, _present(request.tokenizer, task.second_tokenizer), special, reading, {})
 
     folder = folder_at(getattr(request.like, "path", request.like))
@@ -39,7 +40,7 @@ def choose(request: Request) -> Choices:
     if kind.name != recipe.task:
         problem = f"expected a dataset of the {kind.name} task, got one of {recipe.task}"
         raise OptionError(f"{flag('like', str(folder))}: {problem}")
-    given = (request.task.given() if request.task else {}) | keep
+    given = request.task.given() if request.task else {}
     inherited = {name: value for name, value in recipe.options.items() if name in kind.declared}
     if given.get("overflow") in ("truncate", "drop"):
         inherited.pop("overlap", None)
@@ -53,7 +54,7 @@ def choose(request: Request) -> Choices:
     tokenizers = _present(request.tokenizer or stored[0], task.second_tokenizer or (stored[1] if stored[1:] else None))
     # How a file is read belongs to that file, except that columns without a header go by number in both.
     if request.no_header is None:
-        reading = replace(reading, no_header=recipe.reading.get("no_header", False))
+        reading = replace(reading, no_header=recipe.reading["no_header"])
     inherited_special = recipe.special if request.tokenizer is None else {}
     return Choices(task, tokenizers, inherited_special | special, reading, labels, earlier)
 

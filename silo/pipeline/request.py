@@ -1,7 +1,7 @@
 """A request to prepare data: the arguments of `prepare`, and the options that every task's command has."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -50,7 +50,6 @@ class Request(ReadOptions, RunOptions):
     )
     like: Any = _basic(None, "Take the tokenizer, options and label ids of an earlier run.", metavar="PREPARED_DIR")
     no_header: bool | None = None
-    keep: Sequence[str] | None = option(None, "The same as the task's option.", hidden=True)
     transform: Transform | str | None = option(
         None,
         "Takes each record as a dict. Returns a dict, a list of them, or None to drop it.",

@@ -50,7 +50,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     choices = choose(request)
     function = None if request.transform is None else transform.load_transform(request.transform)
     # Both before the function is tried on a sample, which may change its state.
-    identity, detail = _identity(function, request.transform_version, reporter) if function else (None, None)
+    identity = _identity(function, request.transform_version, reporter) if function else None
     packed = transform.pack(function) if function else None
     if choices.earlier and choices.earlier.provenance.recipe.transform and not function:
         reporter.warn(f"the {flag('like')} dataset was made with a transform, which is not inherited. Pass it again.")
@@ -84,7 +84,6 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
         tokenizers=[known.sha256 for known in facts],
         special=choices.special,
         transform=identity,
-        transform_in_detail=detail,
         class_names=settled.class_names,
         keeps_end=keeps_end,
         chat=settled.chat,
@@ -94,10 +93,10 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     return ResolvedRequest(settled, tokenizers, inputs, stamps, packed, provenance)
 
 
-def _identity(function: transform.Transform, version: str | int | None, reporter: Reporter) -> tuple[str, str]:
+def _identity(function: transform.Transform, version: str | int | None, reporter: Reporter) -> str:
     from silo.worker.fingerprint import fingerprint
 
-    digest, (detail, opaque) = fingerprint(function, in_detail=False).digest, fingerprint(function)
+    digest, opaque = fingerprint(function)
     if opaque and version is None:
         digest = uuid.uuid4().hex[:12]
         reporter.warn(
@@ -105,7 +104,7 @@ def _identity(function: transform.Transform, version: str | int | None, reporter
             f"counts as changed in every run. Pass {flag('transform_version', 1)}, and raise it when that changes."
         )
     name = getattr(function, "__name__", type(function).__name__)
-    return f"{name} ({digest}{'' if version is None else f', version {version}'})", detail
+    return f"{name} ({digest}{'' if version is None else f', version {version}'})"
 
 
 def _tokenizers(choices: Choices, revision: str | None) -> list[Tokenizer]:

@@ -9,7 +9,6 @@ from msgspec.structs import astuple, replace
 from silo.errors import OutputError
 from silo.phrases import NO_LIMIT, flag
 from silo.pipeline.differences import REMOVED, differences, follow_inputs, recipe_differences
-from silo.pipeline.recheck import Recheck, is_beyond_rechecking, once_misread
 from silo.pipeline.resolve import ResolvedRequest
 from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
@@ -43,28 +42,24 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite
     pieces = defaultdict(list)
     for shard in candidates:
         for part in (part for part in (shard.parts[0], shard.parts[-1]) if part.start or not part.last):
-            if (misread := _doubt(shard, part, resolved)) is not None:
-                pieces[part.input].append((part, misread))
-    confirmed = {
-        (astuple(part), misread)
-        for at, checks in pieces.items()
-        for part, misread in _unchanged(resolved.inputs[at], checks)
-    }
+            if _was_touched(part, resolved):
+                pieces[part.input].append(part)
+    confirmed = {astuple(part) for at, parts in pieces.items() for part in _unchanged(resolved.inputs[at], parts)}
 
-    def holds(shard: Shard, part: Part) -> bool:
-        if (misread := _doubt(shard, part, resolved)) is None:
+    def holds(part: Part) -> bool:
+        if not _was_touched(part, resolved):
             return part.stamp == resolved.stamps[part.input]
         if part.start or not part.last:
-            return (astuple(part), misread) in confirmed
-        return any(_unchanged(resolved.inputs[part.input], [(part, misread)]))
+            return astuple(part) in confirmed
+        return any(_unchanged(resolved.inputs[part.input], [part]))
 
     kept: list[Shard] = []
     for shard in candidates:
         tail = kept[-1].parts[-1] if kept else None
         is_next = tail is None or shard.position >= (tail.input, NO_LIMIT if tail.last else tail.end)
-        if is_next and all(holds(shard, part) for part in shard.parts):
+        if is_next and all(map(holds, shard.parts)):
             parts = Paged((replace(part, stamp=resolved.stamps[part.input]) for part in shard.parts), Part)
-            kept.append(replace(shard, parts=parts, revision=REVISION if parts[0].stamp else shard.revision))
+            kept.append(replace(shard, parts=parts))
     return kept
 
 
@@ -88,36 +83,34 @@ def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool,
                 numbers[part.input] == number and old.inputs[part.input].path_fields == new.inputs[number].path_fields
                 for number, part in enumerate(shard.parts, first)
             )
-            is_right = (rejects_alike or not shard.counts.rejected) and not is_beyond_rechecking(shard)
+            is_right = (rejects_alike or not shard.counts.rejected) and shard.revision == REVISION
             if is_whole and is_moved_alike and is_right:
                 parts = (replace(part, input=number) for number, part in enumerate(shard.parts, first))
                 yield shard if first == shard.parts[0].input else replace(shard, parts=Paged(parts, Part))
 
 
-def _doubt(shard: Shard, part: Part, resolved: ResolvedRequest) -> bytes | None:
-    """None unless its bytes are to be read again now; otherwise the pattern that they must not hold, if any."""
+def _was_touched(part: Part, resolved: ResolvedRequest) -> bool:
+    """Whether a part's file has another stamp now, so that only its bytes can tell whether it changed."""
     stamp = resolved.stamps[part.input]
-    if not stamp or (stamp == part.stamp and shard.revision >= REVISION):
-        return None
-    misread = once_misread(shard, resolved.inputs[part.input], resolved.settled)
-    return misread if misread or stamp != part.stamp else None
+    return bool(stamp) and stamp != part.stamp
 
 
-def _unchanged(source: Input, checks: list[tuple[Part, bytes]]) -> Iterator[tuple[Part, bytes]]:
-    """The parts, up to the first edit, whose bytes are as they were and still begin and end between records."""
+def _unchanged(source: Input, parts: list[Part]) -> Iterator[Part]:
+    """Yields the parts, up to the first edit, whose bytes are as they were and still lie between records."""
     cursor = Cursor(source.blocks(), source.format)
-    checked: dict[tuple[int, int, bool], Recheck] = {}
-    for part, misread in sorted(checks, key=lambda check: (check[0].start, not check[1])):
+    hashes: dict[tuple[int, int, bool], str] = {}
+    for part in sorted(parts, key=lambda part: part.start):
         if part.start >= cursor.offset:
             cursor.advance_to(part.start, discard, NO_LIMIT)
-            starts_right, recheck = cursor.at_boundary, Recheck(source.format, part, misread)
-            cursor.advance_to(part.end, recheck.update, NO_LIMIT)
+            starts_right = cursor.at_boundary
+            hasher = source.format.hasher()
+            cursor.advance_to(part.end, hasher.update, NO_LIMIT)
             if not (starts_right and ends_as_before(cursor, part)):
                 return
-            checked[part.start, part.end, part.last] = recheck
+            hashes[part.start, part.end, part.last] = hasher.hexdigest()
         # The journal and the manifest may both know a range.
-        if (found := checked.get((part.start, part.end, part.last))) and found.confirms(part, misread):
-            yield part, misread
+        if hashes.get((part.start, part.end, part.last)) == part.hash:
+            yield part
 
 
 def ends_as_before(cursor: Cursor, part: Part) -> bool:

@@ -4,12 +4,9 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from silo.executors.attempts import Span
 from silo.executors.staging import StagedFile
 from silo.phrases import MIB, NO_LIMIT
-from silo.pipeline.recheck import Recheck, once_misread
 from silo.pipeline.resolve import ResolvedRequest
 from silo.pipeline.reuse import ends_as_before
 from silo.pipeline.unfinished import Gap, UnfinishedInputs
@@ -19,7 +16,7 @@ from silo.sources.formats.text import scan_lines
 from silo.sources.inputs import Input
 from silo.sources.streams import Decoding
 from silo.store.files import file_blocks, is_far
-from silo.store.manifest import REVISION, Shard
+from silo.store.manifest import Shard
 from silo.worker.shard_stage import Stretch
 
 FEW_INPUTS = 32
@@ -42,7 +39,6 @@ class Splitter:
         self._plan, self._on_shm_full = plan, on_shm_full
         self._scratch, self._span = scratch, Span()
         self._gave_up = False
-        self._settled = resolved.settled
         # The input in hand.
         self._number, self._source, self._stamp = 0, self._inputs[0], self._stamps[0]
 
@@ -122,7 +118,7 @@ class Splitter:
                 if (shard := known.get(start)) and self._confirms(cursor, source, shard, staged):
                     self._span.release()
                     self._span = Span()
-                    yield msgspec.structs.replace(shard, revision=REVISION)
+                    yield shard
                 else:
                     # Stop where a finished shard starts, or an unconfirmed one may.
                     stops = [offset for offset in (*known, gap_end) if offset and start < offset >= cursor.offset]
@@ -136,10 +132,15 @@ class Splitter:
                     break
 
     def _confirms(self, cursor: Cursor, source: Input, shard: Shard, staged: StagedFile) -> bool:
-        misread, part = once_misread(shard, source, self._settled), shard.parts[0]
-        recheck = Recheck(source.format, part, misread)
-        cursor.advance_to(part.end, lambda block: (recheck.update(block), staged.write(block)), self._give_up_bytes)  # type: ignore[func-returns-value]
-        return ends_as_before(cursor, part) and recheck.confirms(part, misread)
+        part = shard.parts[0]
+        hasher = source.format.hasher()
+
+        def take(block: bytes) -> None:
+            hasher.update(block)
+            staged.write(block)
+
+        cursor.advance_to(part.end, take, self._give_up_bytes)
+        return ends_as_before(cursor, part) and hasher.hexdigest() == part.hash
 
     def _cut(self, cursor: Cursor, start: int, target: int, sink: Sink) -> bool:
         """Moves to the first boundary past `start` and not before `target`. False if there is none in reach."""

@@ -27,7 +27,6 @@ MIN_SHM_SPAN = 8 * MIB
 IN_PROCESS_BYTES = 2 * MIB
 
 Staging = Literal["none", "shm", "disk"]
-_INTERNAL = ("worker_bytes", "pool_bytes", "margin_bytes", "safety_share")
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class Plan:
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _INTERNAL}
+        return dict(vars(self))
 
 
 def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:

@@ -8,15 +8,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import xxhash
 
-from silo.identity import identity
 from silo.phrases import excerpt, flag
 from silo.texts import Texts
-
-_HASHED_AT_THEIR_DEFAULTS = {
-    **dict.fromkeys(("JsonLines", "JsonArray", "PlainText"), ("record", "field")),
-    **dict.fromkeys(("Table", "QuotedTable"), ("header", "title_lines", "guessed")),
-}
-"""The first release's hashes cover these fields, and `start` and `unit`. No field is ever added here."""
 
 Record = dict[str, Any]
 FILE_FIELDS = ("path", "folder")
@@ -67,8 +60,6 @@ class Format(ABC):
     """An object that is one of SQuAD's articles or paragraphs stands for its questions."""
     label_field: ClassVar[str | None] = None
     """Where its records have their labels, if the format itself says so."""
-    once_misread: ClassVar[bytes] = b""
-    """A pattern for input that the first release read wrongly. Its shards of such input are redone."""
 
     scans_from_anywhere: ClassVar[bool] = True
     """Whether a scanner that starts inside a record still finds only true ends."""
@@ -97,11 +88,11 @@ class Format(ABC):
         return None
 
     def hasher(self) -> xxhash.xxh3_128:
-        """For an input's bytes. The format is hashed too: under another header the same bytes are other records."""
-        known = identity(self)
-        hashed = {"start", "unit", *_HASHED_AT_THEIR_DEFAULTS.get(known["name"], ()), *known} - {"nests_questions"}
-        spelled = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if name in hashed)
-        return xxhash.xxh3_128(f"{known['name']}({spelled})".encode(errors="replace"))
+        """Starts a hash of an input's bytes. It covers the format, since under another header they are other records.
+
+        Raise `REVISION` when a format's name or fields change.
+        """
+        return xxhash.xxh3_128(repr(self).encode(errors="replace"))
 
 
 def _questions_in(record: Any, outer: Record | None = None) -> Iterator[Record | BadRecord]:
@@ -137,8 +128,6 @@ class Expectation:
     null_is_absent: bool = False
     """Arrow gives each nested object the keys of all others, as nulls. They are to be left out."""
     nests_questions: bool = False
-    transform_gets_articles: bool = False
-    """It did so before the task could read their questions."""
     record: str = "line"
     named_by: str = "field"
     """The option that names the required fields."""

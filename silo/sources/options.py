@@ -40,9 +40,7 @@ class ReadOptions(Options):
         None, "The files' encoding.", unset="UTF-8, or what a byte order mark says", read=_encoding, metavar="E"
     )
     no_header: bool | None = _reading(False, "The first row is a record; columns go by number, from 1.")
-    quoting: Literal["auto", "csv", "none"] | None = _reading(
-        "auto", "Whether quotes enclose cells.", read=lambda given: given or "auto"
-    )
+    quoting: Literal["auto", "csv", "none"] = _reading("auto", "Whether quotes enclose cells.")
     delimiter: str | None = _reading(
         None,
         "What separates cells.",

@@ -21,7 +21,7 @@ DROP_REASONS = {
 }
 
 
-class _Account(msgspec.Struct, gc=False):
+class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     records: int = 0
     """All of them: those that were kept, dropped or rejected."""
     kept: int = 0
@@ -66,9 +66,6 @@ class _Account(msgspec.Struct, gc=False):
     """Answers and labelled spans whose text stood nowhere, or that overlapped another."""
     spans_inside_words: int = 0
     """Labelled spans that start or end inside a word."""
-
-
-class Counts(_Account, omit_defaults=True):
     ends_with_eos: int = 0
     """Sequences whose own text ends with the end-of-text token. The loader looks for them only in such shards."""
     untagged: int = 0
@@ -99,14 +96,14 @@ class Counts(_Account, omit_defaults=True):
             self.dropped[reason] = self.dropped.get(reason, 0) + count
 
     def add(self, other: "Counts") -> None:
-        for name in self.__struct_fields__:
+        for name in Counts.__struct_fields__:
             if name != "dropped":
                 setattr(self, name, getattr(self, name) + getattr(other, name))
         for reason, count in other.dropped.items():
             self.drop(reason, count)
 
 
-class Summary(_Account, kw_only=True):
+class Summary(Counts, kw_only=True, omit_defaults=False):
     """The account of a whole run. `--json` and `Dataset.summary` give it as a dict."""
 
     digest: str
@@ -129,5 +126,5 @@ class Summary(_Account, kw_only=True):
     @classmethod
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":
         total = Counts.total(parts)
-        total.dropped = {"empty": 0} | dict(sorted(total.dropped.items()))
-        return cls(**{name: getattr(total, name) for name in _Account.__struct_fields__}, **run)
+        total.dropped = dict(sorted(total.dropped.items()))
+        return cls(**{name: getattr(total, name) for name in Counts.__struct_fields__}, **run)

@@ -47,8 +47,9 @@ class Journal:
         return [Entry(FORMAT_VERSION, provenance, owned=sorted(self.owned)), *(Entry(shard=shard) for shard in shards)]
 
     def take(self, entry: Entry) -> None:
-        if 0 < entry.format_version <= FORMAT_VERSION:
-            self.provenance, self.shards = entry.provenance, []
+        if entry.format_version:  # Of another version's run, only the names of its files are of use.
+            self.provenance = entry.provenance if entry.format_version == FORMAT_VERSION else None
+            self.shards = []
         if entry.shard:
             self.shards.append(entry.shard)
         self.owned.update(filter(is_inside, [*entry.owned, entry.shard.file if entry.shard else ""]))

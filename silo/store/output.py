@@ -14,7 +14,8 @@ from silo.store.files import Folder
 from silo.store.health import tokenizer_faults
 from silo.store.journal import Journal
 from silo.store.layout import DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
-from silo.store.manifest import Damaged, Manifest, NotOurs, Provenance, Shard, read_manifest
+from silo.store.manifest import Manifest, Provenance, Shard
+from silo.store.opening import Damaged, NotOurs, read_manifest
 
 Where = TypeVar("Where", bound=Folder, covariant=True)
 Contents = dict[str, Iterable[bytes]]

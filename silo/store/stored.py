@@ -13,13 +13,15 @@ import numpy as np
 
 from silo.arrays import Array, offsets_of
 from silo.errors import DatasetError, InputError
-from silo.schema import Schema, infer_schema
+from silo.schema import Schema
+from silo.store import upgrade
 from silo.store.bucket.cache import ShardCache
 from silo.store.bucket.several import for_each
 from silo.store.checked import CheckedFile
 from silo.store.files import Folder
 from silo.store.health import checksum_of, damage_in, require_whole
-from silo.store.manifest import RERUN, Shard, read_manifest
+from silo.store.manifest import RERUN, Shard
+from silo.store.opening import read_manifest
 from silo.store.reader import Block, LabelIndex, MappedShard
 
 MAX_MAPPED_SHARDS = 1024
@@ -68,8 +70,8 @@ class StoredDataset:
 
     @cached_property
     def schema(self) -> Schema:
-        options = self.manifest.provenance.recipe.options
-        return self.manifest.schema or infer_schema(self._map(0, outline=True).schema.names, options)
+        recipe = self.manifest.provenance.recipe
+        return self.manifest.schema or upgrade.schema_of_version_1(self._map(0, outline=True).schema.names, recipe)
 
     @cached_property
     def input_starts(self) -> Array:

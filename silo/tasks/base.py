@@ -9,8 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 from silo.encode.encoder import Encoder
 from silo.encode.languages import Languages
 from silo.errors import OptionError
-from silo.identity import changed
-from silo.options import Count, Length, Names, Options, option
+from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
 from silo.schema import ChatSettings, Column, Schema, Template, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
@@ -63,7 +62,7 @@ class Task(Options):
     truncated_by: ClassVar[str | None] = None
     """The option that truncates, if it is not the limit of a column."""
 
-    max_word_pieces: Count = option(0, "Keep only a word's first N pieces.", unset="no cap", read=lambda cap: cap or 0)
+    max_word_pieces: Count = option(0, "Keep only a word's first N pieces.", unset="no cap")
     keep: Names = option((), "Store this field too. May be repeated.", group="Reading", metavar="FIELD", multiple=True)
     specials_as_text: bool = option(False, "Encode a special token that a text spells, such as [SEP], as plain text.")
     no_special_tokens: bool = option(False, "Put no special tokens around a text, as it has them already.")
@@ -73,7 +72,7 @@ class Task(Options):
         """Under `like=`, an option that was passed overrides the earlier run's, even if it is the default."""
         task, earlier = super().__new__(cls), passed.pop("_given", None)
         # `dataclasses.replace` passes every field, and with them this one.
-        given = passed if earlier is None else {*earlier, *changed(cls, passed)}
+        given = passed if earlier is None else {*earlier, *without_defaults(cls, passed)}
         object.__setattr__(task, "_given", frozenset(given))
         return task
 
@@ -132,10 +131,6 @@ class Task(Options):
 
     def builder(self) -> "type[Builder[Any]]":
         raise NotImplementedError
-
-    def once_misread(self, settled: "SettledTask") -> bytes | None:
-        """A pattern for input that the first release read wrongly for this task. Shards of such input are redone."""
-        return None
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:

@@ -95,7 +95,7 @@ class Retrieval(RawText):
 
     def expectation(self) -> Expectation:
         required: tuple[tuple[str, ...], ...] = tuple((name,) for name in self.text_fields)
-        wanted = Expectation(required=required, named_by="fields", nests_questions=True, transform_gets_articles=True)
+        wanted = Expectation(required=required, named_by="fields", nests_questions=True)
         if self.only:
             return replace(wanted, optional=("title",) * (self.only == "passages"))
         if self.fields:
@@ -120,10 +120,6 @@ class Retrieval(RawText):
         return SettledTask(
             self, warnings=(f"{first.source}: {listing(names)} may hold passages, but is not read. {remedy}.",)
         )
-
-    def once_misread(self, settled: SettledTask) -> bytes | None:
-        """Negatives that were passed over."""
-        return None if self.only else rb'"(neg|(hard_)?negatives?|negative_\d+)"\s*:'
 
     def columns(self, settled: SettledTask) -> list[Column]:
         if self.only == "passages":

@@ -14,7 +14,6 @@ def expectation(task: Task, has_transform: bool) -> Expectation:
     own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *task.keep)
     # A transform may make any field out of a line of text.
     shape = "text" if has_transform and own.shape == "table" else own.shape
-    own = replace(own, nests_questions=False) if has_transform and own.transform_gets_articles else own
     return replace(own, shape=shape, explicit=explicit, open_ended=has_transform)
 
 

@@ -35,7 +35,7 @@ class Words(Task):
     example = "en_ewt-ud-train.conllu"
     formats = ("conll", "conllu")
 
-    max_word_pieces: Count = option(20, "Keep only a word's first N pieces; 0 for no cap.", read=lambda cap: cap or 0)
+    max_word_pieces: Count = option(20, "Keep only a word's first N pieces; 0 for no cap.")
     max_length: Length | None = MAX_LENGTH
     overflow: Literal["truncate", "drop", "window"] | None = option(
         None, OVERFLOW.help, unset="drop where words have heads, else truncate"
@@ -123,10 +123,6 @@ class Words(Task):
 
     def builder(self) -> type[Builder[Any]]:
         return WordsBuilder
-
-    def once_misread(self, settled: SettledTask) -> bytes | None:
-        """Labels that only later sentences have."""
-        return None if len(settled.word_fields) > 1 else rf'"({"|".join(_LABEL_FIELDS)})"\s*:\s*\['.encode()
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:

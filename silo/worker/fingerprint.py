@@ -27,15 +27,10 @@ class Fingerprint(NamedTuple):
     """The types of the values whose content it does not cover."""
 
 
-def fingerprint(
-    transform: Transform, heartbeat: Callable[[], None] = lambda: None, in_detail: bool = True
-) -> Fingerprint:
-    """Follows the function's code and the values it refers to. A pickle would differ from run to run.
-
-    Unless `in_detail`, it is the first release's wherever that covered the values, so that its outputs stay valid.
-    """
+def fingerprint(transform: Transform, heartbeat: Callable[[], None] = lambda: None) -> Fingerprint:
+    """Hashes the function's code and the values it refers to. A pickle would differ from run to run."""
     module = getattr(getattr(transform, "func", transform), "__module__", None)
-    describer, hasher = _Describer({module, "__main__", *_users_modules()}, in_detail), hashlib.sha256()
+    describer, hasher = _Describer({module, "__main__", *_users_modules()}), hashlib.sha256()
     for number, part in enumerate(describer.parts(transform, 0)):
         hasher.update(("\0" * bool(number) + part).encode(errors="replace"))
         heartbeat()
@@ -43,8 +38,8 @@ def fingerprint(
 
 
 class _Describer:
-    def __init__(self, own_modules: set[Any], in_detail: bool) -> None:
-        self._own, self._in_detail = own_modules, in_detail
+    def __init__(self, own_modules: set[Any]) -> None:
+        self._own = own_modules
         self._seen: dict[int, tuple[int, Any]] = {}
         self.opaque: list[str] = []
 
@@ -52,11 +47,11 @@ class _Describer:
         if isinstance(value, str | bytes | int | float | complex | range | os.PathLike | None):
             yield repr(value)
         elif id(value) in self._seen:
-            yield f"... {self._seen[id(value)][0]}" if self._in_detail else "..."
+            yield f"... {self._seen[id(value)][0]}"
         elif depth > _MAX_DEPTH:
             self.opaque.append(f"deeply nested {type(value).__name__}")
         elif isinstance(value, set | frozenset):
-            yield from sorted(("\0" * self._in_detail).join(self.parts(item, depth + 1)) for item in value)
+            yield from sorted("\0".join(self.parts(item, depth + 1)) for item in value)
         else:
             if isinstance(value, dict | list | type | types.FunctionType):
                 self._seen[id(value)] = len(self._seen), value
@@ -67,7 +62,7 @@ class _Describer:
             else:
                 for inner in inside:
                     yield from self.parts(inner, depth + 1)
-            for detail in _details(value, self._own) if self._in_detail else ():
+            for detail in _details(value, self._own):
                 yield from self.parts(detail, depth + 1)
 
     def _inside(self, value: Any, depth: int) -> Any:

@@ -1,7 +1,7 @@
 """Runs each task's command on each format, and saves a loader state for each way of batching.
 
-The files in commands/ were written by the first release, and are never written again. To see how, install that
-release and run this in an empty folder.
+Commit e523a9d wrote the files in commands/, and they are never written again. To see how, install that commit
+and run this in an empty folder.
 """
 
 import csv
@@ -107,13 +107,9 @@ def write_inputs():
 if __name__ == "__main__":
     write_inputs()
     write_tokenizer(Path("letters.json"))
-    printed = {}
     for name in COMMANDS:
         subprocess.run([sys.executable, "-m", "silo", *arguments(name)], check=True)
         shutil.rmtree(Path(name, ".silo"))
-        inspect = [sys.executable, "-m", "silo", "inspect", name, "--json", "--rows", "1"]
-        printed[name] = json.loads(subprocess.check_output(inspect))
-    Path("inspected.json").write_text(json.dumps(printed) + "\n")
     datasets, saved = {name: silo.open(name) for name in COMMANDS}, {}
     for name, make in LOADERS.items():
         loader = make(datasets)

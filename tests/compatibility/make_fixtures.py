@@ -1,6 +1,7 @@
-"""Writes the fixtures of the current format version. Those of a released version are never written again.
+"""Writes a dataset and a loader state for each task in version1/.
 
-Run it in this folder: python make_fixtures.py
+Commit e523a9d wrote them, and they are never written again. To see how, install that commit and run this in an empty
+folder.
 """
 
 import json

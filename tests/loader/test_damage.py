@@ -48,7 +48,7 @@ def test_flipped_bits_and_cuts(make_records, prepare, divide, reading, layout):
 
 
 def test_shards_of_the_first_release(tmp_path, reading):
-    folder = shutil.copytree(RELEASED / "corrected/rejected", tmp_path / "copy")
+    folder = shutil.copytree(RELEASED / "version1/rejected", tmp_path / "copy")
     assert right_or_named(folder, lambda: plain(silo.Loader(silo.open(folder), batch_size=2)), 60, 0) == 60
 
 

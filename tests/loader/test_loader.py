@@ -169,7 +169,7 @@ def test_state_from_other_data_or_options_is_refused(datasets):
     ]:
         with pytest.raises(silo.DatasetError, match=message):
             loader.load_state_dict(state)
-    for wrong, message in [({"epoch": 1}, "expected a state"), (state | {"version": 3}, "Upgrade")]:
+    for wrong, message in [({"epoch": 1}, "expected a state"), (state | {"version": 99}, "Upgrade")]:
         with pytest.raises(silo.DatasetError, match=message):
             silo.Loader(data, batch_size=4).load_state_dict(wrong)
 

@@ -31,13 +31,13 @@ def test_every_flipped_bit_and_cut_gives_the_same_rows_or_names_the_file(prepare
 
 
 def test_a_changed_label_in_a_manifest_of_the_first_release(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "compatibility/corrected/rejected", tmp_path / "copy")
+    folder = shutil.copytree(Path(__file__).parents[1] / "compatibility/version1/rejected", tmp_path / "copy")
     write(folder / "manifest.json", (folder / "manifest.json").read_bytes().replace(b'["tag"]', b'["tug"]', 1))
     assert "its shards have the label 'tag'" in commands.run("verify", folder, status=1).stderr
 
 
 def test_a_changed_input_in_a_manifest_of_the_first_release(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "compatibility/corrected/rejected", tmp_path / "copy")
+    folder = shutil.copytree(Path(__file__).parents[1] / "compatibility/version1/rejected", tmp_path / "copy")
     write(folder / "manifest.json", (folder / "manifest.json").read_bytes().replace(b'"input":0', b'"input":4', 1))
     with pytest.raises(silo.DatasetError, match="its shards do not follow its inputs"):
         silo.open(folder)

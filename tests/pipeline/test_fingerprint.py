@@ -96,13 +96,13 @@ def test_a_changed_constant_is_not_up_to_date(tmp_path, bert):
     assert commands.summary(*job, "--overwrite", env=env)["rows"] == 1
 
 
-def test_a_change_that_only_the_details_show_is_not_up_to_date(prepare):
+def test_a_changed_default_factory_is_not_up_to_date(prepare):
     def renaming(default):
         names = collections.defaultdict(lambda: default)
         return lambda record: {"text": names.copy()[record["text"]]}
 
     data = prepare(["a"], transform=renaming("x"))
-    with pytest.raises(silo.OutputError, match="a value that it refers to, was changed"):
+    with pytest.raises(silo.OutputError, match="transform was"):
         prepare(["a"], out=data.path, transform=renaming("y"))
 
 

@@ -17,7 +17,8 @@ LOOK = "support.hooks:look_around"
 
 
 def test_workers_map_the_same_pages_and_never_import_tokenizers(corpus, prepare):
-    seen = [row["seen"] for row in prepare(corpus.inputs["plain"], transform=LOOK, keep=["seen"], workers=2)]
+    data = prepare(corpus.inputs["plain"], silo.Text(keep=["seen"]), transform=LOOK, workers=2)
+    seen = [row["seen"] for row in data]
     assert len({pid for pid, _, _ in seen}) == 2 and not any(imported for _, imported, _ in seen)
     (mode, _), *others = {tuple(mapping) for _, _, mappings in seen for mapping in mappings}
     assert mode == "r--s" and not others

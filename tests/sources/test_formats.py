@@ -84,7 +84,7 @@ def test_round_trips_by_suffix_and_by_content(tmp_path, name):
 def test_every_format_prepares_to_the_same_rows(prepare, divide, tmp_path, name):
     records = random_records(0)
     divide(1500, 300)
-    data = prepare(write(tmp_path / name, WRITERS[name](records)), keep=["id"])
+    data = prepare(write(tmp_path / name, WRITERS[name](records)), silo.Text(keep=["id"]))
     kept = [record for record in records if record["text"].strip()]
     assert column(data) == [reference(BERT).ids(record["text"]) for record in kept] and data.summary["shards"] > 3
     assert [data.origin(row)[1] for row in range(len(data))] == list(map(int, column(data, "id")))

@@ -86,9 +86,12 @@ def test_an_outline_keeps_its_mask(extended, job, tmp_path):
     assert outline["input_ids"].to_pylist() == [[None] * len(row["input_ids"]) for row in data]
 
 
-def test_an_option_that_is_added_later_leaves_its_datasets_valid(extended, job, tmp_path):
+def test_an_option_that_is_added_later_needs_its_line_among_the_upgrades(extended, job, tmp_path):
     commands.run(*job, **extended)
     file, method = tmp_path / "site" / "silo" / "tasks" / "answers.py", "    def expectation"
     write(file, file.read_text().replace(method, '    shout: bool = option(False, "Use capitals.")\n\n' + method))
+    assert "--shout was not recorded, now False" in commands.run(*job, status=1, **extended).stderr
+    upgrades = tmp_path / "site" / "silo" / "store" / "upgrade.py"
+    write(upgrades, upgrades.read_text() + '_ABSENT_FROM_TASKS["answers"] = {"shout": False}\n')
     assert commands.summary(*job, **extended)["shards_reused"] == 1
     assert "--shout was False, now True" in commands.run(*job, "--shout", status=1, **extended).stderr

@@ -273,7 +273,7 @@ def test_overflow(chat):
         warned(chat, records, template=CHATML, max_length=length, overflow=overflow)[0]
         for overflow, length in (("turns", 40), ("truncate", 40), ("drop", 64))
     )
-    assert decoded(turns)[1] == ["A" + END] and turns.summary["dropped"] == {"empty": 0, "no_target": 1, "too_long": 1}
+    assert decoded(turns)[1] == ["A" + END] and turns.summary["dropped"] == {"no_target": 1, "too_long": 1}
     assert len(cut[0]["input_ids"]) == 40 and cut.summary["dropped"]["no_target"] == 2 and cut.summary["truncated"] == 1
     assert turns.summary["tokens_cut"] + turns.summary["tokens"] == cut.summary["tokens_cut"] + 40
     assert [whole.origin(row)[1] for row in range(len(whole))] == [1]

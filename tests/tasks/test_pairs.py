@@ -20,7 +20,7 @@ def test_snli(prepare, model):
     data = prepare(path, silo.Pairs(max_length=32), model)
     records = [record for line in path.read_text().splitlines() if (record := json.loads(line))["gold_label"] != "-"]
     expected = [reference(model).encode(record["sentence1"], record["sentence2"], max_length=32) for record in records]
-    assert (len(data), data.summary["dropped"]) == (1273, {"empty": 0, "no_label": 16})
+    assert (len(data), data.summary["dropped"]) == (1273, {"no_label": 16})
     assert column(data) == [encoding.ids for encoding in expected]
     assert column(data, "token_type_ids") == [encoding.type_ids for encoding in expected]
     assert [data.labels["label"][label] for label in column(data, "label")] == [

@@ -128,7 +128,7 @@ def test_wrong_starts_move_to_the_nearest_place(prepare):
     assert [data.summary[key] for key in ("spans_moved", "spans_dropped", "dropped")] == [
         2,
         1,
-        {"empty": 0, "answer_not_found": 1},
+        {"answer_not_found": 1},
     ]
     assert "2 answers did not stand at answer_start" in warnings and "1 answer left out" in warnings
     assert data.answers(*gold_logits(data)) == dict.fromkeys(range(4), "mill")

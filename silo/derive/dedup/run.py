@@ -45,7 +45,8 @@ def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
         check_tokenizer(view, stored_tokenizer(other.stores[0].path, other.manifest, 0), thoroughly=False)
     rule = {"run_length": request.run_length or 13} if against else {"threshold": float(request.threshold or 0.8)}
     options = ({"exact": True} if request.exact else rule) | ({"against": len(against)} if against else {})
-    step = step_of(request.name, options, [view, *against])
+    resolved = {"threshold": None, "exact": False, "against": 0, "run_length": None} | options
+    step = step_of(request, resolved, [view, *against])
     with _Search(view, against, options, f"{SEARCHED}{key_of(step.content, options):016x}") as search:
         manifest = write_subset(request, folder_at(request.out), view, step, search.choose, reporter, host)
     for warning in _doubts(manifest, [view, *against]):

@@ -44,14 +44,14 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
             reporter.warn(warning)
     ends = not request.no_eos and (request.to != "parquet" or view.columns == ["input_ids"])
     eos = end_token(view, f"pass {flag('no_eos', True)}") if ends else None
-    step = step_of(request.name, {"to": request.to, "no_eos": request.no_eos}, views)
+    step = step_of(request, {"to": request.to, "no_eos": request.no_eos}, views)
     with ExportedFiles(out, lambda: reporter.notice(f"another process is writing {out}; waiting for it")) as files:
 
         def is_done() -> bool:
             if not files.receipt.summary:
                 return False
             if is_same_request(old := msgspec.convert(files.receipt.request, Step), step):
-                return old.content == step.content and files.is_whole()
+                return (old.content, old.revision) == (step.content, step.revision) and files.is_whole()
             if request.overwrite or request.replaces_own or not files.has_any():
                 return False
             remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."

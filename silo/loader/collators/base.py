@@ -12,7 +12,6 @@ from silo.arrays import Array, trained_counts
 from silo.dataset.fetched import Fetched
 from silo.dataset.view import Figure, View, figure_of
 from silo.errors import DatasetError, OptionError
-from silo.identity import identity
 from silo.loader.blocks import Blocks
 from silo.loader.epochs import Epoch, Selection
 from silo.loader.order import Order
@@ -26,10 +25,6 @@ Arrays = dict[str, Any]
 @dataclass(frozen=True)
 class Collator(Options, ABC):
     """The user's choice of how rows become a batch."""
-
-    def identity(self) -> dict[str, Any]:
-        """For a loader's state."""
-        return identity(self)
 
     @abstractmethod
     def bind(self, view: View, multiple: int) -> "Collation":

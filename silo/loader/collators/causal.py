@@ -29,8 +29,12 @@ class Causal(Collator):
 
     pack: Pack | None = option(None, "Join rows into sequences of so many tokens. `batch_size` then counts those.")
     eos: bool = option(True, "End each record with the end-of-text token, once.")
-    eos_if_cut: bool = option(True, "If false, a row that fills the data's `max_length` gets none: its text may go on.")
-    max_length: Positive | None = option(None, "A row of so many ids gets none either.", unset="the tokenizer's limit")
+    eos_if_cut: bool = option(False, "Also end a row that fills the data's `max_length`, though its text may go on.")
+    max_length: Positive | None = option(
+        None,
+        "Rows of this many ids get no end-of-text token, as it would not fit the model.",
+        unset="the tokenizer's limit",
+    )
 
     def bind(self, view: View, multiple: int) -> Collation:
         self._require(view, "input_ids", "one sequence in each row")

@@ -29,7 +29,7 @@ class Packed(Collator):
 
     length: Pack
     eos: bool = option(True, "End each text with the end-of-text token, once, unless it fills a sequence.")
-    eos_if_cut: bool = option(True, "If false, a row that fills the data's `max_length` gets none: its text may go on.")
+    eos_if_cut: bool = option(False, "Also end a row that fills the data's `max_length`, though its text may go on.")
 
     def bind(self, view: View, multiple: int) -> Collation:
         self._require(view, "input_ids", "one sequence in each row")

@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import ClassVar
 
 from silo.errors import InputError
 from silo.phrases import counted, size_text
@@ -17,8 +16,6 @@ _BETWEEN = b"\xff\xfe\xff"  # Never part of UTF-8.
 
 @dataclass(frozen=True, kw_only=True)
 class AlignedLines(Format):
-    once_misread: ClassVar[bytes] = codecs.BOM_UTF8
-
     def scanner(self) -> Scanner:
         return scan_lines
 

@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import ClassVar
 
 from silo.errors import InputError
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.sources.base import BadRecord, Expectation, Format, Parsed, Record, Scanner, not_utf8
-from silo.sources.formats.text import LATER_MARK, ParagraphScanner, paragraphs, without_later_marks
+from silo.sources.formats.text import ParagraphScanner, paragraphs, without_later_marks
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
@@ -23,7 +22,6 @@ _OTHER_TAG_NAME = re.compile(r"[ux]?pos(_?tags?)?|chunk(_?tags?)?|ner?[-_].*")
 class Sentences(Format):
     word_column: int
     tag_column: int | None
-    once_misread: ClassVar[bytes] = LATER_MARK
 
     def scanner(self) -> Scanner:
         return ParagraphScanner()
@@ -77,7 +75,6 @@ class ConllColumns(Sentences):
     tabs: bool
     opens_with_comment: bool = False
     """Sentences open with a line that only looks like the word "#"."""
-    once_misread: ClassVar[bytes] = LATER_MARK + rb"|(?m:^)(?:\xef\xbb\xbf)?# id[ \t]"
 
     def _parse(self, lines: list[str]) -> list[tuple[int, Record]]:
         sentences: list[tuple[int, list[list[str]]]] = [(0, [])]

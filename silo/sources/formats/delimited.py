@@ -12,7 +12,7 @@ from typing import ClassVar, Literal
 from silo import loops
 from silo.phrases import counted, excerpt, flag
 from silo.sources.base import BadRecord, Format, Parsed, Record, Scanner, ends_of, not_utf8
-from silo.sources.formats.text import LATER_MARK, scan_lines, without_ending
+from silo.sources.formats.text import scan_lines, without_ending
 
 QUOTED_CELL = re.compile(r'"(?:[^"]++|"")*+"')
 
@@ -61,8 +61,6 @@ class Delimited(Format):
     guessed: Guess = ""
     """How `--quoting auto` decided, where it did."""
 
-    stable_name: ClassVar[str] = "Table"
-    once_misread: ClassVar[bytes] = LATER_MARK
     quoted: ClassVar[bool] = False
 
     def scanner(self) -> Scanner:
@@ -117,7 +115,6 @@ class Delimited(Format):
 
 @dataclass(frozen=True, kw_only=True)
 class QuotedDelimited(Delimited):
-    stable_name: ClassVar[str] = "QuotedTable"
     quoted: ClassVar[bool] = True
     scans_from_anywhere: ClassVar[bool] = False
 

@@ -32,7 +32,6 @@ class _ObjectScanner:
 
 @dataclass(frozen=True, kw_only=True)
 class JsonObjects(Format):
-    stable_name: ClassVar[str] = "JsonDocument"
     scans_from_anywhere: ClassVar[bool] = False
 
     def scanner(self) -> Scanner:

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 from silo.sources.base import BadRecord, Format, Parsed, Record, Scanner, not_utf8
 
@@ -65,7 +64,6 @@ def without_later_marks(chunk: bytes) -> bytes:
 class PlainText(Format):
     record: str = "line"
     field: str = "text"
-    once_misread: ClassVar[bytes] = LATER_MARK
 
     def scanner(self) -> Scanner:
         if self.record == "file":

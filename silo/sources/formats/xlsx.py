@@ -6,7 +6,7 @@ import importlib.util
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from silo.errors import InputError, OptionError, SiloError
 from silo.phrases import MIB, flag, listing
@@ -26,8 +26,6 @@ _ERRORS = ("#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!")
 
 @dataclass(frozen=True, kw_only=True)
 class Sheet(Delimited):
-    stable_name: ClassVar[str] = "Sheet"
-
     def _record(self, row: bytes) -> Record | BadRecord | None:
         # A row ends at its last cell that has anything.
         missing = max(0, len(self.columns) - 1 - row.count(BETWEEN_CELLS.encode()))

@@ -1,0 +1,82 @@
+"""A loader's saved state, and whether another loader can go on from it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from silo.errors import DatasetError
+from silo.loader.batcher import Overrides
+from silo.phrases import excerpt
+from silo.store import upgrade
+
+STATE_VERSION = 3
+
+
+class Position(msgspec.Struct, frozen=True):
+    step_start: int = 0
+    """The number, in the epoch's one sequence, of the current step's first batch."""
+    within_step: int = 0
+    """How many of this rank's batches of that step were given out."""
+
+
+class State(msgspec.Struct):
+    version: int
+    data: str
+    options: dict[str, Any]
+    """Every one of them, so that the state does not depend on any default."""
+    epoch: int
+    position: Position
+    anchor: tuple[int, int]
+    world_size: int
+    accumulate: int
+    for_this_epoch: dict[str, bool | int | float | str | None] = {}
+    """The collator's options that the epoch began with, where those were the defaults of an earlier release."""
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "State":
+        """Reads what `as_json` gave, in this release or an earlier one."""
+        if isinstance(given, Mapping) and given.get("version", 1) not in range(1, STATE_VERSION + 1):
+            problem = f"the loader's state has version {excerpt(given['version'])}"
+            raise DatasetError(f"{problem}; this silo reads 1 to {STATE_VERSION}. Upgrade silo-prep.")
+        try:
+            state = msgspec.convert(given, cls)
+            state.options = upgrade.loader_options(state.options)
+        except (ValueError, SyntaxError) as error:
+            raise DatasetError(f"expected a state from Loader.state_dict ({error})") from error
+        return state
+
+    def as_json(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self))
+
+    def require_data(self, data_id: str, is_view: bool) -> None:
+        if self.data != data_id:
+            remedy = "Open the same dataset, or start anew." + (upgrade.view_remedy(self.version) if is_view else "")
+            raise DatasetError(f"the loader's state was saved on other data. {remedy}")
+
+    def overrides_for(self, options: dict[str, Any], collator: type) -> Overrides:
+        """Refuses a loader with other `options`, unless only a default has changed since the state was saved.
+
+        Returns the former values of those defaults, under which the saved epoch is to be finished.
+        """
+        saved, own = self.options.get("collate") or {}, options["collate"]
+        outdated = {
+            name: former
+            for name, former in upgrade.former_defaults(self.version, own["name"]).items()
+            if saved.get(name) == former != own[name] == getattr(collator, name)
+        }
+        for name, now in (options | {"collate": own | outdated}).items():
+            if (was := self.options.get(name)) != now:
+                shown = f"{name}={_shown(was)}, but this loader has {_shown(options[name])}"
+                raise DatasetError(f"the loader's state was saved with {shown}.")
+        if unknown := self.for_this_epoch.keys() - (own.keys() - {"name"}):
+            raise DatasetError(f"expected a state from Loader.state_dict, got the option {excerpt(min(unknown))}")
+        return tuple((self.for_this_epoch | outdated).items())
+
+
+def _shown(value: Any) -> str:
+    """Spells a collator or a shuffle as the call that makes it."""
+    if not isinstance(value, dict):
+        return str(value)
+    arguments = ", ".join(f"{name}={each!r}" for name, each in value.items() if name != "name")
+    return f"{value.get('name')}({arguments})"
