@@ -18,7 +18,7 @@ from silo.store.files import folder_at, location_of
 
 Job = Request | Derive
 Lines = list[tuple[str, str]]
-_DOERS = {"dedup": "dedup.run:dedup", "split": "split:split", "save": "subset:save", "export": "export.run:export"}
+_DOERS = {"dedup": "dedup.run:dedup", "split": "split.run:split", "save": "subset:save", "export": "export.run:export"}
 """They load NumPy and Arrow, without which preparing starts faster."""
 
 

@@ -24,7 +24,7 @@ from silo.sources.resolve import Paths
 from silo.store import hub
 from silo.store.files import folder_at
 from silo.store.finding import find_files
-from silo.store.opening import read_manifest
+from silo.store.opening import is_dataset, read_manifest
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
 
@@ -108,7 +108,7 @@ class Recipe:
         if "like" in given:  # What the other step was given counts for more than the defaults.
             inherited = {"tokenizer", "revision", "special", *task.declared} if task else set()
             defaults = {key: value for key, value in defaults.items() if key not in inherited}
-        own_outputs: dict[str, Any] = {"replaces_own": True} if kind is Export else {"overwrite": True}
+        own_outputs: dict[str, Any] = {"overwrite": True} if task else {"replaces_own": True}
         values: dict[str, Any] = (
             {"out": f"{self._defaults.get('out', 'prepared')}/{name}"}
             | own_outputs
@@ -190,5 +190,10 @@ def _look_at_sources(job: Job, made: set[str]) -> None:
         for pattern in (pattern for pattern in job.inputs if not hub.is_on_hub(pattern)):
             find_files(pattern, None, format_by_suffix)
     else:
-        for source in {job.data, *(job.against if isinstance(job, Dedup) else ())} - made:
-            read_manifest(folder_at(source))
+        if job.data not in made:
+            read_manifest(folder_at(job.data))
+        for test in {*job.against} - made if isinstance(job, Dedup) else ():
+            if is_dataset(test):
+                read_manifest(folder_at(test))
+            elif not hub.is_on_hub(test):
+                find_files(test, None, format_by_suffix)

@@ -1,5 +1,7 @@
 """What a dataset's columns and ids mean. The manifest stores this, so a reader needs nothing of the task."""
 
+from collections.abc import Sequence
+from enum import IntEnum
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -24,15 +26,54 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     limit: str = "max_length"
     """The option that limits the length of its ids."""
     kind: str | None = None
-    """Of a label: class, multi or number. Of a mask of what is trained: targets."""
+    """Of a label: class, multi or number. Of a mask of what is trained: targets. Of a trace: answers or turns."""
     batch_name: str = ""
     """Its key in a default batch, if that is not its name."""
+
+
+class Turn(IntEnum):
+    """What a stretch of a conversation's ids is. A trace of turns has such a number and a length for each stretch."""
+
+    SYSTEM = 0
+    """The system prompt, the tools, and all that the template writes itself."""
+    PROMPT = 1
+    ANSWER = 2
+    CALLS = 3
+    """Calls of tools, and their results."""
+
+
+Use = Literal["text", "prompt", "answer", "setting"]
+"""How a part counts in the search for leaks.
+
+A text of a test item leaks if it is quoted whole or at length. So does a prompt, unless it is an instruction that very
+many items have. An answer leaks only if it is quoted at length, and a setting never does.
+"""
+
+
+class TextPart(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One of the texts of a record, such as its question, and where its ids are stored."""
+
+    name: str
+    column: str
+    use: Use = "text"
+    field: str = ""
+    """Another name for it: that of the field which it was read from."""
+    prefix: str = ""
+    """What the task put before it."""
+    side: int | None = None
+    """Which of two texts it is, if the column has them in the tokenizer's template for pairs."""
+    turn: Turn | None = None
+    """Which stretches it is, if the column has a conversation."""
+    trace: str = ""
+    """The column with that conversation's turns, or else one that has the part as text."""
 
 
 class Schema(msgspec.Struct, frozen=True):
     columns: list[Column]
     collator: str
     """The name of the one that makes its batches by default."""
+    parts: list[TextPart] = []
+    """What records are compared by. Those that have the same first part stay together in a split."""
 
     def names(self, *roles: Role) -> list[str]:
         """Of the columns with these roles, or else of those that a model may take."""
@@ -48,6 +89,19 @@ class Schema(msgspec.Struct, frozen=True):
         """The column that says which of these ids are trained. It is the one after them."""
         after = (second for first, second in pairwise(self.columns) if first.name == name and second.role == "mask")
         return next((column.name for column in after if column.kind == "targets"), None)
+
+    def traces(self, kind: str) -> list[str]:
+        return [column.name for column in self.columns if (column.role, column.kind) == ("trace", kind)]
+
+    def parts_named(self, names: Sequence[str]) -> list[TextPart]:
+        """Finds parts by their own names, or else by those of their fields."""
+        fields = {*names} - {part.name for part in self.parts} - {""}
+        return [part for part in self.parts if part.name in names or part.field in fields]
+
+    def has_the_rows_of(self, other: "Schema") -> bool:
+        """Whether the rows of both have the same columns, and make the same batches."""
+        ours, theirs = ([column for column in each.columns if column.role != "trace"] for each in (self, other))
+        return ours == theirs and self.collator == other.collator
 
     @property
     def label_kind(self) -> str | None:

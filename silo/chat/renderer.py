@@ -1,5 +1,6 @@
 """From a conversation to its text and the spans of it that are trained."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -8,6 +9,7 @@ from silo.chat.layouts import Completion, Conversation
 from silo.chat.targets import Targets, how_to_mark
 from silo.chat.template import ChatTemplate
 from silo.chat.traced import Span
+from silo.chat.turns import Located
 from silo.errors import OptionError
 from silo.phrases import flag, listing
 from silo.schema import ChatSettings
@@ -21,6 +23,7 @@ class Sample(NamedTuple):
     """No template has put special tokens in it."""
     lacks_parts: bool = False
     """The template has left out something that it never writes."""
+    turns: Sequence[Located] = ()
 
 
 class Renderer:

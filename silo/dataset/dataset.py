@@ -12,6 +12,7 @@ import numpy as np
 
 from silo.arrays import Array
 from silo.dataset import splits
+from silo.dataset.label_counts import label_counts
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.options import Positive, checked
@@ -169,21 +170,29 @@ class Dataset:
             raise OptionError(f"select: expected rows below {len(self):,}, got {rows.min():,} to {rows.max():,}")
         return Dataset(self._view.select(rows.astype(np.int64) % max(1, len(self))), self._run)
 
-    def split(self, fraction: float, *, seed: int = 0, stratify: bool | str = False) -> tuple["Dataset", "Dataset"]:
-        """The rest, and a held-out `fraction` of the records. A record's windows stay together."""
-        held = splits.held_out(self._view, fraction, seed, stratify)
+    def split(
+        self, fraction: float, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """The rest, and a held-out `fraction` of the records.
+
+        Records stay together if they come from one source record, or have the same text, context, premise, prompt,
+        query or source. `by` names a kept field to go by instead. With `by="record"`, only windows stay together.
+        """
+        held = splits.held_out(self._view, fraction, seed, stratify, by)
         return self.select(~held), self.select(held)
 
-    def folds(self, k: int, *, seed: int = 0, stratify: bool | str = False) -> list[tuple["Dataset", "Dataset"]]:
-        """`k` pairs of the rest and a held-out part. Each record is held out once."""
-        fold = splits.fold_numbers(self._view, k, seed, stratify)
+    def folds(
+        self, k: int, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
+    ) -> list[tuple["Dataset", "Dataset"]]:
+        """`k` pairs of the rest and a held-out part. Each record is held out once, with its group as in `split`."""
+        fold = splits.fold_numbers(self._view, k, seed, stratify, by)
         return [(self.select(fold != number), self.select(fold == number)) for number in range(k)]
 
     def class_weights(self, column: str = "label") -> Array:
         """Balancing weights, (N + K) / (K × (n + 1)) for a class seen n times among N labels of K classes."""
         if column not in self.labels:
             raise bad_option("class_weights", f"a column of classes ({listing(self.labels)})", column)
-        counts = splits.label_counts(self._view, column)
+        counts = label_counts(self._view, column)
         return ((counts.sum() + len(counts)) / (len(counts) * (counts + 1))).astype(np.float32)
 
     def check(

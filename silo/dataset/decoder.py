@@ -4,8 +4,10 @@ import contextlib
 from functools import cached_property
 from typing import Any
 
+from silo.arrays import Ragged
 from silo.dataset.view import View
 from silo.encode.config import read_config
+from silo.encode.encoder import Encoder
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import TokenizerError
 from silo.store.health import stored_tokenizer
@@ -14,6 +16,12 @@ from silo.store.health import stored_tokenizer
 def own_tokenizer(view: View, column: str) -> Tokenizer:
     number = view.manifest.tokenizers.index(view.tokenizer(column))
     return inspect_tokenizer(stored_tokenizer(view.stores[0].path, view.manifest, number), {})
+
+
+def own_ids(view: View, column: str, texts: list[str]) -> Ragged:
+    """Encodes texts with the tokenizer of a column, without special tokens around them."""
+    spec, content, compiled, *_ = own_tokenizer(view, column)
+    return Encoder(spec, compiled or content).encode(texts).ids
 
 
 class Decoder:

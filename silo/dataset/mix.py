@@ -78,7 +78,7 @@ def mix(
     first, *others = (part._view for part in parts.values())
     for other in others:
         check_alike(other, first)
-        if other.schema != first.schema:
+        if not other.schema.has_the_rows_of(first.schema):
             both = f"{other.stores[0].path} and {first.stores[0].path}"
             raise DatasetError(f"mix: {both} have different columns. Prepare one with {flag('like')} the other.")
     if weights is not None and alpha is not None:

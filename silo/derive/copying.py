@@ -26,21 +26,22 @@ class CopyStage(Stage):
     runner: ClassVar[str] = "silo.derive.copying:Copier"
 
     source: Source
-    out: Folder
+    outs: list[Folder]
+    """Each piece names its own among them."""
 
     def discard(self, order: Order) -> None:
-        pending_shard(self.out, order.name).discard()
+        pending_shard(self.outs[order.stretches[0].output], order.name).discard()
 
 
 class Copier:
     def __init__(self, stage: CopyStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
-        self._view, self._out, self._heartbeat = stage.source.open(), stage.out, memory.heartbeat
+        self._view, self._outs, self._heartbeat = stage.source.open(), stage.outs, memory.heartbeat
 
-    def __call__(self, order: Order, staged: int | None, report: Report) -> Shard:
+    def __call__(self, order: Order, staged: int | None, report: Report) -> tuple[int, Shard]:
         (piece,), view, counts = order.stretches, self._view, Counts()
         names, last_record, last_windowed = [column.name for column in view.schema.columns], -1, -1
-        with pending_shard(self._out, order.name) as pending:
-            writer = ShardWriter(pending.file, order.budget.drop_page_cache)
+        with pending_shard(self._outs[piece.output], order.name) as pending:
+            writer = ShardWriter(pending.file, view.schema, order.budget.drop_page_cache)
             pending.callback(writer.close)
             for rows in piece.tables(view, names):
                 starts = (np.diff(rows.records, prepend=last_record) != 0) | (not view.has_windows)
@@ -59,7 +60,7 @@ class Copier:
             shard.pages = pages
             shard = pending.deliver(shard, view.schema, self._heartbeat)
             writer.start_writeback()
-        return shard
+        return piece.output, shard
 
 
 def _count_tokens(view: View, columns: dict[str, Values], counts: Counts) -> None:

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from silo.errors import OptionError
 from silo.executors.options import RunOptions
-from silo.options import Name, option
+from silo.options import Name, Names, option
 from silo.phrases import bad_option, flag
 from silo.store.files import folder_at
 
@@ -29,12 +29,18 @@ class Derive(RunOptions):
 
     data: Any
     out: str | os.PathLike[str]
+    _: KW_ONLY
+    replaces_own: bool = option(False, "Replace what an earlier run of the same step wrote.", hidden=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.out, str | os.PathLike) or not os.fspath(self.out):
             raise bad_option("out", "a path", self.out)
         folder_at(self.out)
+
+    @property
+    def may_replace(self) -> bool:
+        return self.overwrite or self.replaces_own
 
 
 @dataclass(frozen=True)
@@ -50,33 +56,47 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class Dedup(Derive):
-    """Copy a dataset without its duplicates, or without what leaks from an evaluation set.
+    """Copy a dataset without its duplicates, or without what leaks from a test set.
 
-    A record goes if an earlier one that stays is similar enough: by the Jaccard index of their sets of 5-id runs.
+    A record goes if an earlier one that stays is similar in every part, and has the same label or answer.
     """
 
     name = "dedup"
     example = "prepared -o distinct --threshold 0.8"
+    revision = 2
 
     _: KW_ONLY
     threshold: Threshold | None = option(None, "The similarity from which a record goes.", unset="0.8", metavar="T")
     exact: bool = option(False, "Remove only equal records.")
+    on: Names = option(
+        (), "Compare only this part, such as prompt, and no labels. May be repeated.", metavar="PART", multiple=True
+    )
+    by: Name | None = option(None, "Compare only this kept field, such as a URL.", metavar="FIELD")
     against: Any = option(
         (),
-        "Remove instead what shares a run of ids with this dataset. May be repeated.",
+        "Remove instead what quotes this test set: a dataset or a raw file. May be repeated.",
         read=_several,
-        metavar="DIR",
+        metavar="DIR|FILE",
         multiple=True,
         whole_variable=True,
     )
-    run_length: RunLength | None = option(None, "The ids in such a run.", unset="13")
+    against_field: Names = option(
+        (), "Look only for this field of the test items. May be repeated.", unset="all", metavar="FIELD", multiple=True
+    )
+    run_length: RunLength | None = option(None, "The words that a leak shares with a test item.", unset="13")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.threshold is not None and self.exact:
             raise OptionError(f"expected {flag('threshold')} or {flag('exact', True)}, got both")
-        if self.threshold is not None and self.against:
-            raise OptionError(f"{flag('against')} goes by shared runs, not by {flag('threshold')}. Run dedup twice.")
+        for name in ("threshold", "on", "by"):
+            if self.against and getattr(self, name):
+                raise OptionError(f"{flag('against')} goes by shared words, not by {flag(name)}. Run dedup twice.")
+        for name in ("threshold", "on"):
+            if self.by and getattr(self, name):
+                raise OptionError(f"{flag('by')} compares the field alone, so leave out {flag(name)}")
+        if self.against_field and not self.against:
+            raise OptionError(f"{flag('against_field')} needs {flag('against')}")
         if self.run_length and (self.exact or not self.against):
             raise OptionError(f"{flag('run_length')} needs {flag('against')}, without {flag('exact', True)}")
 
@@ -100,15 +120,21 @@ def _shares(given: Any) -> dict[str, float]:
 class Split(Derive):
     """Divide a dataset into parts, in which records stay when others are added.
 
-    Each record goes by a hash of its ids, so equal texts are in the same part. The parts are folders inside `out`.
+    Records with the same text, context, premise, prompt, query or source stay together, and the largest part loses
+    what nearly duplicates a record in another. The parts are folders inside `out`.
     """
 
     name = "split"
     example = "prepared -o parts --parts train=0.9,dev=0.1"
+    revision = 2
 
     _: KW_ONLY
     parts: Any = option(MISSING, "Each part's name and share.", read=_shares, metavar="NAME=SHARE,…", required=True)
-    by: Name | None = option(None, "Go by this kept field, so that its groups stay whole.", metavar="FIELD")
+    by: Name | None = option(
+        None,
+        "Keep the groups of this kept field whole instead. With 'record', keep no groups and drop no leaks.",
+        metavar="FIELD|record",
+    )
     seed: int = option(0, "Another seed gives another split.")
 
 
@@ -125,7 +151,6 @@ class Export(Derive):
     _: KW_ONLY
     to: Literal["megatron", "bin", "parquet"] = option(MISSING, "The format.", required=True)
     no_eos: bool = option(False, "Do not end each document with the end-of-text token.")
-    replaces_own: bool = option(False, "Replace an earlier export, though no other file.", hidden=True)
 
 
 COMMANDS: dict[str, type[Derive]] = {kind.name: kind for kind in (Dedup, Split, Export)}

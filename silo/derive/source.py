@@ -1,7 +1,7 @@
 """The dataset that a command reads, in pieces that workers can take."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -29,15 +29,21 @@ def view_of(data: Any, option: str = "data") -> View:
     return (data if isinstance(data, Dataset) else open_dataset(data))._view
 
 
-def step_of(request: Derive, options: dict[str, Any], views: list[View]) -> Step:
-    shards = [(shard.checksum, shard.counts.records) for view in views for shard in view.manifest.shards]
-    content = (
-        f"{key_of([view.fingerprint for view in views], shards, views[0].manifest.tokenizers[0].special_ids):016x}"
-    )
-    sources = [str(view.stores[0].path).encode(errors="backslashreplace").decode() for view in views]
+def step_of(
+    request: Derive, options: dict[str, Any], views: list[View], others: Sequence[tuple[str, str]] = ()
+) -> Step:
+    """Describes a job for its output's manifest. `others` has the name and a hash of whatever else it reads."""
+    content = f"{key_of(content_of(views), *(own for _, own in others)):016x}" if others else content_of(views)
+    names = [*(str(view.stores[0].path) for view in views), *(name for name, _ in others)]
+    sources = [name.encode(errors="backslashreplace").decode() for name in names]
     if parts := [view.fingerprint for view in views if view.index is not None]:
         options = options | {"view": f"{key_of(parts):016x}"}  # Another choice of rows is another request.
     return Step(request.name, msgspec.json.decode(msgspec.json.encode(options)), sources, content, request.revision)
+
+
+def content_of(views: list[View]) -> str:
+    shards = [(shard.checksum, shard.counts.records) for view in views for shard in view.manifest.shards]
+    return f"{key_of([view.fingerprint for view in views], shards, views[0].manifest.tokenizers[0].special_ids):016x}"
 
 
 def is_same_request(old: Step, new: Step) -> bool:
@@ -68,6 +74,8 @@ class Piece(NamedTuple):
     """Which rows it has of the shard with that number."""
     rows: Array | None = None
     """Or else any stored rows, in any order."""
+    output: int = 0
+    """Which of a job's outputs it is for."""
 
     def tables(self, whole: View, columns: list[str]) -> Iterator[StoredRows]:
         if self.bits is None:
@@ -75,15 +83,15 @@ class Piece(NamedTuple):
         return shard_tables(whole.stores[0], self.number, np.unpackbits(self.bits).view(bool), columns)
 
 
-def spans_of(view: View) -> Iterator[Span]:
+def spans_of(view: View, output: int = 0) -> Iterator[Span]:
     """Each has one piece. A record's rows that follow each other are in the same one."""
     if view.is_in_order:
         for number, mask in shard_masks(view):
             size = view.manifest.shards[number].size
-            yield Span([Piece(number, np.packbits(mask))], size=size, stored_size=size)
+            yield Span([Piece(number, np.packbits(mask), output=output)], size=size, stored_size=size)
         return
     starts = np.flatnonzero(np.diff(view.all_records(), prepend=-1))
     bounds = np.append(starts[::_SCATTERED_ROWS], len(view)).tolist()
     for number, (start, stop) in enumerate(pairwise(bounds)):
         size = view.stores[0].size * (stop - start) // len(view)
-        yield Span([Piece(number, None, view.stored_rows(np.arange(start, stop)))], size=size, stored_size=size)
+        yield Span([Piece(number, None, view.stored_rows(np.arange(start, stop)), output)], size=size, stored_size=size)

@@ -1,6 +1,7 @@
 """Publishes some rows of a dataset as a dataset. The commands differ only in how they choose them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from silo.executors.pool.process import Host
 from silo.phrases import flag
 from silo.report.progress import Reporter
 from silo.store import digest
-from silo.store.choose import claim_output
+from silo.store.choose import claim_output, remove_dataset
 from silo.store.counts import Summary
 from silo.store.files import Folder, folder_at, location_of
 from silo.store.health import known_damage, stored_tokenizer, visible_fault
-from silo.store.layout import DUPLICATES, TOKENIZER_FILES
+from silo.store.layout import TOKENIZER_FILES
+from silo.store.local.durable import writing
 from silo.store.manifest import FORMAT_VERSION, NO_STATISTICS, Derivation, Duplicates, Manifest, Provenance, Shard, Step
 from silo.store.output import Contents, Output
 from silo.store.paged import Paged
@@ -29,72 +31,144 @@ from silo.store.paged import Paged
 class Chosen(NamedTuple):
     view: View
     dropped: dict[str, int] | None = None
+    counts: dict[str, int] | None = None
+    """Further figures for the summary."""
     duplicates: Duplicates | None = None
-    lines: Iterable[bytes] = ()
-    """Of duplicates.jsonl."""
+    files: Mapping[str, Iterable[bytes]] | None = None
+
+
+class Workplace(NamedTuple):
+    """What a command may use while it chooses rows."""
+
+    output: Output[Any]
+    """One that is yet to be written, and so may hold the command's files."""
+    step: Step
+    workers: Workers
+    stack: ExitStack
+    """It is closed when all is published."""
 
 
 def save(request: Save, reporter: Reporter, host: Host) -> Manifest:
     if not len(view := view_of(request.data)):
         raise OptionError("save: expected a dataset with rows, got an empty view")
-    step = step_of(request, {}, [view])
-    return write_subset(request, folder_at(request.out), view, step, lambda *_: Chosen(view), reporter, host)
+    steps = {folder_at(request.out): step_of(request, {}, [view])}
+    return write_subsets(request, view, steps, lambda _: [Chosen(view)], reporter, host)[0]
 
 
-def write_subset(
+def write_subsets(
     request: Derive,
-    out: Folder,
     source: View,
-    step: Step,
-    choose: Callable[[Output[Any], Workers], Chosen],
+    steps: dict[Folder, Step],
+    choose: Callable[[Workplace], list[Chosen]],
     reporter: Reporter,
     host: Host,
-) -> Manifest:
-    """`choose` is not called if the output is there already."""
-    if location_of(str(out)) in map(location_of, step.sources):
-        raise OptionError(f"{out} is read, so it cannot be the output too. Choose another {flag('out')}.")
-    provenance, known = _provenance(source, step), source.manifest
-    tokenizers = [
-        stored_tokenizer(source.stores[0].path, known, at).read_bytes() for at in range(len(known.tokenizers))
-    ]
-    with claim_output(out, lambda: reporter.notice(f"another process is writing {out}; waiting for it")) as output:
-        refuse_if_different(output, step, request.overwrite)
-        shards = _reusable(output, provenance)
-        if output.manifest and output.is_published(provenance, list(shards.values())):
-            return replace(
-                output.manifest, summary=replace(output.manifest.summary, shards_reused=len(shards), retries=0)
-            )
-        reused = len(shards)
+    stale: Sequence[Folder] = (),
+) -> list[Manifest]:
+    """Writes a dataset for each step, and removes the `stale` ones. Nothing is replaced before all are whole.
 
-        def commit(shard: Shard) -> None:
-            # A worker's copy of the empty default is not known as the default, and would be written as bad JSON.
-            shards[shard.position[1]] = output.commit(replace(shard, statistics=NO_STATISTICS))
+    `choose` gives the rows of each, and is not called if all are there already.
+    """
+    for out, step in steps.items():
+        if location_of(str(out)) in map(location_of, step.sources):
+            raise OptionError(f"{out} is read, so it cannot be the output too. Choose another {flag('out')}.")
 
-        with Workers(request, source, reporter, host) as workers:
-            output.begin(provenance, list(shards.values()), tokenizers)
-            chosen = choose(output, workers)
-            spans = (span for span in spans_of(chosen.view) if span.stretches[0].number not in shards)
-            workers.run(CopyStage(Source.of(source), output.path), spans, commit)
-        ordered = [shards[number] for number in sorted(shards)]
+    def waiting_for(out: Folder) -> Callable[[], None]:
+        return lambda: reporter.notice(f"another process is writing {out}; waiting for it")
+
+    with ExitStack() as stack:
+        # In one order, so that two runs cannot each wait for an output that the other has.
+        outputs = {out: stack.enter_context(claim_output(out, waiting_for(out))) for out in sorted(steps, key=str)}
+        subsets = [_Subset(outputs[out], source, step, request.may_replace) for out, step in steps.items()]
+        if unfinished := [subset for subset in subsets if subset.manifest is None]:
+            workers = stack.enter_context(Workers(request, source, reporter, host))
+            for subset in unfinished:
+                subset.begin()
+            first = unfinished[0]
+            with writing(first.output.scratch):
+                chosen = choose(Workplace(first.output, first.step, workers, stack))
+            work = [(subset, rows) for subset, rows in zip(subsets, chosen, strict=True) if subset in unfinished]
+            _copy(source, work, workers)
+        for folder in stale:
+            remove_dataset(folder, waiting_for(folder))
+            reporter.note(f"removed {folder}, which was a part of an earlier split")
+        return [subset.publish() for subset in subsets]
+
+
+def _copy(source: View, work: list[tuple["_Subset", Chosen]], workers: Workers) -> None:
+    """Writes the shards of all outputs in one run of the workers."""
+    spans = (
+        span
+        for number, (subset, chosen) in enumerate(work)
+        for span in spans_of(chosen.view, number)
+        if span.stretches[0].number not in subset.shards
+    )
+    stage = CopyStage(Source.of(source), [subset.output.path for subset, _ in work])
+    workers.run(stage, spans, lambda done: work[done[0]][0].commit(done[1]))
+    for subset, chosen in work:
+        subset.finish(chosen, workers)
+
+
+class _Subset:
+    """One output, from its claim to its manifest."""
+
+    def __init__(self, output: Output[Any], source: View, step: Step, may_replace: bool) -> None:
+        _refuse_if_different(output, step, may_replace)
+        self.output, self.step, self._source = output, step, source
+        self._provenance = _provenance(source, step)
+        self.shards = _reusable(output, self._provenance)
+        self._reused = len(self.shards)
+        self._contents: Contents = {}
+        """What is still to be published beside the shards."""
+        self.manifest: Manifest | None = None
+        if output.manifest and output.is_published(self._provenance, list(self.shards.values())):
+            summary = replace(output.manifest.summary, shards_reused=self._reused, retries=0)
+            self.manifest = replace(output.manifest, summary=summary)
+
+    def begin(self) -> None:
+        known, folder = self._source.manifest, self._source.stores[0].path
+        tokenizers = [stored_tokenizer(folder, known, at).read_bytes() for at in range(len(known.tokenizers))]
+        self._contents = {name: [file] for name, file in zip(TOKENIZER_FILES, tokenizers, strict=False)}
+        self.output.begin(self._provenance, list(self.shards.values()), tokenizers)
+
+    def finish(self, chosen: Chosen, workers: Workers) -> None:
+        known = self._source.manifest
+        shards = [self.shards[number] for number in sorted(self.shards)]
         summary = Summary.of(
-            (shard.counts for shard in ordered),
-            digest=digest.fold((shard.digest, shard.rows) for shard in ordered),
-            shards=len(ordered),
-            shards_reused=reused,
+            (shard.counts for shard in shards),
+            digest=digest.fold((shard.digest, shard.rows) for shard in shards),
+            shards=len(shards),
+            shards_reused=self._reused,
             retries=workers.retries,
             encoder=known.summary.encoder,
             plan=workers.planner.plan.as_json(),
+            **chosen.counts or {},
         )
         summary.dropped |= chosen.dropped or {}
         summary.records += sum(summary.dropped.values())
-        own = {"format_version": FORMAT_VERSION, "provenance": provenance, "summary": summary, "shards": ordered}
-        manifest = replace(known, **own, statistics=None, schema=source.schema, duplicates=chosen.duplicates)
-        contents: Contents = {name: [file] for name, file in zip(TOKENIZER_FILES, tokenizers, strict=False)}
-        output.publish(manifest, contents | ({DUPLICATES: chosen.lines} if chosen.duplicates else {}))
-    return manifest
+        self._contents |= chosen.files or {}
+        self.manifest = replace(
+            known,
+            format_version=FORMAT_VERSION,
+            provenance=self._provenance,
+            summary=summary,
+            shards=shards,
+            statistics=None,
+            schema=self._source.schema,
+            duplicates=chosen.duplicates,
+        )
+
+    def publish(self) -> Manifest:
+        assert self.manifest is not None
+        if self._contents:
+            self.output.publish(self.manifest, self._contents)
+        return self.manifest
+
+    def commit(self, shard: Shard) -> None:
+        # A worker's copy of the empty default is not known as the default, and would be written as bad JSON.
+        self.shards[shard.position[1]] = self.output.commit(replace(shard, statistics=NO_STATISTICS))
 
 
-def refuse_if_different(output: Output[Any], step: Step, overwrite: bool) -> None:
+def _refuse_if_different(output: Output[Any], step: Step, overwrite: bool) -> None:
     earlier = (
         output.manifest.provenance if output.manifest else output.journal.provenance if output.journal.shards else None
     )

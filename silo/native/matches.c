@@ -2,10 +2,11 @@
 #include "loops.h"
 
 enum { RUN_LENGTH = 5, COMPARED_IN_A_BAND = 32, MOST_BANDS = 128 };
+static const uint32_t FIRST_SEPARATOR = 0xFFFFFF00;
 
 /* As entry_type in loops.py. Entries are numbered from 1, so that 0 stands for none. */
 typedef struct {
-    int64_t start, size, shape, origin, label, matched;
+    int64_t start, size, origin, label, label_start, label_size, matched, conflict;
     double similarity;
     int64_t previous[];
 } Entry;
@@ -49,6 +50,35 @@ static int read_ids(const Shelf *shelf, const Entry *entry, Py_buffer *ids) {
     return read_whole(shelf->descriptor, ids->buf, entry->start, entry->size) || PyErr_SetFromErrno(PyExc_OSError);
 }
 
+/* Moves `text` on to the next one of a record. Returns the separator that ends it, or 0 if there is none left. */
+static uint32_t next_text(const Py_buffer *record, Py_buffer *text) {
+    uint32_t *start = text->buf ? (uint32_t *)text->buf + text->len / 4 + 1 : record->buf, *end = start;
+    const uint32_t *stop = (uint32_t *)record->buf + record->len / 4;
+    while (end < stop && *end < FIRST_SEPARATOR) end++;
+    text->buf = start, text->len = 4 * (end - start);
+    return end < stop ? *end : 0;
+}
+
+static int are_equal(const Py_buffer *first, const Py_buffer *second) {
+    return first->len == second->len && !memcmp(first->buf, second->buf, (size_t)first->len);
+}
+
+/* Returns the least similarity among two records' texts; 0 if that is below `threshold`, and -1 without memory. */
+static double least_similarity(const Py_buffer *first, const Py_buffer *second, double threshold) {
+    Py_buffer ours = {0}, theirs = {0};
+    for (double least = 1;;) {
+        uint32_t part = next_text(first, &ours);
+        if (part != next_text(second, &theirs)) return 0;
+        if (!part) return least;
+        if (are_equal(&ours, &theirs)) continue;
+        Overlap found = overlap_of(&ours, &theirs, RUN_LENGTH);
+        if (found.either <= 0) return (double)found.either;
+        double similarity = (double)found.shared / (double)found.either;
+        if (similarity < threshold) return 0;
+        if (similarity < least) least = similarity;
+    }
+}
+
 static int match(const Shelf *shelf, int64_t number) {
     int64_t candidates[COMPARED_IN_A_BAND * MOST_BANDS];
     Py_ssize_t count = find_candidates(shelf, number, candidates);
@@ -58,16 +88,14 @@ static int match(const Shelf *shelf, int64_t number) {
     for (Py_ssize_t at = 0; is_sound && !entry->matched && at < count; at++) {
         const Entry *candidate = entry_at(shelf, candidates[at]);
         if ((at && candidates[at] == candidates[at - 1]) || !(is_sound = read_ids(shelf, candidate, &other))) continue;
-        double similarity = 0;
-        if (own.len == other.len && !memcmp(own.buf, other.buf, (size_t)own.len)) {
-            similarity = entry->shape == candidate->shape || (shelf->threshold > 0 && own.len >= 4 * RUN_LENGTH);
-        } else if (shelf->threshold > 0) {
-            Overlap found = overlap_of(&own, &other, RUN_LENGTH);
-            if (found.either < 0) PyErr_NoMemory(), is_sound = 0;
-            if (found.either > 0) similarity = (double)found.shared / (double)found.either;
+        double similarity = are_equal(&own, &other);
+        if (entry->label != candidate->label) {
+            if (similarity && !entry->conflict) entry->conflict = candidates[at];
+            continue;
         }
-        if (similarity > 0 && similarity >= shelf->threshold)
-            entry->matched = candidates[at], entry->similarity = similarity;
+        if (!similarity && shelf->threshold > 0) similarity = least_similarity(&own, &other, shelf->threshold);
+        if (similarity < 0) PyErr_NoMemory(), is_sound = 0;
+        if (similarity > 0) entry->matched = candidates[at], entry->similarity = similarity;
     }
     free(own.buf), free(other.buf);
     return is_sound;

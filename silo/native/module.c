@@ -1,4 +1,4 @@
-/* Byte loops that NumPy cannot do quickly. loops.py says what each does, and stands in where they are not built. */
+/* Byte loops that NumPy cannot do quickly. loops.py and text_loops.py have their twins in Python. */
 #include "loops.h"
 
 int uses_vectors;
@@ -39,8 +39,11 @@ static PyMethodDef functions[] = {
     {"read_ranges", read_ranges, METH_VARARGS, NULL},
     {"hash_runs", hash_runs, METH_VARARGS, NULL},
     {"band_keys", band_keys, METH_VARARGS, NULL},
-    {"compare_runs", compare_runs, METH_VARARGS, NULL},
     {"match_records", match_records, METH_VARARGS, NULL},
+    {"spell", spell, METH_VARARGS, NULL},
+    {"fold_words", fold_words, METH_VARARGS, NULL},
+    {"hash_ranges", hash_ranges, METH_VARARGS, NULL},
+    {"find_quotes", find_quotes, METH_VARARGS, NULL},
     {"use_vectors", use_vectors, METH_O, NULL},
     {0},
 };

@@ -1,13 +1,7 @@
 /* Hashes of runs of ids, and what the search for duplicates makes of them. */
 #include "loops.h"
 
-static const uint64_t BASE = UINT64_C(0x9E3779B97F4A7C15), MIXER = UINT64_C(0xD6E8FEB86659FD93);
 enum { LANES = 32, MOST_FACTORS = 128, SPARSE_BELOW = 4096 };
-
-static inline uint64_t mixed(uint64_t value) {
-    value = (value ^ value >> 32) * MIXER;
-    return value ^ value >> 32;
-}
 
 static Py_ssize_t count_runs(const Py_buffer *ids, Py_ssize_t length) {
     return length > 0 && ids->len / 4 >= length ? ids->len / 4 - length + 1 : 0;
@@ -106,14 +100,4 @@ Overlap overlap_of(const Py_buffer *first, const Py_buffer *second, Py_ssize_t l
     }
     free(hashes), free(slots);
     return found;
-}
-
-PyObject *compare_runs(PyObject *module, PyObject *args) {
-    (void)module;
-    Py_buffer first, second;
-    Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "y*y*n", &first, &second, &length)) return NULL;
-    Overlap found = overlap_of(&first, &second, length);
-    PyBuffer_Release(&first), PyBuffer_Release(&second);
-    return found.either < 0 ? PyErr_NoMemory() : Py_BuildValue("nn", found.shared, found.either);
 }

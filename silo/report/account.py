@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from silo.phrases import counted, listing
 from silo.report.figures import statistics_lines
 from silo.store.counts import Summary
+from silo.store.layout import CONFLICTS
 from silo.store.manifest import Manifest
 
 _NOTED_LABELS = 20
@@ -43,6 +44,11 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
         yield "spans", ", ".join(f"{count:,} {fate}" for fate, count in spans.items() if count)
     if summary.unanswerable:
         yield "no answer", counted(summary.unanswerable, "question")
+    if summary.different_labels:
+        equal = f"{counted(summary.different_labels, 'record')} kept for differing only in label or answer"
+        yield "conflicts", f"{equal}; see {CONFLICTS}"
+    if summary.test_items:
+        yield "test items", f"{summary.test_items:,}: {summary.test_items_too_short:,} too short to look for"
     yield from statistics_lines(manifest, most_words, with_lengths)
     reused = "all were up to date" if summary.shards_reused == summary.shards else f"{summary.shards_reused:,} reused"
     why = f", because {summary.encoder_reason}" if summary.encoder_reason else ""

@@ -12,14 +12,14 @@ import numpy as np
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset
 from silo.dataset.decoder import Decoder
-from silo.dataset.splits import label_counts
+from silo.dataset.label_counts import label_counts
 from silo.dataset.view import View
 from silo.phrases import excerpt
 from silo.report.account import summary_lines
 from silo.report.advice import advice
 from silo.report.figures import percentiles_text
 from silo.schema import Schema
-from silo.store.manifest import Shard
+from silo.store.manifest import Duplicates, Excerpt, Shard
 from silo.store.reader import Block
 from silo.store.statistics import LISTED_WORDS, PERCENTILES
 
@@ -31,6 +31,7 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
     columns = view.schema.names("ids", "id_lists")
     shares = list(PERCENTILES.values())
     percentiles = {name: np.percentile(view.lengths(name), shares, method="lower") for name in columns}
+    findings = view.manifest.duplicates or Duplicates([])
     return data.summary | {
         "task": data.task,
         "options": view.options,
@@ -48,15 +49,24 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
         "advice": list(advice(view.manifest, view.schema, is_like_another=False)),
         "steps": msgspec.to_builtins(derivation.steps if (derivation := view.stores[0].derivation) else []),
         "largest_groups": [
+            {"origin": list(group.origin), "removed": group.removed, "text": _excerpt_text(data, group)}
+            for group in findings.largest_groups
+        ],
+        "conflicts": [
             {
-                "origin": list(group.origin),
-                "removed": group.removed,
-                "text": _as_text(data._decoder(columns[0]), group.first_ids, None),
+                "origins": list(map(list, conflict.origins)),
+                "labels": conflict.labels,
+                "text": _excerpt_text(data, conflict),
             }
-            for group in (view.manifest.duplicates.largest_groups if view.manifest.duplicates else ())
+            for conflict in findings.conflicts
         ],
         "sample": list(_sample(data, min(rows, len(data)))),
     }
+
+
+def _excerpt_text(data: Dataset, start: Excerpt) -> str:
+    column = start.column or data._view.schema.names("ids", "id_lists")[0]
+    return _as_text(data._decoder(column), start.first_ids, None) if start.first_ids else start.text
 
 
 def _ranges(view: View) -> Iterator[tuple[str, dict[str, float]]]:
@@ -82,6 +92,10 @@ def detail_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield name.replace("_", " "), ", ".join(f"{kind} {value:,.4g}" for kind, value in figures.items())
     for group in description["largest_groups"]:
         yield f"{group['removed']:,} removed", "like record {1:,} of {0}: ".format(*group["origin"]) + group["text"]
+    for conflict in description["conflicts"]:
+        both = zip(conflict["labels"], conflict["origins"], strict=True)
+        labels = ", but ".join(f"{label} in record {number:,} of {name}" for label, (name, number) in both)
+        yield "conflict", f"{labels}: {conflict['text']}"
 
 
 def _as_text(decoder: Decoder, ids: list[int], mask: list[int] | None) -> str:
@@ -117,10 +131,14 @@ def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
         yield {_DECODED: decoded} | row
 
 
+def _is_told(option: str, value: Any) -> bool:
+    return option != "against" and value is not False and value not in (None, [])
+
+
 def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "task", description["task"]
     for step in description["steps"]:
-        settings = "".join(f", {name} {value}" for name, value in step["options"].items() if name != "against")
+        settings = "".join(f", {name} {value}" for name, value in step["options"].items() if _is_told(name, value))
         yield step["name"], " against ".join(step["sources"]) + settings
     for tokenizer in description["tokenizers"]:
         size = "" if description["statistics"] else f", {tokenizer['vocab_size']:,} ids"

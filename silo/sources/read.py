@@ -33,10 +33,10 @@ def read(request: _Reading) -> Iterator[Record]:
     limit = parse_size(request.max_record_bytes, "max_record_bytes")
     wanted = Expectation(record=request.record, open_ended=True)
     sources = resolve_inputs(request.inputs, ReadOptions(**request.as_stored()), wanted, partial(warn, stacklevel=6))
-    return (found for source in sources for found in _records(source, limit))
+    return (found for source in sources for found in records_of_input(source, limit))
 
 
-def _records(source: Input, limit: int) -> Iterator[Record]:
+def records_of_input(source: Input, limit: int) -> Iterator[Record]:
     if source.warning:
         warn(source.warning)
     chunker = Chunker(source.format, lambda: min(limit, MIB), lambda size: size <= limit, limit)

@@ -1,5 +1,7 @@
 """Chooses between the two kinds of output."""
 
+import contextlib
+import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -7,6 +9,8 @@ from typing import Any
 
 from silo.store.bucket.output import ShardForBucket, claim_prefix, look_at_prefix
 from silo.store.files import Folder
+from silo.store.layout import MANIFEST, WORK_FOLDER
+from silo.store.local.durable import writing
 from silo.store.local.output import ShardInFolder, claim_folder, look_at_folder
 from silo.store.output import Output, PendingShard
 
@@ -23,3 +27,18 @@ def look_at_output(out: Folder) -> Output[Any]:
 
 def pending_shard(out: Folder, name: str) -> PendingShard[Any]:
     return ShardInFolder(out, name) if isinstance(out, Path) else ShardForBucket(out, name)
+
+
+def remove_dataset(path: Folder, on_wait: Callable[[], None]) -> None:
+    """Removes the files that silo wrote there, and the folder unless it has others."""
+    with claim_output(path, on_wait) as output, writing(path):
+        # The manifest goes last, so that a run that is killed here finds the dataset again.
+        for name in (*sorted(output.journal.owned), MANIFEST):
+            (path / name).unlink(missing_ok=True)
+    if isinstance(path, Path):
+        shutil.rmtree(path / WORK_FOLDER, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            path.rmdir()
+    else:
+        for name in (path / WORK_FOLDER).sizes():
+            (path / WORK_FOLDER / name).unlink(missing_ok=True)

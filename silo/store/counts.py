@@ -17,7 +17,7 @@ DROP_REASONS = {
     "ratio": "One side has over `max_ratio` times the pieces of the other.",
     "answer_not_found": "None of a question's answers is in its context.",
     "duplicate": "`dedup` found an earlier record like it.",
-    "leaked": "`dedup` found part of it in another dataset.",
+    "leaked": "`dedup` found a test item in it, or `split` found a record like it in another part.",
 }
 
 
@@ -122,6 +122,12 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
     """Why the kernel was not used."""
     statistics: dict[str, Any] | None = None
     """Figures on lengths, words and odd tokens, for display."""
+    different_labels: int = 0
+    """Records that `dedup` kept though they equal an earlier one, as their label or answer differs."""
+    test_items: int = 0
+    """The items of the test sets that `dedup` was run against."""
+    test_items_too_short: int = 0
+    """Those of them that were too short to look for inside a record. Only their equals were removed."""
 
     @classmethod
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":

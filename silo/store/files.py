@@ -34,6 +34,16 @@ def folder_at(name: str | os.PathLike[str]) -> Folder:
     return path_at(text).absolute()
 
 
+def subfolders(folder: Folder) -> list[Folder]:
+    """Lists the folders directly inside one, without links. One that is missing or unreadable has none."""
+    if not isinstance(folder, Path):
+        return [folder / name for name, is_object in sorted(folder.children().items()) if not is_object]
+    try:
+        return [path for path in sorted(folder.iterdir()) if path.is_dir() and not path.is_symlink()]
+    except OSError:
+        return []
+
+
 class RealPaths:
     """As `os.path.realpath`, for files that mostly stand in the same folder as the one before."""
 

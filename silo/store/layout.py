@@ -5,6 +5,7 @@ import re
 MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 DUPLICATES = "duplicates.jsonl"
+CONFLICTS = "conflicts.jsonl"
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"

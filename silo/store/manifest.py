@@ -10,7 +10,7 @@ from silo.phrases import KIB
 from silo.schema import ChatSettings, Schema, TokenizerFacts
 from silo.store import lists
 from silo.store.counts import Counts, Summary
-from silo.store.layout import DUPLICATES, REJECTED, TOKENIZER_FILES
+from silo.store.layout import CONFLICTS, DUPLICATES, REJECTED, TOKENIZER_FILES
 from silo.store.paged import Paged
 from silo.store.statistics import Statistics
 
@@ -130,19 +130,34 @@ class Derivation(msgspec.Struct):
     preparation: Counts
 
 
-class Group(msgspec.Struct):
+class Excerpt(msgspec.Struct, kw_only=True):
+    """The start of a record: as some ids of `column`, or else as text."""
+
+    first_ids: list[int] = []
+    column: str = ""
+    text: str = ""
+
+
+class Group(Excerpt):
     """A record, and how many were removed for matching it."""
 
     origin: tuple[str, int]
     removed: int
-    first_ids: list[int]
+
+
+class Conflict(Excerpt):
+    """Two equal records with different labels."""
+
+    origins: list[tuple[str, int]]
+    labels: list[str]
 
 
 class Duplicates(msgspec.Struct):
-    different_labels: int
     largest_groups: list[Group]
     most_leaked: tuple[str, float] | None = None
     """The input that lost the largest share of its rows to an evaluation set, and that share."""
+    conflicts: list[Conflict] = []
+    """The first few."""
 
 
 class Provenance(msgspec.Struct):
@@ -179,6 +194,7 @@ class Manifest(msgspec.Struct):
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}
         beside |= {DUPLICATES} if self.duplicates else set()
+        beside |= {CONFLICTS} if self.summary.different_labels else set()
         return files_of(self.shards) | beside | {self.lists_file} - {""}
 
     def as_bytes(self) -> bytes:

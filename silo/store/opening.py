@@ -9,8 +9,8 @@ import xxhash
 
 from silo.errors import DatasetError, InputError
 from silo.phrases import flag, listing
-from silo.store import lists, upgrade
-from silo.store.files import Folder, file_lines
+from silo.store import hub, lists, upgrade
+from silo.store.files import Folder, file_lines, folder_at
 from silo.store.layout import MANIFEST, WORK_FOLDER, is_inside
 from silo.store.manifest import FORMAT_VERSION, RERUN, Manifest
 from silo.store.paged import Page
@@ -47,6 +47,14 @@ class _ListsFile(dict[str, Page]):
             remedy = f"If the dataset was replaced, open it again. If not: {RERUN.lower()}"
             raise Damaged(f"{self.path}: is damaged ({cause}). {remedy}, with {flag('overwrite', True)}.")
         return self[checksum]
+
+
+def is_dataset(name: str) -> bool:
+    """Tells the folder of a dataset, finished or not, from a name of raw files."""
+    if hub.is_on_hub(name):
+        return False
+    folder = folder_at(name)
+    return (folder / MANIFEST).is_file() or (folder / WORK_FOLDER).is_dir()
 
 
 def read_manifest(folder: Folder, *, with_lists: bool = False) -> Manifest:

@@ -13,7 +13,7 @@ from silo.schema import Schema
 from silo.store.files import Folder
 from silo.store.health import tokenizer_faults
 from silo.store.journal import Journal
-from silo.store.layout import DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
+from silo.store.layout import CONFLICTS, DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
 from silo.store.manifest import Manifest, Provenance, Shard
 from silo.store.opening import Damaged, NotOurs, read_manifest
 
@@ -66,7 +66,7 @@ class Output(ABC, Generic[Where]):
         return (
             self.manifest.files()
             if self.manifest
-            else {REJECTED, DUPLICATES, *TOKENIZER_FILES}
+            else {REJECTED, DUPLICATES, CONFLICTS, *TOKENIZER_FILES}
             if self.damage
             else set()
         )

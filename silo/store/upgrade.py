@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from silo.phrases import listing
-from silo.schema import RECORD_COLUMN, Column, Schema
+from silo.schema import RECORD_COLUMN, Column, Schema, TextPart, Turn
 from silo.store.manifest import Manifest, Recipe
 
 _OF_ALL_TASKS = {"specials_as_text": False, "no_special_tokens": False}
@@ -27,7 +27,8 @@ _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
 }
 _ABSENT_FROM_READING = {"sheet": None}
 _ABSENT_FROM_STEPS: dict[str, dict[str, Any]] = {
-    "dedup": {"threshold": None, "exact": False, "against": 0, "run_length": None},
+    "dedup": {"threshold": None, "exact": False, "on": [], "by": None}
+    | {"against": 0, "against_field": [], "run_length": None},
 }
 _ABSENT_FROM_LOADERS = {
     "batch_size": None,
@@ -50,6 +51,7 @@ _ABSENT_FROM_CLASSES: dict[str, dict[str, Any]] = {
     "TokenLabels": {"column": "tag"},
 }
 """By the name of a collator or of a shuffle."""
+_ANSWERS = Column("trace_answers", "trace", kind="answers")
 _NUMPY_SCALAR = r"np\.(?:(True|False)_|\w+\((.*?)\))"
 
 
@@ -61,6 +63,9 @@ def complete_manifest(manifest: Manifest, content: bytes) -> None:
     if recipe.transform and (detailed := re.search(rb'"transform_in_detail":"(\w+)"', content)):
         # Version 2 had two fingerprints of a transform, and this is the one that is still taken.
         recipe.transform = re.sub(r"(?<= \()[0-9a-f]{12}", detailed[1].decode(), recipe.transform, count=1)
+    if manifest.schema and manifest.format_version == 2:
+        columns = [_ANSWERS if column.name == _ANSWERS.name else column for column in manifest.schema.columns]
+        manifest.schema = Schema(columns, manifest.schema.collator, _parts(recipe))
     for step in manifest.provenance.derivation.steps if manifest.provenance.derivation else ():
         step.options = _ABSENT_FROM_STEPS.get(step.name, {}) | step.options
 
@@ -98,7 +103,8 @@ def schema_of_version_1(names: list[str], recipe: Recipe) -> Schema:
     own = {column.name: column for column in known if column.name not in options["keep"]}
     columns = [own.get(name) or Column(name, "kept") for name in names if name != RECORD_COLUMN]
     present = own.keys() & names
-    return Schema(columns, "Passages" if passages[0] in present else "WordLabels" if "words" in present else "Padded")
+    collator = "Passages" if passages[0] in present else "WordLabels" if "words" in present else "Padded"
+    return Schema(columns, collator, _parts(recipe))
 
 
 def loader_options(stored: dict[str, Any]) -> dict[str, Any]:
@@ -128,3 +134,62 @@ def _from_repr(text: str) -> dict[str, Any]:
     name, _, arguments = re.sub(_NUMPY_SCALAR, r"\1\2", text).partition("(")
     call: Any = ast.parse(f"call({arguments or ')'}", mode="eval").body
     return {"name": name} | {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def _parts(recipe: Recipe) -> list[TextPart]:
+    """Gives the parts of a record, which versions 1 and 2 did not store. Their chats have no trace of turns."""
+    options = recipe.options
+    prefix = options.get("prefix", "")
+    fields: list[str] = options.get("fields") or []
+    first, second, *_ = *fields, "", ""
+    match recipe.task:
+        case "text":
+            return [TextPart("text", "input_ids", field=options["field"], prefix=prefix)]
+        case "words":
+            return [TextPart("text", "input_ids", field="words", trace="words")]
+        case "pairs" if options["separate"]:
+            return [
+                TextPart("first", "first_ids", "text", first, prefix),
+                TextPart("second", "second_ids", "answer", second, prefix),
+            ]
+        case "pairs":
+            return [
+                TextPart("first", "input_ids", "text", first, prefix, side=0),
+                TextPart("second", "input_ids", "answer", second, side=1),
+            ]
+        case "parallel":
+            return [
+                TextPart("source", "source_ids", "text", first, prefix),
+                TextPart("target", "target_ids", "prompt", second),
+            ]
+        case "qa":
+            return [
+                TextPart("context", "input_ids", "text", second, side=1, trace="trace_context"),
+                TextPart("question", "input_ids", "prompt", first, prefix, side=0),
+            ]
+        case "retrieval":
+            return _parts_of_retrieval(options)
+        case "chat":
+            return [
+                TextPart("prompt", "input_ids", "prompt", turn=Turn.PROMPT),
+                TextPart("answer", "input_ids", "answer", turn=Turn.ANSWER),
+                TextPart("system", "input_ids", "setting", turn=Turn.SYSTEM),
+            ]
+        case _:
+            return [
+                TextPart("prompt", "chosen_ids", "prompt", turn=Turn.PROMPT),
+                TextPart("chosen", "chosen_ids", "answer", turn=Turn.ANSWER),
+                TextPart("rejected", "rejected_ids", "answer", turn=Turn.ANSWER),
+                TextPart("system", "chosen_ids", "setting", turn=Turn.SYSTEM),
+            ]
+
+
+def _parts_of_retrieval(options: dict[str, Any]) -> list[TextPart]:
+    of_queries, of_passages = (
+        options["prefix"] if options[name] is None else options[name] for name in ("query_prefix", "passage_prefix")
+    )
+    query = TextPart("query", "query_ids", field="question", prefix=of_queries)
+    if options["only"]:
+        return [query if options["only"] == "queries" else TextPart("passage", "passage_ids", prefix=of_passages)]
+    negatives = (TextPart(name, f"{name}_ids", "setting", prefix=of_passages) for name in ("hard_negative", "negative"))
+    return [query, TextPart("positive", "positive_ids", prefix=of_passages), *negatives]

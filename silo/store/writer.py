@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from silo.arrays import Values
 from silo.phrases import MIB
-from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN
+from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN, Schema
 from silo.store import digest
 from silo.store.columns import arrow_and_hashes, digest_of
 from silo.store.local.reading import drop_page_cache
@@ -59,7 +59,8 @@ class _HashingFile:
 
 
 class ShardWriter:
-    def __init__(self, file: IO[bytes], drop_cache: bool) -> None:
+    def __init__(self, file: IO[bytes], schema: Schema, drop_cache: bool) -> None:
+        self._outside_digest = schema.traces("turns")
         self._sink = _HashingFile(file, self.start_writeback)
         self._drop_cache = drop_cache
         self._writer: Any = None
@@ -69,6 +70,7 @@ class ShardWriter:
     def write(self, columns: dict[str, Values], records: Values, origins: Values | None = None) -> None:
         """`records` and `origins` number each row's record in this shard and in its input. The digest has neither."""
         arrays, hashes = zip(*map(arrow_and_hashes, columns.values()), strict=True)
+        digested = [own for name, own in zip(columns, hashes, strict=True) if name not in self._outside_digest]
         numbers = {RECORD_COLUMN: records} | ({} if origins is None else {ORIGIN_COLUMN: origins})
         arrays += tuple(arrow_and_hashes(each)[0] for each in numbers.values())
         batch = pa.RecordBatch.from_arrays(list(arrays), [*columns, *numbers])
@@ -78,7 +80,7 @@ class ShardWriter:
         if batch.num_rows:
             self._writer.write_batch(batch)
             self._blocks.extend([self._sink.size - pa.ipc.get_record_batch_size(batch), batch.num_rows])
-            self._digest = digest.extend(self._digest, digest_of(hashes), batch.num_rows)
+            self._digest = digest.extend(self._digest, digest_of(digested), batch.num_rows)
             self.rows += batch.num_rows
 
     def finish(self) -> tuple[int, str, str, PageChecks]:

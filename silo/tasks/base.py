@@ -11,7 +11,7 @@ from silo.encode.languages import Languages
 from silo.errors import OptionError
 from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
-from silo.schema import ChatSettings, Column, Schema, Template, TokenizerFacts
+from silo.schema import ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
 from silo.store.counts import Counts, Summary
 from silo.tasks.ledger import Ledger, Rows
@@ -125,6 +125,11 @@ class Task(Options):
         """In the order in which they are stored. The kept fields follow."""
         raise NotImplementedError
 
+    def parts(self, settled: "SettledTask") -> list[TextPart]:
+        """Lists the texts by which dedup and splits compare records, with the input that records may share first."""
+        names = [column.name for column in self.columns(settled) if column.role in ("ids", "id_lists")]
+        return [TextPart("text" if name == "input_ids" else name.removesuffix("_ids"), name) for name in names]
+
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         """For each option that limits a length, the least that leaves room for text."""
         return {"max_length": max(facts.single.added for facts in tokenizers) + 1}
@@ -176,7 +181,7 @@ class SettledTask:
     @cached_property
     def schema(self) -> Schema:
         kept = [Column(name, "kept") for name in self.task.keep]
-        return Schema([*self.task.columns(self), *kept], self.task.collator)
+        return Schema([*self.task.columns(self), *kept], self.task.collator, self.task.parts(self))
 
     @property
     def named_fields(self) -> list[str]:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from silo.arrays import Array, Ragged, Segments, Values, join, trained_counts
 from silo.chat.layouts import CHAT_FIELDS, OTHER_FIELDS, Completion, Conversation, read_chat, read_pair
+from silo.chat.turns import find_turns, runs_of_turns
 from silo.encode.encoder import Encoder
 from silo.lazy import np
 from silo.options import Count, Length, Name, option
 from silo.phrases import NO_LIMIT, bad_option, counted, excerpt, flag
-from silo.schema import Column, TokenizerFacts
+from silo.schema import Column, TextPart, TokenizerFacts, Turn, Use
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.store.counts import Summary
 from silo.tasks.base import MAX_LENGTH, UNFIT_FLAG, UNFIT_NUMBER, Builder, FirstRecords, SettledTask, Task
@@ -50,6 +51,14 @@ def _variables(given: Any) -> dict[str, Any] | None:
     if taken := found.keys() & {"messages", "add_generation_prompt"}:
         raise bad_option("template_var", "names that silo does not set itself", min(taken))
     return found or None
+
+
+def _turns_of(column: str) -> str:
+    return f"trace_{column.removesuffix('_ids')}_turns"
+
+
+def _part(name: str, column: str, use: Use, turn: Turn) -> TextPart:
+    return TextPart(name, column, use, turn=turn, trace=_turns_of(column))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +108,8 @@ class _Conversations(Task):
 
     def columns(self, settled: SettledTask) -> list[Column]:
         pairs = ((Column(ids, "ids"), Column(mask, "mask", kind="targets")) for ids, mask in self.sides.items())
-        return [column for pair in pairs for column in pair]
+        turns = [Column(_turns_of(ids), "trace", kind="turns") for ids in self.sides]
+        return [column for pair in pairs for column in pair] + turns
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         return {"max_length": 2}
@@ -144,6 +154,14 @@ class Chat(_Conversations):
     def collator(self) -> str:
         return "Causal"
 
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [
+            _part("prompt", "input_ids", "prompt", Turn.PROMPT),
+            _part("answer", "input_ids", "answer", Turn.ANSWER),
+            _part("calls", "input_ids", "setting", Turn.CALLS),
+            _part("system", "input_ids", "setting", Turn.SYSTEM),
+        ]
+
     def expectation(self) -> Expectation:
         required = ((self.field,),) if self.field else CHAT_FIELDS
         return Expectation(shape="table", required=required, optional=OTHER_FIELDS, null_is_absent=True)
@@ -163,6 +181,16 @@ class Preference(_Conversations):
     @property
     def collator(self) -> str:
         return "Preferred"
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [
+            _part("prompt", "chosen_ids", "prompt", Turn.PROMPT),
+            _part("chosen", "chosen_ids", "answer", Turn.ANSWER),
+            _part("rejected", "rejected_ids", "answer", Turn.ANSWER),
+            _part("calls", "chosen_ids", "setting", Turn.CALLS),
+            _part("calls", "rejected_ids", "setting", Turn.CALLS),
+            _part("system", "chosen_ids", "setting", Turn.SYSTEM),
+        ]
 
     def expectation(self) -> Expectation:
         required = ("chosen", "rejected", *filter(None, [self.field]))
@@ -187,7 +215,7 @@ class ChatBuilder(Builder[_Conversations]):
         super().__init__(task, settled, encoders)
         self._renderer, self._facts = task.renderer(settled), encoders[0].facts
         spellings = filter(None, map(encoders[0].added_tokens.get, self._facts.control_ids))
-        self._find_special = re.compile("|".join(map(re.escape, spellings)) or "(?!)").search
+        self._specials = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
         self._most = task.max_length or NO_LIMIT
 
     def extract(self, record: Record) -> list[_Side] | Dropped:
@@ -206,21 +234,25 @@ class ChatBuilder(Builder[_Conversations]):
             )
         return list(map(self._side, chats))
 
+    def _sample(self, chat: Conversation | Completion) -> "Sample":
+        sample = self._renderer.sample(chat)
+        return sample._replace(turns=find_turns(chat, sample.text, self._specials))
+
     def _side(self, chat: Conversation | Completion) -> _Side:
         messages = chat.messages if isinstance(chat, Conversation) else []
-        spells_special = any(self._find_special(message.get("content", "")) for message in messages)
-        check_is_text((sample := self._renderer.sample(chat)).text)  # JSON inside a text may have had half an emoji.
+        spells_special = any(self._specials.search(message.get("content", "")) for message in messages)
+        check_is_text((sample := self._sample(chat)).text)  # JSON inside a text may have had half an emoji.
         return _Side(chat if self.task.overflow == "turns" else None, sample, spells_special)
 
     def build(self, items: Sequence[list[_Side]], ledger: Ledger) -> Iterator[Rows]:
         kept, lost = np.ones(len(items), bool), np.zeros(len(items), np.int64)
         sides = []
         for number, name in enumerate(self.task.sides):
-            ids, mask = self._encoded([item[number].sample for item in items])
+            ids, marks = self._encoded([item[number].sample for item in items])
             ledger.uncut(name, whole := ids.lengths)
             if self.task.overflow == "turns" and (whole > self._most).any():
                 own = zip((item[number] for item in items), (whole > self._most).tolist(), strict=True)
-                ids, mask = self._encoded(
+                ids, marks = self._encoded(
                     [self._fewer_turns(side) if is_long else side.sample for side, is_long in own]
                 )
             if self.task.overflow != "truncate":
@@ -228,12 +260,12 @@ class ChatBuilder(Builder[_Conversations]):
             sides.append(
                 [
                     join([each.segments().cut(self._most, self._facts.keeps_end)], each.values.dtype)
-                    for each in (ids, mask)
+                    for each in (ids, marks)
                 ]
             )
             lost += whole - sides[-1][0].lengths
-        for _, mask in sides:
-            ledger.drop(kept, trained_counts(mask) == 0, "no_target")
+        for _, marks in sides:
+            ledger.drop(kept, trained_counts(_trained(marks)) == 0, "no_target")
         if len(sides) == 2:
             (chosen, _), (rejected, _) = sides
             ledger.drop(
@@ -247,31 +279,34 @@ class ChatBuilder(Builder[_Conversations]):
             ledger.counts.special_in_messages += any(side.spells_special for side in item)
         columns: dict[str, Values] = {}
         for (name, mask_name), side in zip(self.task.sides.items(), sides, strict=True):
-            ids, mask = (join([each.segments().take(owners)], each.values.dtype) for each in side)
+            ids, marks = (join([each.segments().take(owners)], each.values.dtype) for each in side)
+            mask = _trained(marks)
+            columns[_turns_of(name)] = runs_of_turns(Ragged(marks.values >> 1, marks.offsets))
             columns[name], columns[mask_name] = ledger.stored(name, ids, self._facts), mask
             ledger.counts.trained_tokens += int(np.count_nonzero(mask.values))
         yield Rows(owners, columns)
 
     def _encoded(self, samples: list["Sample"]) -> tuple[Ragged, Ragged]:
-        """The ids, and a mask of those that overlap a span."""
+        """Gives the ids, and a mark for each: its lowest bit says whether it is trained, and the others its turn."""
         ids, offsets = self.encoders[0].encode_with_offsets([sample.text for sample in samples])
         self.encoders[0].checkpoint(4 * offsets.nbytes)
         starts, ends = np.ascontiguousarray(offsets.T)
-        mask = np.zeros(len(starts), np.uint8)
+        marks = Ragged(np.zeros(len(starts), np.uint8), ids.offsets)
         for sample, first, last in zip(samples, ids.offsets.tolist(), ids.offsets[1:].tolist(), strict=False):
-            if sample.spans:
-                lows, highs = np.array(sample.spans, np.uint32).T
-                firsts, lasts = ends[first:last].searchsorted(lows, "right"), starts[first:last].searchsorted(highs)
-                for low, high in zip(firsts.tolist(), lasts.tolist(), strict=True):
-                    mask[first + low : first + high] = 1
+            if stretches := [*sample.turns, *((low, high, None) for low, high in sample.spans)]:
+                lows, highs, turns = zip(*stretches, strict=True)
+                firsts = ends[first:last].searchsorted(np.array(lows, np.uint32), "right").tolist()
+                lasts = starts[first:last].searchsorted(np.array(highs, np.uint32)).tolist()
+                own = marks.values[first:last]
+                for low, high, turn in zip(firsts, lasts, turns, strict=True):
+                    if turn is None:
+                        own[low:high] |= 1
+                    else:
+                        own[low:high] = turn << 1
         is_plain = np.array([sample.is_plain for sample in samples], bool)
-        return (
-            self._framed(ids, Ragged(mask, ids.offsets), is_plain)
-            if is_plain.any()
-            else (ids, Ragged(mask, ids.offsets))
-        )
+        return self._framed(ids, marks, is_plain) if is_plain.any() else (ids, marks)
 
-    def _framed(self, ids: Ragged, mask: Ragged, is_plain: Array) -> tuple[Ragged, Ragged]:
+    def _framed(self, ids: Ragged, marks: Ragged, is_plain: Array) -> tuple[Ragged, Ragged]:
         """Plain text gets the tokenizer's opening tokens, and one eos, unless it has them."""
         opening, eos = list(self._facts.single.prefix), self._facts.special_ids["eos"]
         rows = [ids[at] for at in range(len(ids))]
@@ -283,7 +318,7 @@ class ChatBuilder(Builder[_Conversations]):
             first = Segments(np.array(before), nowhere, opens * len(before))
             return join([first, inner.segments(), Segments(np.array([after]), nowhere, closes * 1)], inner.values.dtype)
 
-        return around(ids, opening, eos), around(mask, [0] * len(opening), 1)
+        return around(ids, opening, eos), around(marks, [0] * len(opening), 1)
 
     def _fewer_turns(self, side: _Side) -> "Sample":
         """The longest start of it that ends with an answer and fits; or else all of it."""
@@ -294,10 +329,14 @@ class ChatBuilder(Builder[_Conversations]):
 
         def fitting(end: int) -> "Sample | None":
             try:
-                sample = self._renderer.sample(chat._replace(messages=chat.messages[:end]))
+                sample = self._sample(chat._replace(messages=chat.messages[:end]))
             except BadRecord:
                 return None
             return sample if self.encoders[0].encode([sample.text]).ids.lengths[0] <= self._most else None
 
         about = bisect_left(ends, True, key=lambda end: fitting(end) is None)
         return next(filter(None, map(fitting, reversed(ends[: about + _TURNS_TRIED_PAST]))), side.sample)
+
+
+def _trained(marks: Ragged) -> Ragged:
+    return Ragged(marks.values & 1, marks.offsets)

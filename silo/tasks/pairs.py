@@ -9,7 +9,7 @@ from silo.errors import InputError, OptionError
 from silo.lazy import np
 from silo.options import TwoNames, option
 from silo.phrases import flag, listing
-from silo.schema import Column, TokenizerFacts
+from silo.schema import Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import Builder, FirstRecords, SettledTask
 from silo.tasks.fields import field_names, first_present, is_blank, text_field
@@ -77,6 +77,18 @@ class Pairs(Labelled):
         joined = [Column("input_ids", "ids"), Column("token_type_ids", "type_ids")]
         sides = [Column(name, "ids", batch_name=name.replace("_ids", "_input_ids")) for name in _SIDES]
         return (sides if self.separate else joined) + self.label_columns
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        first, second = self.fields or ("", "")
+        if self.separate:
+            return [
+                TextPart("first", _SIDES[0], "text", first, self.prefix),
+                TextPart("second", _SIDES[1], "answer", second, self.prefix),
+            ]
+        return [
+            TextPart("first", "input_ids", "text", first, self.prefix, side=0),
+            TextPart("second", "input_ids", "answer", second, side=1),
+        ]
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         return super().least_lengths(tokenizers) if self.separate else {"max_length": tokenizers[0].pair.added + 2}

@@ -12,7 +12,7 @@ from silo.errors import OptionError
 from silo.lazy import np
 from silo.options import Length, TwoNames, option
 from silo.phrases import bad_option, flag, listing
-from silo.schema import Column, TokenizerFacts
+from silo.schema import Column, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Record
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import is_blank, text_field
@@ -81,6 +81,12 @@ class Parallel(RawText):
         limit = "max_target_length" if self.max_target_length else "max_length"
         source = Column("source_ids", "ids", batch_name="input_ids")
         return [source, Column("target_ids", "ids", 1, limit, batch_name="labels")]
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [
+            TextPart("source", "source_ids", "text", self.fields[0], self.prefix),
+            TextPart("target", "target_ids", "prompt", self.fields[1]),
+        ]
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         least = 3 if self.source_lang else super().least_lengths(tokenizers)["max_length"]

@@ -11,7 +11,7 @@ from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, 
 from silo.lazy import np
 from silo.options import Count, Length, option
 from silo.phrases import counted, excerpt, flag, listing
-from silo.schema import Column, TokenizerFacts
+from silo.schema import Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.store.counts import Summary
 from silo.tasks.base import UNFIT_NUMBER, Builder, FirstRecords, RawText, SettledTask
@@ -90,7 +90,15 @@ class QA(RawText):
             Column("token_type_ids", "type_ids"),
             *(Column(name, "position", batch_name=f"{name}s") for name in ("start_position", "end_position")),
             Column("id", "kept"),
-            *(Column(f"trace_{name}", "trace") for name in ("context", "window", "answers")),
+            Column("trace_context", "trace"),
+            Column("trace_window", "trace"),
+            Column("trace_answers", "trace", kind="answers"),
+        ]
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [
+            TextPart("context", "input_ids", "text", self.fields[1], side=1, trace="trace_context"),
+            TextPart("question", "input_ids", "prompt", self.fields[0], self.prefix, side=0),
         ]
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from silo.arrays import Array, Lists, Ragged, Values, join, offsets_of, sum_grou
 from silo.lazy import np
 from silo.options import Count, Length, Positive, option
 from silo.phrases import bad_option, excerpt, flag, listing
-from silo.schema import Column, TokenizerFacts
+from silo.schema import Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import MISSING, first_present, is_blank, lookup, missing_field, text_field, wrong_type
@@ -90,6 +90,14 @@ class Retrieval(RawText):
         return usual if inherited.isdecimal() else (inherited, *usual)
 
     @property
+    def prefix_of_queries(self) -> str:
+        return self.prefix if self.query_prefix is None else self.query_prefix
+
+    @property
+    def prefix_of_passages(self) -> str:
+        return self.prefix if self.passage_prefix is None else self.passage_prefix
+
+    @property
     def collator(self) -> str:
         return "Padded" if self.only else "Passages"
 
@@ -127,6 +135,19 @@ class Retrieval(RawText):
         groups = [Column(name, "id_lists", 1, "max_passage_length") for name in PASSAGE_FIELDS if not self.only]
         return [Column("query_ids", "ids", 0, "max_query_length", batch_name="query_input_ids"), *groups]
 
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        query = TextPart("query", "query_ids", field="question", prefix=self.prefix_of_queries)
+        if self.only:
+            return [
+                query if self.only == "queries" else TextPart("passage", "passage_ids", prefix=self.prefix_of_passages)
+            ]
+        return [
+            query,
+            TextPart("positive", "positive_ids", prefix=self.prefix_of_passages),
+            TextPart("hard_negative", "hard_negative_ids", "setting", prefix=self.prefix_of_passages),
+            TextPart("negative", "negative_ids", "setting", prefix=self.prefix_of_passages),
+        ]
+
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         passage = tokenizers[-1].pair.added + 2 if self.title == "pair" else tokenizers[-1].single.added + 1
         return {"max_query_length": tokenizers[0].single.added + 1, "max_passage_length": passage}
@@ -161,7 +182,7 @@ class RetrievalBuilder(Builder[Retrieval]):
                 return EMPTY
             return Question("", [self._passages("record", [{"title": record.get("title", ""), "text": text}])])
         query = text.removesuffix("?") if task.strip_question_mark else text
-        prefix = task.prefix if task.query_prefix is None else task.query_prefix
+        prefix = task.prefix_of_queries
         if task.only:
             return EMPTY if is_blank(query) else Question(prefix + query, [])
         groups, cut = [], 0
@@ -191,7 +212,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         if self.task.title == "joined":
             texts = [f"{title} {text}" if title else text for title, text in zip(titles, texts, strict=True)]
         titles = titles if self.task.title == "pair" else [""] * len(texts)
-        if prefix := self.task.prefix if self.task.passage_prefix is None else self.task.passage_prefix:
+        if prefix := self.task.prefix_of_passages:
             texts = [text if title else prefix + text for title, text in zip(titles, texts, strict=True)]
             titles = [title and prefix + title for title in titles]
         return _Group(titles, texts)

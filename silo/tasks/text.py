@@ -8,7 +8,7 @@ from silo.arrays import Array, Segments, join
 from silo.lazy import np
 from silo.options import Name, option
 from silo.phrases import bad_option
-from silo.schema import Column
+from silo.schema import Column, TextPart
 from silo.sources.base import FILE_FIELDS, Expectation, Record
 from silo.sources.options import RECORD, RecordKind
 from silo.tasks.base import Builder, FirstRecords, SettledTask
@@ -39,6 +39,9 @@ class Text(Labelled):
 
     def columns(self, settled: SettledTask) -> list[Column]:
         return [Column("input_ids", "ids"), *self.label_columns]
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [TextPart("text", "input_ids", field=self.field, prefix=self.prefix)]
 
     def builder(self) -> type[Builder[Any]]:
         return TextBuilder

@@ -11,7 +11,7 @@ from silo.errors import InputError, OptionError, TokenizerError
 from silo.lazy import np
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import NO_LIMIT, counted, excerpt, flag, listing
-from silo.schema import NO_LABEL, Column
+from silo.schema import NO_LABEL, Column, TextPart
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.formats.conll import Sentences
 from silo.store.counts import Counts, Summary
@@ -120,6 +120,9 @@ class Words(Task):
     def columns(self, settled: SettledTask) -> list[Column]:
         per_word = [Column(name, "words" if name == "words" else "word_label") for name in settled.word_fields]
         return [Column("input_ids", "ids"), Column("word_lengths", "word_lengths"), *per_word]
+
+    def parts(self, settled: SettledTask) -> list[TextPart]:
+        return [TextPart("text", "input_ids", field="words", trace="words")]
 
     def builder(self) -> type[Builder[Any]]:
         return WordsBuilder

@@ -104,7 +104,9 @@ class _SpanToShard:
 
     def run(self) -> Shard:
         with pending_shard(self._stage.out, self._order.name) as self._pending:
-            self._writer = ShardWriter(self._pending.file, self._order.budget.drop_page_cache)
+            self._writer = ShardWriter(
+                self._pending.file, self._stage.settled.schema, self._order.budget.drop_page_cache
+            )
             self._pending.callback(self._writer.close)
             parts = [self._read(index, stretch) for index, stretch in enumerate(self._order.stretches)]
             self._flush()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from compatibility.make_command_fixtures import described
-from compatibility.make_version2 import LOADERS, NAMES, PREPARED, arguments, contents
+from compatibility.make_version2 import LOADERS, NAMES, PREPARED, VIEWS, arguments, contents
 
 import silo
 from support import commands
@@ -61,3 +61,51 @@ def test_a_former_default_lasts_through_a_second_resume_and_ends_with_the_epoch(
 def test_a_rerun_makes_the_shards_again_with_the_same_digest(copy, name):
     summary = commands.summary(*arguments(name), cwd=copy)
     assert (summary["shards_reused"], summary["digest"]) == (0, EXPECTED["datasets"][name]["digest"])
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_state_of_a_view_that_has_changed_names_the_old_way(released, name):
+    saved = EXPECTED["loaders"][name]
+    with pytest.raises(silo.DatasetError, match='pass by="record"'):
+        silo.Loader(VIEWS[name](released), batch_size=4).load_state_dict(saved["state"])
+    loader = silo.Loader(VIEWS[name](released, by="record"), batch_size=4)
+    loader.load_state_dict(saved["state"])
+    assert described(loader) == saved["batches"]
+
+
+@pytest.mark.parametrize("name", sorted(PREPARED.keys() - {"many"}))
+def test_a_released_dataset_is_compared_and_split_as_a_new_one_is(copy, name):
+    commands.run(*arguments(name), "-o", "new", cwd=copy)
+    found = []
+    for data in (silo.open(copy / name), silo.open(copy / "new")):
+        distinct = silo.dedup(data, copy / f"{data.path.name}-distinct")
+        found.append((contents(distinct), len(data) > 1 and contents(data.split(0.3)[1])))
+    assert found[0] == found[1]
+
+
+def test_released_chats_that_share_a_system_prompt_stay_and_mix_with_new_ones(released, copy):
+    assert len(silo.dedup(released["chat"], copy / "distinct-chats")) == 16
+    commands.run(*arguments("chat"), cwd=copy)
+    mixed = silo.mix({"old": released["chat"], "new": silo.open(copy / "chat")})
+    assert sum(len(batch.rows) for batch in silo.Loader(mixed, batch_size=4)) == 36
+
+
+def test_a_released_dedup_is_made_again_by_the_same_command(copy):
+    summary = commands.summary(*arguments("distinct"), cwd=copy)
+    assert (summary["shards_reused"], summary["kept"], summary["different_labels"]) == (0, 20, 4)
+
+
+@pytest.mark.parametrize("name", ["parts/train", "chat-parts/train"])
+def test_a_released_split_needs_overwrite_and_by_record_gives_its_parts(copy, name):
+    assert "--by record" in commands.run(*arguments(name), cwd=copy, status=1).stderr
+    commands.run(*arguments(name), "--by", "record", "--overwrite", cwd=copy)
+    assert contents(silo.open(copy / name)) == EXPECTED["datasets"][name]
+
+
+def test_a_recipe_does_not_replace_a_released_split_by_itself(copy):
+    step = '[parts]\nrun = "split"\ndata = "text"\nout = "parts"\nparts = "train=0.7,dev=0.3"\n'
+    (copy / "silo.toml").write_text(step)
+    assert "by an earlier method" in commands.run("run", cwd=copy, status=1).stderr
+    assert contents(silo.open(copy / "parts/dev")) == EXPECTED["datasets"]["parts/dev"]
+    commands.run("run", "--overwrite", cwd=copy)
+    assert "leaked" in silo.open(copy / "parts/train").summary["dropped"]

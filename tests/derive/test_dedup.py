@@ -7,11 +7,12 @@ import pytest
 
 import silo
 from silo import loops
-from silo.derive.dedup import grouping, on_disk
+from silo.derive.dedup import grouping
+from silo.store import on_disk
 from support import commands, needs
 from support.commands import Running, wait_for
-from support.copies import made_up, origins, removals, runs_of, similar_pairs, with_copies
-from support.reference import BERT, GPT2, SMOLLM, XLMR
+from support.copies import made_up, origins, removals, similar_pairs, with_copies
+from support.reference import BERT, GPT2, MBERT, XLMR
 from support.texts import column, sentences, write
 from support.warned import warned
 
@@ -27,12 +28,14 @@ def real_texts(name):
 
 @pytest.mark.parametrize(
     ("name", "tokenizer", "threshold"),
-    [("licences", BERT, 0.8), ("ru", XLMR, 0.8), ("zh", BERT, 0.8), ("zh", GPT2, 0.95), ("made up", GPT2, 0.5)],
+    [("licences", BERT, 0.8), ("ru", XLMR, 0.8), ("zh", MBERT, 0.8), ("zh", GPT2, 0.95), ("made up", GPT2, 0.5)],
 )
 def test_against_comparing_all_with_all(prepare, tmp_path, record_property, name, tokenizer, threshold):
     data = prepare(made_up(300) if name == "made up" else real_texts(name), tokenizer=tokenizer)
     distinct = silo.dedup(data, tmp_path / "distinct", threshold=threshold)
-    similar = similar_pairs([ids if tokenizer == GPT2 else ids[1:-1] for ids in column(data)], threshold)
+    unknown = None if tokenizer == GPT2 else data.special_ids["unk"]
+    texts = [ids if tokenizer == GPT2 else ids[1:-1] for ids in column(data)]
+    similar = similar_pairs([[object() if each == unknown else each for each in ids] for ids in texts], threshold)
     removed = removals(distinct)
     for record, (matched, similarity) in removed.items():
         assert similar[record][matched] == similarity and matched not in removed
@@ -55,7 +58,7 @@ def test_short_records_match_only_their_equals_and_exact_leaves_near_ones(prepar
     assert removals(silo.dedup(data, tmp_path / "exact", exact=True)) == {2: (0, 1), 5: (3, 1)}
 
 
-def test_windows_stay_together_and_columns_count_together(prepare, tmp_path):
+def test_windows_stay_together_and_each_column_counts(prepare, tmp_path):
     texts = sentences(40, most=60)
     windows = prepare([*texts, *texts[::-1]], silo.Text(max_length=12, overflow="window"))
     assert list(map(str, silo.dedup(windows, tmp_path / "windows"))) == [
@@ -67,59 +70,9 @@ def test_windows_stay_together_and_columns_count_together(prepare, tmp_path):
     assert origins(silo.dedup(pairs, tmp_path / "pairs")) == [0, 1, 3, 4]
 
 
-def test_a_chat_template_makes_no_chats_alike(prepare, tmp_path):
-    def chats(*texts):
-        return [{"messages": [{"role": role, "content": text} for role in ("user", "assistant")]} for text in texts]
-
-    data, test = (prepare(chats(*texts), silo.Chat(), SMOLLM) for texts in (["one", "two", "one", LONG], ["six", LONG]))
-    assert origins(silo.dedup(data, tmp_path / "distinct")) == [0, 1, 3]
-    assert origins(silo.dedup(data, tmp_path / "clean", against=test)) == [0, 1, 2]
-
-
-def test_truncation_and_different_labels_are_told(prepare, tmp_path):
-    records = [{"text": f"{LONG} {end}", "label": label} for end, label in zip("xyz", "aab", strict=True)]
-    data = prepare(records, silo.Text(label="label", max_length=16))
-    distinct, warnings = warned(silo.dedup, data, tmp_path / "distinct")
-    assert "3 records lost tokens" in warnings and "1 duplicate had another label" in warnings
-    assert distinct.labels == data.labels == prepare(records[:1], like=distinct.path).labels
-
-
-@pytest.mark.parametrize("length", [None, 8])
-def test_leaks_against_two_evaluation_sets(prepare, tmp_path, length):
-    texts, held = sentences(300, most=60), sentences(40, seed=1, most=60)
-    texts[::10] = [f"{own} {other[: 8 * at]}" for at, (own, other) in enumerate(zip(texts[::10], held, strict=False))]
-    texts += ["a short one", "a short one more"]
-    data, tests = prepare(texts), [prepare(held[:20]), prepare([*held[20:], "a short one"])]
-    clean = silo.dedup(data, tmp_path / "clean", against=tests, run_length=length)
-    known = set().union(*(runs_of(ids[1:-1], length or 13) for test in tests for ids in column(test)))
-    expected = [at for at, ids in enumerate(column(data)) if not runs_of(ids[1:-1], length or 13) & known]
-    assert origins(clean) == expected and 15 < clean.summary["dropped"]["leaked"] == len(data) - len(expected)
-    assert removals(clean)[300] == (20, 1) and 301 in expected
-    with pytest.raises(silo.DatasetError, match="tokenizer"):
-        silo.dedup(data, tmp_path / "other", against=prepare(held, tokenizer=GPT2))
-    with pytest.raises(silo.DatasetError, match="every record shares"):
-        silo.dedup(data, tmp_path / "itself", against=data)
-
-
-def test_an_input_that_is_mostly_removed_is_named(prepare, tmp_path):
-    """GPT-2 spends more than 13 ids on one common Hindi word."""
-    hindi = write(tmp_path / "hi.txt", "".join(f"{number} विश्वविद्यालय\n" for number in range(20)))
-    data = prepare([write(tmp_path / "en.jsonl", sentences(200)), hindi], tokenizer=GPT2)
-    quiz = prepare(["यह विश्वविद्यालय है"], tokenizer=GPT2)
-    for _ in ("made", "reused"):
-        clean, warnings = warned(silo.dedup, data, tmp_path / "clean", against=quiz)
-        assert len(clean) == 200 and f"100% of {hindi} was removed" in warnings
-    assert warned(silo.dedup, data, tmp_path / "longer", against=quiz, run_length=60)[1] == ""
-
-
-def test_many_small_inputs_that_leak_are_told_beside_a_large_one(prepare, tmp_path):
-    for number in range(30):
-        write(tmp_path / "in" / f"{number}.txt", f"{LONG} {number}")
-    write(tmp_path / "in" / "large.txt", "\n".join([LONG, *map(str, range(19))]))
-    data = prepare(tmp_path / "in")
-    assert "62% of the data" in warned(silo.dedup, data, tmp_path / "clean", against=prepare([LONG]))[1]
-    with pytest.raises(silo.OptionError, match="and 26 more"):
-        data.from_input("missing")
+def test_truncation_is_told(prepare, tmp_path):
+    data = prepare([f"{LONG} {end}" for end in "xyz"], silo.Text(max_length=16))
+    assert "3 records lost tokens" in warned(silo.dedup, data, tmp_path / "distinct")[1]
 
 
 def test_sources_are_parted_again_after_dedup(prepare, tmp_path):
@@ -138,7 +91,7 @@ def test_sources_are_parted_again_after_dedup(prepare, tmp_path):
 def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, monkeypatch):
     data = prepare([*made_up(200), *[LONG] * 300, "a", "a"])
     expected = [removals(silo.dedup(data, tmp_path / f"{exact}", exact=exact)) for exact in (False, True)]
-    for name in ("hash_runs", "band_keys", "compare_runs", "match_records"):
+    for name in ("hash_runs", "band_keys", "match_records"):
         monkeypatch.setattr(loops, name, getattr(loops, f"python_{name}"))
     for module in (grouping, on_disk):
         monkeypatch.setattr(module, "PARTITION_SIZE", 128)
@@ -147,8 +100,8 @@ def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, 
 
 
 def test_many_copies_are_each_compared_once(prepare, tmp_path, monkeypatch):
-    compared, compare = itertools.count(), loops.python_compare_runs
-    monkeypatch.setattr(loops, "python_compare_runs", lambda *given: (next(compared), compare(*given))[1])
+    compared, compare = itertools.count(), loops._least_similarity
+    monkeypatch.setattr(loops, "_least_similarity", lambda *given: (next(compared), compare(*given))[1])
     monkeypatch.setattr(loops, "match_records", loops.python_match_records)
     assert len(silo.dedup(prepare([f"{LONG} {LONG[::-1]} {at}" for at in range(500)]), tmp_path / "one")) == 1
     assert next(compared) == 499

@@ -1,12 +1,15 @@
 """Stable splits, saved views, and mixes by tokens."""
 
 import pickle
+import shutil
 
 import pytest
 
 import silo
+from silo.derive.dedup import grouping
+from silo.store import on_disk
 from support import commands
-from support.copies import origins
+from support.copies import made_up, origins, prose, removals
 from support.texts import column, sentences, write
 
 PARTS = {"train": 0.8, "dev": 0.2}
@@ -72,3 +75,72 @@ def test_a_mix_by_tokens_gives_each_part_its_share_of_them(prepare):
         for source, count in zip(batch.sources, batch["attention_mask"].sum(axis=1).tolist(), strict=True):
             tokens[source] += count
     assert tokens["long"] / sum(tokens.values()) == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize("partition_size", [256, 2**20])
+def test_the_largest_part_loses_what_is_nearly_in_another(prepare, tmp_path, monkeypatch, partition_size):
+    for module in (grouping, on_disk):
+        monkeypatch.setattr(module, "PARTITION_SIZE", partition_size)
+    texts = [f"{prose(at // 3, 100)} copy {at % 3}" for at in range(600)]
+    parts = silo.split(prepare(texts), tmp_path / "parts", parts="dev=0.15,train=0.7,test=0.15")
+    held = origins(parts["dev"]) + origins(parts["test"])
+    held_families = {number // 3 for number in held}
+    assert origins(parts["train"]) == [at for at in range(600) if at // 3 not in held_families]
+    leaked = removals(parts["train"])
+    assert all(matched in held and matched // 3 == record // 3 for record, (matched, _) in leaked.items())
+    assert len(leaked) == parts["train"].summary["dropped"]["leaked"] > 100
+    assert sum(part.summary["records"] for part in parts.values()) == 600
+
+
+def test_equal_texts_of_two_users_leak_but_two_emoji_do_not(prepare, tmp_path):
+    texts = [text for user in range(20) for text in ("Thank you", chr(0x1F600 + user), prose(user, 9))]
+    data = prepare([{"text": text, "user": at // 3} for at, text in enumerate(texts)], silo.Text(keep=["user"]))
+    train = silo.split(data, tmp_path / "parts", parts=PARTS, by="user")["train"]
+    assert {record % 3 for record in removals(train)} == {0} and {record % 3 for record in origins(train)} == {1, 2}
+
+
+@pytest.mark.parametrize("by", [None, "record", "user"])
+def test_a_part_that_is_split_again_gets_the_shares_asked_for(prepare, tmp_path, by):
+    data = prepare([{"text": prose(at, 9), "user": at} for at in range(3000)], silo.Text(keep=["user"]))
+    first = silo.split(data, tmp_path / "first", parts=PARTS, by=by)
+    for name, part in first.items():
+        again = silo.split(silo.dedup(part, tmp_path / f"{name}-distinct"), tmp_path / name, parts=PARTS, by=by)
+        assert len(again["dev"]) / len(part) == pytest.approx(0.2, abs=0.05)
+
+
+def test_stale_parts_go_and_nothing_else(prepare, tmp_path):
+    data, out = prepare(sentences(300)), tmp_path / "parts"
+    silo.split(data, out, parts="train=0.6,dev=0.2,test=0.2")
+    write(out / "test" / "notes.txt", "mine")
+    shutil.copytree(out / "dev", out / "backup")
+    silo.split(prepare(sentences(300, seed=1)), out, parts="x=0.5,y=0.5")
+    with pytest.raises(silo.OutputError, match=r"'dev', 'test', 'train' would overlap.*overwrite"):
+        silo.split(data, out, parts="a=0.5,b=0.5")
+    silo.split(data, out, parts="train=0.8,valid=0.2", overwrite=True)
+    assert sorted(path.name for path in out.iterdir()) == ["backup", "test", "train", "valid", "x", "y"]
+    assert [path.name for path in (out / "test").iterdir()] == ["notes.txt"]
+
+
+def test_no_part_is_replaced_unless_all_can_be(prepare, tmp_path):
+    out = tmp_path / "parts"
+    parts = silo.split(prepare(sentences(300)), out, parts=PARTS)
+    write(out / "mine" / "notes.txt", "mine")
+    for data, shares, message in [
+        (parts["dev"], PARTS, "cannot be the output too"),
+        (prepare(sentences(300, seed=1)), "train=0.5,mine=0.5", "not silo's folder"),
+        (prepare(["one"]), PARTS, "too few groups"),
+    ]:
+        with pytest.raises(silo.SiloError, match=message):
+            silo.split(data, out, parts=shares, overwrite=True)
+        assert all(silo.open(out / name).summary["digest"] == part.summary["digest"] for name, part in parts.items())
+
+
+def test_a_rerun_writes_only_the_part_that_is_missing(prepare, tmp_path):
+    data = prepare(made_up(200))
+    first = silo.split(data, tmp_path / "parts", parts=PARTS)
+    shutil.rmtree(tmp_path / "parts" / "train")
+    second = silo.split(data, tmp_path / "parts", parts=PARTS)
+    assert [(part.summary["digest"], part.summary["shards_reused"]) for part in second.values()] == [
+        (first["train"].summary["digest"], 0),
+        (first["dev"].summary["digest"], 1),
+    ]

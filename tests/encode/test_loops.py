@@ -142,16 +142,13 @@ def test_segments_are_copied_alike_and_never_out_of_bounds():
 
 
 @pytest.mark.parametrize("length", [1, 5, 13])
-def test_runs_are_hashed_and_compared_alike(vectors, length):
+def test_runs_are_hashed_alike(vectors, length):
     native, draw = needs.module("silo._loops"), np.random.default_rng(length)
     factors = draw.integers(2**32, size=102, dtype=np.uint32)
     for size in (0, 4, 5, 13, 300, 9000):
-        first, second = draw.choice(np.array([0, 7, 2**32 - 1], np.uint32), (2, size))
+        first = draw.choice(np.array([0, 7, 2**32 - 1], np.uint32), size)
         hashes = native.hash_runs(first, length)
         assert hashes == loops.python_hash_runs(first, length)
-        ours, theirs = ({tuple(ids[at : at + length]) for at in range(size - length + 1)} for ids in (first, second))
-        for compare in (native.compare_runs, loops.python_compare_runs):
-            assert compare(first, second, length) == (len(ours & theirs), len(ours | theirs))
         stretches = np.array([0, len(hashes) // 16]), np.array([len(hashes) // 8, len(hashes) // 16])
         assert native.band_keys(hashes, *stretches, factors, 6) == loops.python_band_keys(
             hashes, *stretches, factors, 6
@@ -161,15 +158,20 @@ def test_runs_are_hashed_and_compared_alike(vectors, length):
 @pytest.mark.parametrize("threshold", [0, 0.6])
 def test_records_are_matched_alike(tmp_path, threshold):
     native, draw = needs.module("silo._loops"), np.random.default_rng(0)
-    draw.integers(50, size=200, dtype=np.uint32).tofile(tmp_path / "ids")
+    ids = draw.integers(50, size=200, dtype=np.uint32)
+    ids[19::20] = loops.FIRST_SEPARATOR + draw.integers(2, size=10)
+    ids.tofile(tmp_path / "ids")
     entries = np.zeros(400, loops.entry_type(3))
-    entries["start"], entries["size"] = 4 * draw.integers(100, size=400), 4 * draw.choice([0, 3, 20, 24], 400)
-    entries["shape"], entries["previous"] = draw.integers(2, size=400), np.arange(400)[:, None] - [1, 2, 7]
+    skipped = draw.choice([0, 1, 2, 17], 400)
+    entries["start"] = 4 * (20 * draw.integers(2, size=400) + skipped)
+    entries["size"] = 4 * (draw.choice([20, 40], 400) - skipped)
+    entries["label"], entries["previous"] = draw.integers(2, size=400), np.arange(400)[:, None] - [1, 2, 7]
     entries["previous"] = entries["previous"].clip(0)
     with (tmp_path / "ids").open("rb") as file:
         native.match_records(file.fileno(), ours := entries.copy(), 3, 1, threshold)
         loops.python_match_records(file.fileno(), entries, 3, 1, threshold)
         assert ours.tobytes() == entries.tobytes() and 50 < np.count_nonzero(ours["matched"]) < 390
+        assert ours["conflict"].any() and (not threshold or ((ours["similarity"] > 0) & (ours["similarity"] < 1)).any())
         ours["previous"][5] = 400
         with pytest.raises(ValueError, match="earlier entry"):
             native.match_records(file.fileno(), ours, 3, 1, threshold)

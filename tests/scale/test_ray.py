@@ -179,6 +179,18 @@ print(len(silo.prepare(slowly(), "out", tokenizer={job()[5]!r}, executor="ray", 
     assert done.stdout.split()[-1:] == ["8"], done.stderr
 
 
+def test_a_split_on_two_nodes_and_in_a_bucket(bert, divide, prefix, s3, tmp_path):
+    divide(30_000, 30_000)
+    data = silo.prepare(made_up(400), tmp_path / "data", tokenizer=bert)
+    job = ("split", data.path, "-o", f"{prefix}/parts", "--executor", "ray", "--parts")
+    commands.run(*job, "train=0.8,test=0.2")
+    found = commands.summary(*job, "train=0.7,dev=0.3", "--overwrite")["parts"]
+    for name, part in silo.split(data, tmp_path / "parts", parts="train=0.7,dev=0.3").items():
+        assert (found[name]["digest"], found[name]["dropped"]) == (part.summary["digest"], part.summary["dropped"])
+    with pytest.raises(silo.DatasetError, match="has no manifest"):
+        silo.open(f"{prefix}/parts/test")
+
+
 def test_dedup_on_two_nodes_and_in_a_bucket(job, bert, divide, prefix, s3, tmp_path):
     divide(30_000, 30_000)
     data = silo.prepare(write(tmp_path / "in.jsonl", made_up(300)), tmp_path / "data", tokenizer=bert)

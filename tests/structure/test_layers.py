@@ -10,7 +10,8 @@ from silo.tasks import TASKS
 from support.needs import ROOT
 
 LAYERS = [
-    *("errors", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops", "schema", "arrays"),
+    *("errors", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops"),
+    *("text_loops", "schema", "arrays"),
     *("resources", "store", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
     *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "transformers", "cli", "__main__"),
 ]

@@ -47,3 +47,19 @@ def removals(data):
 
 def origins(data):
     return [data.origin(row)[1] for row in range(len(data))]
+
+
+def listed(data, name="duplicates.jsonl"):
+    return list(map(json.loads, (data.path / name).read_text().splitlines()))
+
+
+def chat(*texts, system=None):
+    """A record of turns that alternate between the user and the assistant."""
+    turns = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    return {"messages": ([{"role": "system", "content": system}] if system else []) + turns}
+
+
+def prose(seed, count):
+    """So many made-up words, of which no two seeds share a run."""
+    rng = random.Random(seed)
+    return " ".join("".join(rng.choices("bdfgklmnprst", k=2)).join(rng.choices("aeiou", k=2)) for _ in range(count))

@@ -1,1 +1,1 @@
-"""Workers give each record keys, records with a common key are candidates, and their ids decide."""
+"""Workers give each record keys, records with a common key are candidates, and their texts decide."""

@@ -1,12 +1,12 @@
 """From the records' keys to the records that share one, a partition at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from silo.arrays import Array
-from silo.derive.dedup.on_disk import PARTITION_SIZE, Partitions, zeros
+from silo.store.on_disk import PARTITION_SIZE, Partitions, zeros
 
 _RECORD_BITS = np.uint64(44)
 
@@ -14,12 +14,18 @@ _RECORD_BITS = np.uint64(44)
 class Chains:
     """Links each record, in each band, to the latest record before it that has the same key."""
 
-    def __init__(self, scratch: Path, keys: Iterable[Array], records: int, bands: int) -> None:
-        """Each row of `keys` has a record's number, which is below `records`, and its keys or zeros."""
+    def __init__(
+        self, scratch: Path, keys: Iterable[Array], records: int, bands: int, linked_below: int | None = None
+    ) -> None:
+        """Each row of `keys` has a record's number, which is below `records`, and its keys or zeros.
+
+        With `linked_below`, links lead only to the records below that number.
+        """
+        self._linked_below = linked_below
         self.bands, self.is_linked = bands, zeros(scratch, records, bool)
         self._span, self._slot_bits = PARTITION_SIZE // 2 // bands, np.uint64((records * bands).bit_length())
         self._by_record, self._loaded = Partitions(scratch, -(-records // self._span)), (-1, np.empty(0))
-        by_key = Partitions(scratch, -(-records * bands // PARTITION_SIZE))
+        by_key = Partitions(scratch, -(-(linked_below or records) * bands // PARTITION_SIZE))
         band_bits, own_bands = np.uint64((bands - 1).bit_length()), np.arange(bands, dtype=np.uint64)
         for rows in keys:
             # A key's low bits choose its partition, and then make way for its band and its slot: record and band.
@@ -45,25 +51,28 @@ class Chains:
 
     def _link(self, pieces: Iterable[Array]) -> None:
         latest, low, bands = np.empty(0, np.uint64), np.uint64(2 ** int(self._slot_bits) - 1), np.uint64(self.bands)
-        for piece in pieces:
+        for piece in filter(len, pieces):
             (entries := np.concatenate([latest, piece])).sort()
             repeats = np.flatnonzero(entries[1:] ^ entries[:-1] <= low)
-            earlier, slots = (entries[repeats] & low) // bands, entries[repeats + 1] & low
+            targets = repeats if self._linked_below is None else self._latest_targets(entries, repeats, low)
+            repeats, targets = repeats[targets >= 0], targets[targets >= 0]
+            earlier, slots = (entries[targets] & low) // bands, entries[repeats + 1] & low
             self.is_linked[earlier] = self.is_linked[slots // bands] = True
             spans, within = np.divmod(slots, np.uint64(self._span) * bands)
             self._by_record.add(within << _RECORD_BITS | earlier, spans)
-            latest = np.delete(entries, repeats)
+            latest = np.delete(entries, targets if self._linked_below is None else self._outdated(entries, low))
 
+    def _may_be_linked(self, entries: Array, low: np.uint64) -> Array:
+        assert self._linked_below is not None
+        return entries & low < np.uint64(self._linked_below * self.bands)
 
-def sorted_keys(scratch: Path, entries: Iterable[Array], count: int, bits: int) -> Iterator[Array]:
-    """About `count` entries, of which one stays for each value of all but the low `bits`."""
-    partitions = Partitions(scratch, -(-count // PARTITION_SIZE))
-    for own in entries:
-        partitions.add(own, (own >> np.uint64(32)) * np.uint64(partitions.count) >> np.uint64(32))
-    for number in range(partitions.count):
-        found = np.empty(0, np.uint64)
-        for own in partitions.read(number):
-            (found := np.concatenate([found, own])).sort()
-            found = found[np.append(True, np.diff(found >> np.uint64(bits)) != 0)]
-        partitions.remove(number)
-        yield found
+    def _latest_targets(self, entries: Array, repeats: Array, low: np.uint64) -> Array:
+        """Finds for some sorted entries the latest up to each that has its key and may be linked to, or -1."""
+        targets = np.maximum.accumulate(np.where(self._may_be_linked(entries[repeats], low), repeats, -1))
+        return np.where((targets >= 0) & (entries[targets] ^ entries[repeats] <= low), targets, -1)
+
+    def _outdated(self, entries: Array, low: np.uint64) -> Array:
+        """Tells which sorted entries no later one will be linked to."""
+        may_be_linked = self._may_be_linked(entries, low)
+        is_followed = np.append((entries[1:] ^ entries[:-1] <= low) & may_be_linked[1:], False)
+        return ~may_be_linked | is_followed

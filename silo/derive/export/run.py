@@ -8,7 +8,8 @@ import msgspec
 
 from silo.dataset.documents import end_token
 from silo.dataset.mix import Mix
-from silo.dataset.splits import held_out
+from silo.dataset.shuffled_records import ShuffledRecords
+from silo.dataset.splits import sample
 from silo.dataset.view import View
 from silo.derive.requests import Export
 from silo.derive.source import is_same_request, step_of, view_of
@@ -52,7 +53,7 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
                 return False
             if is_same_request(old := msgspec.convert(files.receipt.request, Step), step):
                 return (old.content, old.revision) == (step.content, step.revision) and files.is_whole()
-            if request.overwrite or request.replaces_own or not files.has_any():
+            if request.may_replace or not files.has_any():
                 return False
             remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
             raise OutputError(f"{out} is an export of {old.sources[0]} with {old.options}. {remedy}")
@@ -78,7 +79,7 @@ def _an_epoch_of(mix: Mix) -> Iterator[View]:
         passes, rest = divmod(mix.counts[name], len(part))
         yield from [part._view] * passes
         if rest:
-            yield part._view.where(held_out(part._view, rest / len(part), 0, False))
+            yield part._view.where(sample(ShuffledRecords(part._view, 0, False), rest / len(part)))
 
 
 def _doubt_of_mix(mix: Mix) -> str | None:

@@ -19,6 +19,7 @@ from silo.store.files import file_lines
 from silo.store.health import checksum_of, size_on_disk
 from silo.store.journal import Entry, Journal, as_lines
 from silo.store.layout import (
+    CONFLICTS,
     DAMAGED,
     DUPLICATES,
     LISTS_NAME,
@@ -55,8 +56,9 @@ class OutputFolder(Output[Path]):
             raise self._write_error
         with durable.writing(self.path):
             self._own_or_refuse(tokenizers)
-            if provenance.derivation and DUPLICATES not in self.journal.owned and (self.path / DUPLICATES).exists():
-                raise not_ours(self.path / DUPLICATES)
+            for name in (DUPLICATES, CONFLICTS) if provenance.derivation else ():
+                if name not in self.journal.owned and (self.path / name).exists():
+                    raise not_ours(self.path / name)
             self._sweep(self._published() | files_of(self.journal.shards) | files_of(shards))
             entries = self.journal.restart(provenance, shards)
             durable.write_atomically(self.journal_path, as_lines(entries), self.scratch)

@@ -1,0 +1,1 @@
+"""What stored records say: their parts as ids and as words, and the groups that a split keeps together."""

@@ -1,0 +1,134 @@
+"""The groups of records that every kind of split keeps together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from silo.arrays import Array, ranges, slices
+from silo.dataset.contents.folding import hashes_between
+from silo.dataset.contents.records import Records
+from silo.dataset.contents.words import PartWords, WordReader
+from silo.dataset.randomness import hashed
+from silo.dataset.view import View
+from silo.errors import DatasetError
+from silo.phrases import bad_option, counted, excerpt, flag, listing
+from silo.store.on_disk import repeats, zeros
+
+MOST_OFF = 4
+"""A split is refused if its groups would make a part this many times too large or too small."""
+_OPENING_BYTES = 20
+"""About five words. A conversation that starts with less, such as a greeting, goes by its next turn too."""
+_NO_VALUE = ("null", '""', "NaN")
+
+
+def is_by_record(view: View, by: Any) -> bool:
+    """Checks the option `by`, and tells whether it asks for no groups at all."""
+    kept = view.schema.names("kept")
+    if by not in (None, "record", *kept):
+        raise bad_option("by", f"'record', or a field that was stored with {flag('keep')} ({listing(kept)})", by)
+    return by == "record" and by not in kept
+
+
+def field_values(records: Records, field: str) -> list[bytes]:
+    """Gives each record's value of a kept field, or no bytes where it has none."""
+    stored = records.rows.table[field].to_pylist()
+    # Without its quotes, a table's "7" is the same as JSON's 7.
+    return [
+        b"" if stored[row] in _NO_VALUE else stored[row].strip('"').encode() for row in records.bounds[:-1].tolist()
+    ]
+
+
+@dataclass(frozen=True)
+class GroupRule:
+    """Gives records the same key if they have the same first part, and so if they are equal; or the same `field`."""
+
+    reader: WordReader
+    field: str | None
+    joins_variants: bool
+    """Whether a transform has made several records of one, which stay together whatever their keys."""
+
+    @classmethod
+    def of(cls, view: View, field: str | None) -> Self:
+        return cls(WordReader.of(view), field, not field and view.manifest.preparation.records_added > 0)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.reader.columns + ([self.field] if self.field else [])
+
+    def describe(self) -> str:
+        """Says what the records of a group have in common."""
+        if self.field:
+            return f"the same value of {excerpt(self.field)}"
+        return f"the same {self.reader.readers[0].part.name}" + (" or source record" if self.joins_variants else "")
+
+    def keys(self, records: Records, seed: int, words: list[PartWords] | None = None) -> Array:
+        """Gives each record's key. `words` are its parts, if they have been read already."""
+        if not self.field:
+            return hashed(seed, self._text_hashes(records, words))
+        values = field_values(records, self.field)
+        keys = np.array([xxh3_64_intdigest(value, seed) for value in values], np.uint64)
+        if all(values):
+            return keys
+        return np.where(list(map(bool, values)), keys, hashed(seed, self._text_hashes(records, words)))
+
+    def _text_hashes(self, records: Records, words: list[PartWords] | None) -> Array:
+        """Hashes the letters of each record's first part that has any."""
+        hashes = np.zeros(records.size, np.uint64)
+        for at in range(len(self.reader.readers)):
+            part = words[at] if words else self.reader.read_part(at, records)
+            bounds = part.words.bounds
+            starts, ends = bounds[part.offsets[:-1]], bounds[part.offsets[1:]]
+            if part.part.use == "prompt":
+                ends = np.minimum(
+                    ends, bounds[np.minimum(bounds.searchsorted(starts + _OPENING_BYTES), len(bounds) - 1)]
+                )
+            hashes = np.where(hashes != 0, hashes, hashes_between(part.words.letters, starts, ends))
+            if hashes.all():
+                break
+        return hashes
+
+
+def too_few_groups(view: View, in_common: str, sizes: Array, purpose: str, remedy: str = "") -> DatasetError:
+    """Words the refusal of a split. `sizes` has the size of each group, and may have zeros."""
+    groups = f"{counted(int(np.count_nonzero(sizes)), 'group')}, of which the largest has {sizes.max():,}"
+    return DatasetError(
+        f"{view.stores[0].path}: has too few groups {purpose}. Records with {in_common} stay together, and its "
+        f"{counted(int(sizes.sum()), 'record')} make {groups}. {remedy}Name a kept field to go by with {flag('by')}, "
+        f"or let groups be parted with {flag('by', 'record')}."
+    )
+
+
+def leaders_of(scratch: Path | None, keys: Array, origins: Array | None) -> Array:
+    """Gives for each record the first of its group. Records are joined by equal keys, and by equal `origins`."""
+    leaders = zeros(scratch, len(keys), np.int64)
+    for numbers in ranges(len(keys)):
+        leaders[numbers] = numbers
+    for found in repeats(scratch, ((keys[numbers], numbers) for numbers in ranges(len(keys))), len(keys)):
+        leaders[found.items] = found.first
+    if origins is not None:
+        keyed = ((hashed(0, origins[numbers]), numbers) for numbers in ranges(len(keys)))
+        _join(leaders, ((found.items, found.first) for found in repeats(scratch, keyed, len(keys))))
+    return leaders
+
+
+def _join(leaders: Array, pairs: Iterable[tuple[Array, Array]]) -> None:
+    """Joins the groups of each pair of records. It is union-find, in which a record always points to an earlier one."""
+    for ours, theirs in pairs:
+        while len(ours):
+            ours, theirs = _roots(leaders, ours), _roots(leaders, theirs)
+            differ = ours != theirs
+            ours, theirs = np.maximum(ours, theirs)[differ], np.minimum(ours, theirs)[differ]
+            np.minimum.at(leaders, ours, theirs)
+    for part in slices(len(leaders)):
+        _roots(leaders, np.arange(part.start, part.stop))
+
+
+def _roots(leaders: Array, records: Array) -> Array:
+    """Finds each record's root, and points the record at it."""
+    while not np.array_equal(above := leaders[leaders[records]], leaders[records]):
+        leaders[records] = above
+    return above

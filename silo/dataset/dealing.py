@@ -1,0 +1,135 @@
+"""Deals whole groups of records into a held-out part, or into folds."""
+
+import numpy as np
+
+from silo.arrays import Array, narrowest, offsets_of, ranges, slices
+from silo.dataset.contents.groups import MOST_OFF, GroupRule, leaders_of, too_few_groups
+from silo.dataset.contents.records import records_of
+from silo.dataset.shuffled_records import ShuffledRecords
+from silo.dataset.tables import tables
+from silo.dataset.view import View
+from silo.errors import DatasetError
+from silo.phrases import counted
+from silo.store.local.durable import writing
+from silo.store.on_disk import zeros
+
+_LEFT = -1
+
+
+class Groups:
+    """A group is known by its first record, and is of that record's class."""
+
+    def __init__(self, view: View, records: ShuffledRecords, field: str | None) -> None:
+        self._view, self._records = view, records
+        self._rule = GroupRule.of(view, field)
+        with writing("the temporary folder"):
+            self._leaders = leaders_of(None, *_keys_and_origins(view, self._rule, records.count))
+            self._sizes = zeros(None, records.count, np.int64)
+        for part in slices(records.count):
+            np.add.at(self._sizes, self._leaders[part], 1)
+        self.count = int(np.count_nonzero(self._sizes))
+
+    def hold_out(self, wanted: int) -> Array:
+        """Tells for each record whether it is held out. About `wanted` of them are."""
+        parts = np.full(self._records.count, _LEFT, np.int8)
+        held = self._take(parts, 0, wanted, self.count - 1) if self.count > 1 else 0
+        total = self._records.count
+        for got, asked in ((held, wanted), (total - held, total - wanted)):
+            if not asked / MOST_OFF <= got <= asked * MOST_OFF:
+                raise self._refusal(f"to hold out {counted(wanted, 'record')}")
+        return self._for_records(parts) == 0
+
+    def folds(self, k: int) -> Array:
+        """Gives each record's fold."""
+        if self.count < k:
+            raise self._refusal(f"for {counted(k, 'fold')}")
+        parts = np.full(self._records.count, _LEFT, narrowest(_LEFT, k))
+        records_left = self._records.count
+        for fold in range(k - 1):
+            groups_left = sum(len(self._left(parts, numbers)) for numbers in ranges(len(parts)))
+            later_folds = k - fold - 1
+            records_left -= self._take(parts, fold, round(records_left / (later_folds + 1)), groups_left - later_folds)
+        parts[parts == _LEFT] = k - 1
+        return self._for_records(parts)
+
+    def _take(self, parts: Array, part: int, wanted: int, most_groups: int) -> int:
+        """Gives `part` at least one of the groups that are left, with about `wanted` records. Returns how many."""
+        by_class = np.zeros(self._records.class_count, np.int64)
+        for numbers in ranges(len(parts)):
+            groups = self._left(parts, numbers)
+            np.add.at(by_class, self._records.classes_of(groups), self._sizes[groups])
+        rooms = np.diff(np.rint(offsets_of(by_class) / by_class.sum() * wanted).astype(np.int64))
+        most_groups -= self._fill(parts, part, rooms, most_groups)
+        room = np.array([rooms.sum()])
+        if len(rooms) > 1:  # What one class cannot fill goes to the others.
+            most_groups -= self._fill(parts, part, room, most_groups)
+        lacking = int(room[0])
+        if lacking and most_groups:
+            size, group = self._smallest(parts)
+            if size < 2 * lacking or lacking == wanted:
+                parts[group] = part
+                lacking -= size
+        return wanted - lacking
+
+    def _fill(self, parts: Array, part: int, rooms: Array, most_groups: int) -> int:
+        """Takes, in the seeded order, each group that still fits the room of its class. Returns how many it took."""
+        taken = 0
+        for pile in self._records.by_hash() if rooms.any() else ():
+            groups = self._left(parts, pile)
+            classes = self._records.classes_of(groups) if len(rooms) > 1 else np.zeros_like(groups)
+            order = np.argsort(classes, kind="stable")
+            groups, classes = groups[order], classes[order]
+            while taken < most_groups and (may_fit := self._sizes[groups] <= rooms[classes]).any():
+                groups, classes = groups[may_fit], classes[may_fit]
+                totals = offsets_of(self._sizes[groups])
+                so_far = totals[1:] - totals[classes.searchsorted(classes)]
+                fitting = np.flatnonzero(so_far <= rooms[classes])[: most_groups - taken]
+                parts[groups[fitting]] = part
+                np.subtract.at(rooms, classes[fitting], self._sizes[groups[fitting]])
+                taken += len(fitting)
+                groups, classes = np.delete(groups, fitting), np.delete(classes, fitting)
+            if not rooms.any():
+                break
+        return taken
+
+    def _smallest(self, parts: Array) -> tuple[int, int]:
+        """Gives the size of the smallest group that is left, and the first such group in the seeded order."""
+        piles = (self._left(parts, pile) for pile in self._records.by_hash())
+        smallest = [int(groups[self._sizes[groups].argmin()]) for groups in piles if len(groups)]
+        group = min(smallest, key=lambda group: self._sizes[group])
+        return int(self._sizes[group]), group
+
+    def _left(self, parts: Array, records: Array) -> Array:
+        return records[(self._sizes[records] > 0) & (parts[records] == _LEFT)]
+
+    def _for_records(self, parts: Array) -> Array:
+        for part in slices(len(parts)):
+            parts[part] = parts[self._leaders[part]]
+        return parts
+
+    def _refusal(self, purpose: str) -> DatasetError:
+        return too_few_groups(self._view, self._rule.describe(), self._sizes, purpose)
+
+
+def _keys_and_origins(view: View, rule: GroupRule, count: int) -> tuple[Array, Array | None]:
+    """Reads the `count` records of a view in their stored order."""
+    keys = zeros(None, count, np.uint64)
+    origins = zeros(None, count, np.int64) if rule.joins_variants else None
+    done = 0
+    for records in records_of(_whole_records(view), rule.columns):
+        own = slice(done, done + records.size)
+        keys[own] = rule.keys(records, 0)
+        if origins is not None:
+            origins[own] = records.origins
+        done = own.stop
+    return keys, origins
+
+
+def _whole_records(view: View) -> View:
+    """Gives the view that has every window of the same records, in their stored order."""
+    if view.index is None or (view.is_in_order and not view.has_windows):
+        return view
+    is_wanted = np.zeros(view.stores[0].record_count, bool)
+    for records in (rows.records for rows in tables(view, [])) if view.is_in_order else [view.all_records()]:
+        is_wanted[records] = True
+    return view.whole.where(np.concatenate([is_wanted[rows.records] for rows in tables(view.whole, [])]))

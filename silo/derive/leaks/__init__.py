@@ -1,0 +1,1 @@
+"""The search for records that quote a test set, by normalised words."""

@@ -1,0 +1,1 @@
+"""The split whose parts stay as they are when records are added."""

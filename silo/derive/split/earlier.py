@@ -1,0 +1,57 @@
+"""What an earlier split has left in the folder of a new one."""
+
+import contextlib
+
+from silo.derive.requests import Split
+from silo.errors import DatasetError, OutputError
+from silo.phrases import flag, listing
+from silo.store.files import Folder, location_of, subfolders
+from silo.store.layout import MANIFEST
+from silo.store.manifest import Step
+from silo.store.opening import read_manifest
+
+
+def stale_parts(request: Split, out: Folder, steps: dict[Folder, Step]) -> list[Folder]:
+    """Lists the parts that are to be removed, since their records would be in a new part too.
+
+    Raises OutputError if those, or the parts that are to be replaced, need `overwrite`.
+    """
+    new = next(iter(steps.values()))
+    found = {folder: step for folder in subfolders(out) if (step := _step_of_part(folder))}
+    replaced = [old for folder, old in found.items() if folder in steps]
+    stale = [
+        folder
+        for folder, old in found.items()
+        if folder not in steps
+        and location_of(str(folder)) != location_of(new.sources[0])
+        and (
+            old.sources == new.sources or old.content == new.content or any(_are_siblings(old, one) for one in replaced)
+        )
+    ]
+    overwrite = flag("overwrite", True)
+    if not request.overwrite and any(
+        old.revision != new.revision for old in [*replaced, *map(found.__getitem__, stale)]
+    ):
+        raise OutputError(
+            f"{out} holds a split by an earlier method, and a new one would move records between its parts. Pass "
+            f"{overwrite} to replace it, with {flag('by', 'record')} if its records are to stay where they are."
+        )
+    if stale and not request.may_replace:
+        raise OutputError(
+            f"{out} holds a split that was made differently, and its parts {listing(folder.name for folder in stale)} "
+            f"would overlap the new ones. Pass {overwrite} to remove them, or choose another {flag('out')}."
+        )
+    return stale
+
+
+def _step_of_part(folder: Folder) -> Step | None:
+    """Gives the step that made a folder, if that was a split and gave it this name."""
+    with contextlib.suppress(DatasetError):
+        derivation = read_manifest(folder).provenance.derivation if (folder / MANIFEST).exists() else None
+        if derivation and (step := derivation.steps[-1]).name == Split.name and step.options["part"] == folder.name:
+            return step
+    return None
+
+
+def _are_siblings(first: Step, second: Step) -> bool:
+    return first.content == second.content and first.options | {"part": ""} == second.options | {"part": ""}
