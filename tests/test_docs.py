@@ -44,7 +44,8 @@ def test_links_and_anchors(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(PAGES) - {path for page in PAGES[:2] for path, _ in links(page)} == set()
+    first_pages = ROOT / "README.md", ROOT / "CONTRIBUTING.md"
+    assert set(PAGES) - {path for page in first_pages for path, _ in links(page)} == set()
 
 
 def test_install_lines_need_no_index_and_name_real_extras():
