@@ -8,6 +8,7 @@ import pytest
 
 import silo
 from support import commands
+from support.copies import made_up
 from support.texts import sentences, write
 
 
@@ -24,3 +25,19 @@ def test_the_python_fallbacks(tmp_path, bert, name):
     slow = commands.run(*job, tmp_path / "slow", env={"PYTHONPATH": str(tmp_path / "bare")}, cwd=tmp_path)
     fast = json.loads(commands.run(*job, tmp_path / "fast").stdout)
     assert "installed without its C kernel" in slow.stderr and json.loads(slow.stdout)["digest"] == fast["digest"]
+
+
+def test_dedup_leaks_and_splits_are_the_same(tmp_path, bert):
+    shutil.copytree(Path(silo.__file__).parent, tmp_path / "bare" / "silo", ignore=shutil.ignore_patterns("*.so"))
+    texts = made_up(60)
+    data = silo.prepare(texts, tmp_path / "data", tokenizer=bert).path
+    test = write(tmp_path / "test.jsonl", texts[:5])
+    for number, job in enumerate([("dedup",), ("dedup", "--against", test), ("split", "--parts", "a=0.7,b=0.3")]):
+        lists = []
+        for name, settings in (
+            ("fast", {}),
+            ("slow", {"env": {"PYTHONPATH": str(tmp_path / "bare")}, "cwd": tmp_path}),
+        ):
+            commands.run(job[0], data, *job[1:], "-o", tmp_path / f"{name}{number}", **settings)
+            lists.append(next(tmp_path.glob(f"{name}{number}/**/duplicates.jsonl")).read_text())
+        assert lists[0] == lists[1] != ""

@@ -17,7 +17,7 @@ _LEFT = -1
 
 
 class Groups:
-    """A group is known by its first record, and is of that record's class."""
+    """A group is known by its first record."""
 
     def __init__(self, view: View, records: ShuffledRecords, field: str | None) -> None:
         self._view, self._records = view, records
@@ -25,8 +25,12 @@ class Groups:
         with writing("the temporary folder"):
             self._leaders = leaders_of(None, *_keys_and_origins(view, self._rule, records.count))
             self._sizes = zeros(None, records.count, np.int64)
-        for part in slices(records.count):
-            np.add.at(self._sizes, self._leaders[part], 1)
+            self._is_mixed = zeros(None, records.count, bool)
+            """Whether a group has records of several classes."""
+        for numbers in ranges(records.count):
+            leaders = self._leaders[numbers]
+            np.add.at(self._sizes, leaders, 1)
+            self._is_mixed[leaders[records.classes_of(numbers) != records.classes_of(leaders)]] = True
         self.count = int(np.count_nonzero(self._sizes))
 
     def hold_out(self, wanted: int) -> Array:
@@ -54,15 +58,16 @@ class Groups:
 
     def _take(self, parts: Array, part: int, wanted: int, most_groups: int) -> int:
         """Gives `part` at least one of the groups that are left, with about `wanted` records. Returns how many."""
-        by_class = np.zeros(self._records.class_count, np.int64)
-        for numbers in ranges(len(parts)):
-            groups = self._left(parts, numbers)
-            np.add.at(by_class, self._records.classes_of(groups), self._sizes[groups])
-        rooms = np.diff(np.rint(offsets_of(by_class) / by_class.sum() * wanted).astype(np.int64))
-        most_groups -= self._fill(parts, part, rooms, most_groups)
+        left, mixed = self._class_counts(parts, _LEFT)
+        share = wanted / left.sum()
+        # Groups of several classes come first, so that the others can make up what each class then lacks.
+        most_groups -= self._fill(parts, part, _shared_out(mixed, round(share * mixed.sum())), most_groups, mixed=True)
+        taken = self._class_counts(parts, part)[0] if mixed.any() else np.zeros_like(left)
+        rooms = _shared_out(np.maximum(0, share * left - taken), wanted - taken.sum())
+        most_groups -= self._fill(parts, part, rooms, most_groups, mixed=False)
         room = np.array([rooms.sum()])
         if len(rooms) > 1:  # What one class cannot fill goes to the others.
-            most_groups -= self._fill(parts, part, room, most_groups)
+            most_groups -= self._fill(parts, part, room, most_groups, mixed=None)
         lacking = int(room[0])
         if lacking and most_groups:
             size, group = self._smallest(parts)
@@ -71,11 +76,24 @@ class Groups:
                 lacking -= size
         return wanted - lacking
 
-    def _fill(self, parts: Array, part: int, rooms: Array, most_groups: int) -> int:
-        """Takes, in the seeded order, each group that still fits the room of its class. Returns how many it took."""
+    def _class_counts(self, parts: Array, part: int) -> Array:
+        """Counts the records of a part by class; and again those in mixed groups, by the class of the group's first."""
+        counts = np.zeros((2, self._records.class_count), np.int64)
+        for numbers in ranges(len(parts)):
+            numbers = numbers[parts[self._leaders[numbers]] == part]
+            leaders = self._leaders[numbers]
+            np.add.at(counts[0], self._records.classes_of(numbers), 1)
+            np.add.at(counts[1], self._records.classes_of(leaders[self._is_mixed[leaders]]), 1)
+        return counts
+
+    def _fill(self, parts: Array, part: int, rooms: Array, most_groups: int, mixed: bool | None) -> int:
+        """Takes, in the seeded order, each group that still fits the room of its class. Returns how many it took.
+
+        It looks only at the groups that are `mixed`, or only at the others, or with None at all.
+        """
         taken = 0
         for pile in self._records.by_hash() if rooms.any() else ():
-            groups = self._left(parts, pile)
+            groups = self._left(parts, pile if mixed is None else pile[self._is_mixed[pile] == mixed])
             classes = self._records.classes_of(groups) if len(rooms) > 1 else np.zeros_like(groups)
             order = np.argsort(classes, kind="stable")
             groups, classes = groups[order], classes[order]
@@ -109,6 +127,11 @@ class Groups:
 
     def _refusal(self, purpose: str) -> DatasetError:
         return too_few_groups(self._view, self._rule.describe(), self._sizes, purpose)
+
+
+def _shared_out(weights: Array, total: int) -> Array:
+    """Divides a whole number in proportion to some weights."""
+    return np.diff(np.rint(np.append(0, weights.cumsum()) / (weights.sum() or 1) * total).astype(np.int64))
 
 
 def _keys_and_origins(view: View, rule: GroupRule, count: int) -> tuple[Array, Array | None]:

@@ -34,7 +34,8 @@ typedef struct {
     size_t count;
 } Pieces;
 
-/* Returns the size of all texts. It writes them only as far as `room` goes, after which 16 more bytes may be written. */
+/* Returns the size of all texts. It writes them only as far as `room` goes, after which 16 more bytes may be written.
+ */
 static int64_t write_pieces(const uint32_t *ids, const int64_t *bounds, Py_ssize_t texts, Pieces pieces, char *out,
                             int64_t room, int64_t *ends) {
     int64_t size = ends[0] = 0;

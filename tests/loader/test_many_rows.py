@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import silo
-from silo.dataset import splits
+from silo.dataset import shuffled_records
 from silo.dataset.randomness import Permutations, hashed, key_of, permute
 from silo.dataset.subset import Subset
 from silo.store import resident
@@ -39,7 +39,7 @@ def test_many_permutations_at_once():
 @pytest.mark.parametrize("name", ["text", "windows"])
 @pytest.mark.parametrize("rows", ["all", "some", "reordered"])
 def test_splits_follow_one_sort_of_all_records(datasets, monkeypatch, name, stratify, rows):
-    monkeypatch.setattr(splits, "_SORTED_AT_ONCE", 8)
+    monkeypatch.setattr(shuffled_records, "_SORTED_AT_ONCE", 8)
     data, rng = datasets[name], np.random.default_rng(0)
     if rows != "all":
         data = data.select(rng.random(len(data)) < 0.7 if rows == "some" else rng.integers(len(data), size=80))
@@ -50,7 +50,8 @@ def test_splits_follow_one_sort_of_all_records(datasets, monkeypatch, name, stra
     count, held = len(order), round(len(order) * 0.3)
     steps = [(rank * held + count // 2) // count for rank in range(count + 1)]
     expected = [{record for rank, record in enumerate(order) if steps[rank + 1] > steps[rank]}, set(order[1::4])]
-    found = [data.split(0.3, seed=3, stratify=stratify)[1], data.folds(4, seed=3, stratify=stratify)[1][1]]
+    options = {"seed": 3, "stratify": stratify, "by": "record"}
+    found = [data.split(0.3, **options)[1], data.folds(4, **options)[1][1]]
     for part, wanted in zip(found, expected, strict=True):
         assert [part.origin(row)[1] for row in range(len(part))] == [record for record in records if record in wanted]
 
@@ -76,7 +77,7 @@ def test_lengths_that_outgrow_their_narrow_type(prepare, divide):
 
 @pytest.mark.parametrize("collate", [None, silo.Masked(), silo.Causal(pack=8)], ids=["padded", "masked", "packed"])
 def test_a_split_and_its_loader_hold_a_few_bytes_a_row(prepare, collate):
-    records = ({"text": "a heron", "label": number % 3} for number in range(300_000))
+    records = ({"text": f"a {number // 2}", "label": number % 3} for number in range(300_000))
     data = prepare(records, silo.Text(label="label"), special={"eos": "[SEP]"})
     silo.Loader(data.split(0.1, stratify=True)[0], max_tokens=64, collate=collate)  # Its imports are not counted.
     data = silo.open(data.path)
