@@ -26,9 +26,16 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     limit: str = "max_length"
     """The option that limits the length of its ids."""
     kind: str | None = None
-    """Of a label: class, multi or number. Of a mask of what is trained: targets. Of a trace: answers or turns."""
+    """Of a label: class, multi or number. Of a mask of what is trained: targets.
+
+    Of a trace: answers, turns or sides.
+    """
     batch_name: str = ""
     """Its key in a default batch, if that is not its name."""
+
+
+SIDES = Column("trace_sides", "trace", kind="sides")
+"""Where a pair's later text starts in its row. It is stored if no special token shows that."""
 
 
 class Turn(IntEnum):
@@ -93,6 +100,11 @@ class Schema(msgspec.Struct, frozen=True):
     def traces(self, kind: str) -> list[str]:
         return [column.name for column in self.columns if (column.role, column.kind) == ("trace", kind)]
 
+    @property
+    def outside_digest(self) -> list[str]:
+        """The traces that say only where a row's parts are. A row is the same with them and without."""
+        return self.traces("turns") + self.traces("sides")
+
     def parts_named(self, names: Sequence[str]) -> list[TextPart]:
         """Finds parts by their own names, or else by those of their fields."""
         fields = {*names} - {part.name for part in self.parts} - {""}
@@ -134,6 +146,10 @@ class Template(msgspec.Struct, frozen=True):
         """The ids after the last text."""
         last = max(at for at, piece in enumerate(self.pieces) if piece.side is not None)
         return tuple(token for piece in self.pieces[last:] for token in piece.ids)
+
+    @property
+    def earlier_side(self) -> int:
+        return next(piece.side for piece in self.pieces if piece.side is not None)
 
     @property
     def has_types(self) -> bool:

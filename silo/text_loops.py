@@ -9,7 +9,7 @@ from functools import cache
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from silo import loops
+from silo import loops, run_loops
 from silo.texts import PADDING
 
 ANCHOR_SIZES = (1, 4, 8, 16, 32)
@@ -111,10 +111,10 @@ def _low_bits(table: Any, content: bytes, bits: int) -> list[int]:
 
 
 def _hash(content: Any) -> int:
-    found = len(content) * loops.BASE % 2**64
+    found = len(content) * run_loops.BASE % 2**64
     for at in range(0, max(1, len(content)), 8):
         found ^= int.from_bytes(content[at : at + 8], "little")
-        found = (found ^ found >> 32) * loops.MIXER % 2**64
+        found = (found ^ found >> 32) * run_loops.MIXER % 2**64
         found ^= found >> 32
     return found
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from silo.arrays import Array, narrowest, offsets_of, ranges, slices
-from silo.dataset.contents.groups import MOST_OFF, GroupRule, leaders_of, too_few_groups
-from silo.dataset.contents.records import records_of
+from silo.arrays import Array, count_each, narrowest, offsets_of, ranges, slices
+from silo.dataset.contents.groups import GroupRule, is_far_off, leaders_of, too_few_groups
+from silo.dataset.contents.records import records_of, with_all_windows
 from silo.dataset.shuffled_records import ShuffledRecords
-from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.phrases import counted
@@ -38,9 +37,8 @@ class Groups:
         parts = np.full(self._records.count, _LEFT, np.int8)
         held = self._take(parts, 0, wanted, self.count - 1) if self.count > 1 else 0
         total = self._records.count
-        for got, asked in ((held, wanted), (total - held, total - wanted)):
-            if not asked / MOST_OFF <= got <= asked * MOST_OFF:
-                raise self._refusal(f"to hold out {counted(wanted, 'record')}")
+        if is_far_off(held, wanted) or is_far_off(total - held, total - wanted):
+            raise self._refusal(f"to hold out {counted(wanted, 'record')}")
         return self._for_records(parts) == 0
 
     def folds(self, k: int) -> Array:
@@ -54,7 +52,11 @@ class Groups:
             later_folds = k - fold - 1
             records_left -= self._take(parts, fold, round(records_left / (later_folds + 1)), groups_left - later_folds)
         parts[parts == _LEFT] = k - 1
-        return self._for_records(parts)
+        folds = self._for_records(parts)
+        # With a fold for each group, their sizes are as the caller has asked.
+        if k < self.count and any(is_far_off(size, len(folds) / k) for size in count_each(folds, k).tolist()):
+            raise self._refusal(f"for {counted(k, 'fold')}")
+        return folds
 
     def _take(self, parts: Array, part: int, wanted: int, most_groups: int) -> int:
         """Gives `part` at least one of the groups that are left, with about `wanted` records. Returns how many."""
@@ -89,7 +91,8 @@ class Groups:
     def _fill(self, parts: Array, part: int, rooms: Array, most_groups: int, mixed: bool | None) -> int:
         """Takes, in the seeded order, each group that still fits the room of its class. Returns how many it took.
 
-        It looks only at the groups that are `mixed`, or only at the others, or with None at all.
+        It takes from `rooms` what it fills. It looks only at the groups that are `mixed`, or only at the others, or
+        with None at all.
         """
         taken = 0
         for pile in self._records.by_hash() if rooms.any() else ():
@@ -139,20 +142,10 @@ def _keys_and_origins(view: View, rule: GroupRule, count: int) -> tuple[Array, A
     keys = zeros(None, count, np.uint64)
     origins = zeros(None, count, np.int64) if rule.joins_variants else None
     done = 0
-    for records in records_of(_whole_records(view), rule.columns):
+    for records in records_of(with_all_windows(view), rule.columns):
         own = slice(done, done + records.size)
         keys[own] = rule.keys(records, 0)
         if origins is not None:
             origins[own] = records.origins
         done = own.stop
     return keys, origins
-
-
-def _whole_records(view: View) -> View:
-    """Gives the view that has every window of the same records, in their stored order."""
-    if view.index is None or (view.is_in_order and not view.has_windows):
-        return view
-    is_wanted = np.zeros(view.stores[0].record_count, bool)
-    for records in (rows.records for rows in tables(view, [])) if view.is_in_order else [view.all_records()]:
-        is_wanted[records] = True
-    return view.whole.where(np.concatenate([is_wanted[rows.records] for rows in tables(view.whole, [])]))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from silo.arrays import Lists, Ragged, Values
+from silo.arrays import Array, Lists, Ragged, Values
 from silo.dataset.view import View
 from silo.derive.source import Source
 from silo.store.choose import pending_shard
@@ -50,6 +51,7 @@ class Copier:
                 counts.windowed += int(np.count_nonzero(np.diff(windowed)))
                 counts.records, last_record, last_windowed = int(records[-1]) + 1, rows.records[-1], windowed[-1]
                 columns = {name: values_of(rows.table[name]) for name in names}
+                self._restore_texts(columns, rows.records, starts)
                 _count_tokens(view, columns, counts)
                 writer.write(columns, records.astype(np.uint32), rows.origins)
                 self._heartbeat()
@@ -61,6 +63,17 @@ class Copier:
             shard = pending.deliver(shard, view.schema, self._heartbeat)
             writer.start_writeback()
         return piece.output, shard
+
+    def _restore_texts(self, columns: dict[str, Values], records: Array, starts: Array) -> None:
+        """Gives a record's first row the text that only its first window had, if that window is not copied."""
+        for part in self._view.schema.parts if self._view.has_windows else ():
+            if isinstance(texts := columns.get(part.trace), list):
+                for row in (row for row in np.flatnonzero(starts).tolist() if texts[row] is None):
+                    texts[row] = self._view.cell(int(self._all_records.searchsorted(records[row])), part.trace)
+
+    @cached_property
+    def _all_records(self) -> Array:
+        return self._view.all_records()
 
 
 def _count_tokens(view: View, columns: dict[str, Values], counts: Counts) -> None:

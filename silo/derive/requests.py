@@ -48,6 +48,7 @@ class Save(Derive):
     """Writes a view of a dataset to the folder `out`, as a dataset of its own."""
 
     name = "save"
+    revision = 2
 
 
 def _several(given: Any) -> tuple[Any, ...]:

@@ -63,7 +63,7 @@ class State(msgspec.Struct):
         outdated = {
             name: former
             for name, former in upgrade.former_defaults(self.version, own["name"]).items()
-            if saved.get(name) == former != own[name] == getattr(collator, name)
+            if saved.get(name) == former and own[name] != former and own[name] == getattr(collator, name)
         }
         for name, now in (options | {"collate": own | outdated}).items():
             if (was := self.options.get(name)) != now:

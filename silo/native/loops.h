@@ -43,6 +43,7 @@ typedef struct {
     Py_ssize_t shared, either; /* `either` is -1 if there was no memory */
 } Overlap;
 Overlap overlap_of(const Py_buffer *first, const Py_buffer *second, Py_ssize_t length);
+int differ_in_a_phrase(const Py_buffer *first, const Py_buffer *second, Py_ssize_t length, int are_answers);
 PyObject *hash_runs(PyObject *module, PyObject *args);
 PyObject *band_keys(PyObject *module, PyObject *args);
 

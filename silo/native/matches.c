@@ -1,10 +1,11 @@
 /* Finds for each record the first of its candidates that is similar enough. */
 #include "loops.h"
 
-enum { RUN_LENGTH = 5, COMPARED_IN_A_BAND = 32, MOST_BANDS = 128 };
+enum { RUN_LENGTH = 5, COMPARED_IN_A_BAND = 32, MOST_BANDS = 128, OF_AN_ANSWER = 0x80 };
+enum { NO_MEMORY = -1, ANOTHER_PHRASE = -2 };
 static const uint32_t FIRST_SEPARATOR = 0xFFFFFF00;
 
-/* As entry_type in loops.py. Entries are numbered from 1, so that 0 stands for none. */
+/* As entry_type in run_loops.py. Entries are numbered from 1, so that 0 stands for none. */
 typedef struct {
     int64_t start, size, origin, label, label_start, label_size, matched, conflict;
     double similarity;
@@ -16,6 +17,7 @@ typedef struct {
     char *entries;
     Py_ssize_t bands;
     double threshold;
+    int heeds_phrases;
 } Shelf;
 
 static Entry *entry_at(const Shelf *shelf, int64_t number) {
@@ -63,8 +65,8 @@ static int are_equal(const Py_buffer *first, const Py_buffer *second) {
     return first->len == second->len && !memcmp(first->buf, second->buf, (size_t)first->len);
 }
 
-/* Returns the least similarity among two records' texts; 0 if that is below `threshold`, and -1 without memory. */
-static double least_similarity(const Py_buffer *first, const Py_buffer *second, double threshold) {
+/* As _least_similarity in run_loops.py. It may also return NO_MEMORY. */
+static double least_similarity(const Shelf *shelf, const Py_buffer *first, const Py_buffer *second) {
     Py_buffer ours = {0}, theirs = {0};
     for (double least = 1;;) {
         uint32_t part = next_text(first, &ours);
@@ -72,9 +74,11 @@ static double least_similarity(const Py_buffer *first, const Py_buffer *second, 
         if (!part) return least;
         if (are_equal(&ours, &theirs)) continue;
         Overlap found = overlap_of(&ours, &theirs, RUN_LENGTH);
-        if (found.either <= 0) return (double)found.either;
+        if (found.either <= 0) return found.either ? NO_MEMORY : 0;
         double similarity = (double)found.shared / (double)found.either;
-        if (similarity < threshold) return 0;
+        if (similarity < shelf->threshold) return 0;
+        int differ = shelf->heeds_phrases ? differ_in_a_phrase(&ours, &theirs, RUN_LENGTH, part & OF_AN_ANSWER) : 0;
+        if (differ) return differ < 0 ? NO_MEMORY : ANOTHER_PHRASE;
         if (similarity < least) least = similarity;
     }
 }
@@ -85,17 +89,26 @@ static int match(const Shelf *shelf, int64_t number) {
     Entry *entry = entry_at(shelf, number);
     Py_buffer own = {0}, other = {0};
     int is_sound = count == 0 || (count > 0 && read_ids(shelf, entry, &own));
-    for (Py_ssize_t at = 0; is_sound && !entry->matched && at < count; at++) {
+    int must_be_equal = shelf->threshold == 0;
+    for (Py_ssize_t at = 0; is_sound && at < count; at++) {
         const Entry *candidate = entry_at(shelf, candidates[at]);
-        if ((at && candidates[at] == candidates[at - 1]) || !(is_sound = read_ids(shelf, candidate, &other))) continue;
-        double similarity = are_equal(&own, &other);
-        if (entry->label != candidate->label) {
-            if (similarity && !entry->conflict) entry->conflict = candidates[at];
-            continue;
+        if ((at && candidates[at] == candidates[at - 1]) || (must_be_equal && candidate->size != entry->size)) continue;
+        if (!(is_sound = read_ids(shelf, candidate, &other))) break;
+        int has_same_label = entry->label == candidate->label;
+        if (are_equal(&own, &other)) {
+            if (has_same_label) {
+                entry->matched = candidates[at], entry->similarity = 1;
+                break;
+            }
+            if (!entry->conflict) entry->conflict = candidates[at];
+        } else if (!must_be_equal) {
+            double similarity = least_similarity(shelf, &own, &other);
+            if (similarity == NO_MEMORY) PyErr_NoMemory(), is_sound = 0;
+            if (similarity == ANOTHER_PHRASE) must_be_equal = 1, entry->matched = 0, entry->similarity = 0;
+            if (similarity > 0 && has_same_label && !entry->matched)
+                entry->matched = candidates[at], entry->similarity = similarity;
+            if (entry->matched && !shelf->heeds_phrases) break;
         }
-        if (!similarity && shelf->threshold > 0) similarity = least_similarity(&own, &other, shelf->threshold);
-        if (similarity < 0) PyErr_NoMemory(), is_sound = 0;
-        if (similarity > 0) entry->matched = candidates[at], entry->similarity = similarity;
     }
     free(own.buf), free(other.buf);
     return is_sound;
@@ -106,7 +119,8 @@ PyObject *match_records(PyObject *module, PyObject *args) {
     Shelf shelf;
     Py_buffer entries;
     Py_ssize_t first;
-    if (!PyArg_ParseTuple(args, "iw*nnd", &shelf.descriptor, &entries, &shelf.bands, &first, &shelf.threshold))
+    if (!PyArg_ParseTuple(args, "iw*nndp", &shelf.descriptor, &entries, &shelf.bands, &first, &shelf.threshold,
+                          &shelf.heeds_phrases))
         return NULL;
     shelf.entries = entries.buf;
     int is_sound = shelf.bands > 0 && shelf.bands <= MOST_BANDS && first > 0;

@@ -1,4 +1,4 @@
-/* Byte loops that NumPy cannot do quickly. loops.py and text_loops.py have their twins in Python. */
+/* Byte loops that NumPy cannot do quickly. Their twins in Python are in the files *loops.py. */
 #include "loops.h"
 
 int uses_vectors;

@@ -1,7 +1,7 @@
 /* Hashes of runs of ids, and what the search for duplicates makes of them. */
 #include "loops.h"
 
-enum { LANES = 32, MOST_FACTORS = 128, SPARSE_BELOW = 4096 };
+enum { LANES = 32, MOST_FACTORS = 128, SPARSE_BELOW = 4096, PHRASE_IDS = 4, END_IDS = 24 };
 
 static Py_ssize_t count_runs(const Py_buffer *ids, Py_ssize_t length) {
     return length > 0 && ids->len / 4 >= length ? ids->len / 4 - length + 1 : 0;
@@ -100,4 +100,72 @@ Overlap overlap_of(const Py_buffer *first, const Py_buffer *second, Py_ssize_t l
     }
     free(hashes), free(slots);
     return found;
+}
+
+static int compare_hashes(const void *first, const void *second) {
+    uint64_t ours = *(const uint64_t *)first, theirs = *(const uint64_t *)second;
+    return (ours > theirs) - (ours < theirs);
+}
+
+/* One of two texts, as far as the other does not have it. */
+typedef struct {
+    const uint32_t *ids;
+    size_t count, runs, unshared;
+    uint64_t *hashes, *sorted; /* of its runs; `sorted` then takes the ids that are in no shared run */
+    uint8_t *is_shared;
+} Side;
+
+static int open_side(Side *side, const Py_buffer *ids, Py_ssize_t length) {
+    *side = (Side){.ids = ids->buf, .count = (size_t)ids->len / 4, .runs = (size_t)count_runs(ids, length)};
+    side->hashes = malloc(16 * side->count + 1), side->is_shared = calloc(side->count + 1, 1);
+    if (!side->hashes || !side->is_shared) return 0;
+    side->sorted = side->hashes + side->count;
+    hash_each_run(ids, length, side->hashes);
+    qsort(memcpy(side->sorted, side->hashes, 8 * side->runs), side->runs, 8, compare_hashes);
+    return 1;
+}
+
+static void mark_shared(Side *side, const Side *other, Py_ssize_t length) {
+    for (size_t at = 0; at < side->runs; at++)
+        if (bsearch(side->hashes + at, other->sorted, other->runs, 8, compare_hashes))
+            memset(side->is_shared + at, 1, (size_t)length);
+}
+
+static void sort_unshared(Side *side) {
+    for (size_t at = 0; at < side->count; at++)
+        if (!side->is_shared[at]) side->sorted[side->unshared++] = side->ids[at];
+    qsort(side->sorted, side->unshared, 8, compare_hashes);
+}
+
+/* As _Own in run_loops.py. */
+typedef struct {
+    Py_ssize_t anywhere, near_an_end, at_the_end;
+} Own;
+
+static Own own_ids(const Side *side, const Side *other) {
+    Own most = {0};
+    for (size_t at = 0; at < side->count; at++) {
+        uint64_t id = side->ids[at];
+        if (side->is_shared[at]) most.at_the_end = 0;
+        else most.at_the_end += !bsearch(&id, other->sorted, other->unshared, 8, compare_hashes);
+        most.anywhere = Py_MAX(most.anywhere, most.at_the_end);
+        if (at < END_IDS || at + END_IDS >= side->count) most.near_an_end = Py_MAX(most.near_an_end, most.at_the_end);
+    }
+    return most;
+}
+
+/* As _differ_in_a_phrase in run_loops.py. It returns -1 if there was no memory. */
+int differ_in_a_phrase(const Py_buffer *first, const Py_buffer *second, Py_ssize_t length, int are_answers) {
+    Side ours = {0}, theirs = {0};
+    int differ = -1;
+    if (open_side(&ours, first, length) && open_side(&theirs, second, length)) {
+        mark_shared(&ours, &theirs, length), mark_shared(&theirs, &ours, length);
+        sort_unshared(&ours), sort_unshared(&theirs);
+        Own one = own_ids(&ours, &theirs), other = own_ids(&theirs, &ours);
+        differ = Py_MIN(one.anywhere, other.anywhere) >= PHRASE_IDS ||
+                 (one.near_an_end && other.near_an_end && one.near_an_end + other.near_an_end >= PHRASE_IDS) ||
+                 (are_answers && one.at_the_end && other.at_the_end);
+    }
+    free(ours.hashes), free(ours.is_shared), free(theirs.hashes), free(theirs.is_shared);
+    return differ;
 }

@@ -135,10 +135,19 @@ def _is_told(option: str, value: Any) -> bool:
     return option != "against" and value is not False and value not in (None, [])
 
 
+def _as_typed(value: Any) -> str:
+    """Spells an option's list as a shell takes it, such as train=0.9,dev=0.1."""
+    if not isinstance(value, list):
+        return str(value)
+    return ",".join("=".join(map(str, each)) if isinstance(each, list) else str(each) for each in value)
+
+
 def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "task", description["task"]
     for step in description["steps"]:
-        settings = "".join(f", {name} {value}" for name, value in step["options"].items() if _is_told(name, value))
+        settings = "".join(
+            f", {name} {_as_typed(value)}" for name, value in step["options"].items() if _is_told(name, value)
+        )
         yield step["name"], " against ".join(step["sources"]) + settings
     for tokenizer in description["tokenizers"]:
         size = "" if description["statistics"] else f", {tokenizer['vocab_size']:,} ids"

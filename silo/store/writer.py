@@ -60,7 +60,7 @@ class _HashingFile:
 
 class ShardWriter:
     def __init__(self, file: IO[bytes], schema: Schema, drop_cache: bool) -> None:
-        self._outside_digest = schema.traces("turns")
+        self._outside_digest = schema.outside_digest
         self._sink = _HashingFile(file, self.start_writeback)
         self._drop_cache = drop_cache
         self._writer: Any = None

@@ -9,7 +9,7 @@ from silo.errors import InputError, OptionError
 from silo.lazy import np
 from silo.options import TwoNames, option
 from silo.phrases import flag, listing
-from silo.schema import Column, TextPart, TokenizerFacts
+from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import Builder, FirstRecords, SettledTask
 from silo.tasks.fields import field_names, first_present, is_blank, text_field
@@ -75,6 +75,7 @@ class Pairs(Labelled):
 
     def columns(self, settled: SettledTask) -> list[Column]:
         joined = [Column("input_ids", "ids"), Column("token_type_ids", "type_ids")]
+        joined += [SIDES] if self.no_special_tokens else []
         sides = [Column(name, "ids", batch_name=name.replace("_ids", "_input_ids")) for name in _SIDES]
         return (sides if self.separate else joined) + self.label_columns
 
@@ -169,7 +170,8 @@ class PairsBuilder(Builder[Pairs]):
         if self.task.separate:
             return {name: ledger.framed(name, side, facts) for name, side in zip(_SIDES, sides, strict=True)}
         ids = ledger.stored("input_ids", apply_template(facts.pair, sides), facts)
-        return {"input_ids": ids, "token_type_ids": type_ids(facts.pair, sides)}
+        earlier = sides[facts.pair.earlier_side].lengths.astype(np.int32)
+        return {"input_ids": ids, "token_type_ids": type_ids(facts.pair, sides), SIDES.name: earlier}
 
 
 def _choose(condition: Array, then: Segments, otherwise: Segments) -> Segments:

@@ -11,7 +11,7 @@ from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, 
 from silo.lazy import np
 from silo.options import Count, Length, option
 from silo.phrases import counted, excerpt, flag, listing
-from silo.schema import Column, TextPart, TokenizerFacts
+from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.store.counts import Summary
 from silo.tasks.base import UNFIT_NUMBER, Builder, FirstRecords, RawText, SettledTask
@@ -93,6 +93,7 @@ class QA(RawText):
             Column("trace_context", "trace"),
             Column("trace_window", "trace"),
             Column("trace_answers", "trace", kind="answers"),
+            *([SIDES] if self.no_special_tokens else []),
         ]
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
@@ -210,6 +211,7 @@ class QABuilder(Builder[QA]):
         return {
             "input_ids": ledger.stored("input_ids", apply_template(facts.pair, sides), facts),
             "token_type_ids": type_ids(facts.pair, sides),
+            SIDES.name: sides[facts.pair.earlier_side].lengths.astype(np.int32),
             "id": [item.id for item in items],
             "trace_context": [None if number else item.context for item, number in zip(items, numbers, strict=True)],
             "trace_window": Ragged(traces.ravel(), np.arange(len(items) + 1) * traces.shape[1]),

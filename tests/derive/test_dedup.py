@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import silo
-from silo import loops
+from silo import run_loops
 from silo.derive.dedup import grouping
 from silo.store import on_disk
 from support import commands, needs
@@ -92,7 +92,7 @@ def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, 
     data = prepare([*made_up(200), *[LONG] * 300, "a", "a"])
     expected = [removals(silo.dedup(data, tmp_path / f"{exact}", exact=exact)) for exact in (False, True)]
     for name in ("hash_runs", "band_keys", "match_records"):
-        monkeypatch.setattr(loops, name, getattr(loops, f"python_{name}"))
+        monkeypatch.setattr(run_loops, name, getattr(run_loops, f"python_{name}"))
     for module in (grouping, on_disk):
         monkeypatch.setattr(module, "PARTITION_SIZE", 128)
     found = [silo.dedup(data, tmp_path / f"python{exact}", exact=exact, workers=1) for exact in (False, True)]
@@ -100,9 +100,9 @@ def test_the_python_loops_and_small_partitions_find_the_same(prepare, tmp_path, 
 
 
 def test_many_copies_are_each_compared_once(prepare, tmp_path, monkeypatch):
-    compared, compare = itertools.count(), loops._least_similarity
-    monkeypatch.setattr(loops, "_least_similarity", lambda *given: (next(compared), compare(*given))[1])
-    monkeypatch.setattr(loops, "match_records", loops.python_match_records)
+    compared, compare = itertools.count(), run_loops._least_similarity
+    monkeypatch.setattr(run_loops, "_least_similarity", lambda *given: (next(compared), compare(*given))[1])
+    monkeypatch.setattr(run_loops, "match_records", run_loops.python_match_records)
     assert len(silo.dedup(prepare([f"{LONG} {LONG[::-1]} {at}" for at in range(500)]), tmp_path / "one")) == 1
     assert next(compared) == 499
 

@@ -1,5 +1,7 @@
 """A record goes only if it is similar in every part, and has the same label."""
 
+import itertools
+
 import pytest
 
 import silo
@@ -91,7 +93,10 @@ def test_questions_on_one_context(staying, tokenizer):
 
 
 @pytest.mark.parametrize("tokenizer", [BERT, ROBERTA, GPT2])
-@pytest.mark.parametrize("options", [{}, {"separate": True}, {"max_length": 48, "overflow": "window", "overlap": 8}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"separate": True}, {"no_special_tokens": True}, {"max_length": 48, "overflow": "window", "overlap": 8}],
+)
 def test_each_text_of_a_pair(staying, tokenizer, options):
     sides = [(LONG, "It rains."), (LONG, "It is dry."), ("It rains.", LONG), (f"{LONG} too", "It rains.")]
     records = [{"premise": first, "hypothesis": second} for first, second in sides]
@@ -183,3 +188,50 @@ def test_under_a_hundredth_of_real_questions_go(prepare, tmp_path, record_proper
     summary = silo.dedup(data, tmp_path / "distinct").summary
     record_property("figure", (summary["dropped"]["duplicate"], summary["records"]))
     assert summary["dropped"]["duplicate"] < 0.01 * summary["records"]
+
+
+def real_examples(name):
+    """Gives prompts that are mostly an instruction or a context, and their answers."""
+    if name == "intents":
+        records = list(silo.read(needs.shared("data/classify/banking77_test.csv")))[::2]
+        intents = ", ".join(sorted({record["category"] for record in records}))
+        return [(f"Choose one of {intents}.\nMessage: {record['text']}", record["category"]) for record in records]
+    records = silo.read(needs.shared("data/qa/squad2_dev_half.json"), format="squad")
+    return [
+        (
+            f"{record['context']}\n\n{record['question']}",
+            record["answers"][0]["text"] if record["answers"] else "Unknown.",
+        )
+        for record in itertools.islice(records, 1500)
+    ]
+
+
+@pytest.mark.parametrize("name", ["intents", "contexts"])
+@pytest.mark.parametrize("task", ["chat", "text"])
+def test_examples_that_share_most_of_one_text_stay(prepare, tmp_path, record_property, name, task):
+    examples = real_examples(name)
+    examples += examples[:20]
+    if task == "chat":
+        data = prepare([chat(*example) for example in examples], silo.Chat(), SMOLLM)
+    else:
+        records = [{"text": text, "label": label[:50]} for text, label in examples]
+        data = prepare(records, silo.Text(label="label", label_kind="class"), GPT2)
+    removed = {line["origin"][1] for line in listed(silo.dedup(data, tmp_path / "distinct"))}
+    leaked = silo.split(data, tmp_path / "parts", parts="train=0.9,dev=0.1")["train"].summary["dropped"]["leaked"]
+    record_property("figure", (len(removed) - 20, leaked, len(examples)))
+    assert removed >= set(range(len(examples) - 20, len(examples)))
+    assert len(removed) - 20 < 0.01 * len(examples)
+    assert leaked < 0.03 * len(examples)  # Many of SQuAD 2's questions are another with one word changed.
+
+
+def test_a_replaced_phrase_makes_another_example_but_not_another_page(staying):
+    words = LONG.split()
+    texts = [LONG, " ".join([*words[:90], prose(2, 4), *words[94:]]), f"{OTHER} and a sentence more", OTHER]
+    assert staying(texts) == [0, 2]
+    assert staying([{"text": text, "label": "a"} for text in texts], silo.Text(label="label")) == [0, 1, 2]
+
+
+def test_an_answer_with_another_result_stays(staying):
+    chats = [chat("How many?", f"{LONG} #### {result}") for result in (4, 5)]
+    assert staying(chats, silo.Chat(), SMOLLM) == [0, 1]
+    assert staying([chats[0], chat("How many?", f"Well: {LONG} #### 4")], silo.Chat(), SMOLLM) == [0]

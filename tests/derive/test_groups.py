@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -96,7 +97,11 @@ def test_too_few_groups_are_refused(prepare, divide_by):
 
 def test_one_group_that_would_swamp_a_part_is_refused(prepare, tmp_path):
     data = prepare(["the same"] * 990 + [prose(seed, 9) for seed in range(10)])
-    for attempt in (lambda: data.split(0.3), lambda: silo.split(data, tmp_path / "parts", parts=HALVES)):
+    for attempt in (
+        lambda: data.split(0.3),
+        lambda: data.folds(5),
+        lambda: silo.split(data, tmp_path / "parts", parts=HALVES),
+    ):
         with pytest.raises(silo.DatasetError, match="the largest has 990"):
             attempt()
 
@@ -125,6 +130,31 @@ def test_views_in_any_order_and_with_some_windows(prepare):
     for view in (data[::-1], data[1::2], data[[*range(len(data)), 0, 0]]):
         parts = view.split(0.3)
         assert straddling(parts, lambda number: number // 4) == 0 and sum(map(len, parts)) == len(view)
+
+
+def test_a_saved_view_of_some_windows_or_of_shuffled_ones(prepare, divide_by, tmp_path):
+    task, make = RECORDS["qa"]
+    data = prepare([make(at) for at in range(120)], task)
+    later_windows = data.select([row > 0 and data.origin(row) == data.origin(row - 1) for row in range(len(data))])
+    for view in (later_windows, silo.save(later_windows, tmp_path / "later")):
+        assert straddling(divide_by(view), lambda number: number // 4) == 0
+    texts = prepare([prose(at, 30) for at in range(120)], RECORDS["windows"][0])
+    shuffled = texts.select(random.Random(0).sample(range(len(texts)), len(texts)))
+    assert straddling(divide_by(silo.save(shuffled, tmp_path / "shuffled")), int) == 0
+
+
+def test_pairs_without_special_tokens(prepare, divide_by):
+    for task, make in (RECORDS["pairs"], RECORDS["qa"]):
+        data = prepare([make(at) for at in range(120)], replace(task, no_special_tokens=True), XLMR)
+        assert straddling(divide_by(data), lambda number: number // 4) == 0
+
+
+def test_texts_without_words_and_variants_without_a_value(prepare, divide_by):
+    signs = prepare([chr(0x1F600 + at // 2) for at in range(120)], tokenizer=GPT2)
+    assert straddling(divide_by(signs), lambda number: number // 2) == 0
+    records = [{"text": prose(at, 9), "user": None} for at in range(60)]
+    both = prepare(records, silo.Text(keep=["user"]), transform=lambda one: [one, one | {"text": one["text"][::-1]}])
+    assert straddling(divide_by(both, by="user"), int) == 0
 
 
 def test_no_context_of_squad_is_in_two_parts(prepare, divide_by):

@@ -107,6 +107,43 @@ def test_copies_of_an_item_and_a_context_of_many_questions_are_no_templates(leak
         assert leaks([between(LONG, 20, 35), prose(7, 6), "other"], test) == [0, 1]
 
 
+def test_a_passage_in_the_prompts_of_a_few_items_is_no_template(leaks):
+    test = [chat(f"{prose(at // 8, 40)} {prose(-at, 6)}?", "Yes.") for at in range(1, 800)]
+    assert leaks([f"{prose(3, 40)} And why?", "other"], test) == [0]
+
+
+def test_common_first_words_stay_part_of_the_question_after_an_instruction(leaks):
+    test = [f"{LONG} {'how do i' if at % 4 == 0 else ''} {prose(at, 6)}" for at in range(1, 81)]
+    assert leaks([f"How do I {prose(4, 6)}?", f"Why would I {prose(8, 6)}?"], test) == [0]
+
+
+def test_a_question_in_the_result_of_a_tool_leaks(leaks):
+    template = "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>{% endfor %}"
+    asked, answer = chat("Look it up.", "Done.")["messages"]
+    records = [{"messages": [asked, {"role": "tool", "content": text}, answer]} for text in (QUESTION, "nothing")]
+    assert leaks(records, [QUESTION], silo.Chat(template=template, train_on="all"), SMOLLM) == [0]
+
+
+def test_a_question_with_five_choices_or_five_answers_is_no_template(leaks):
+    choices = [f"{prose(at // 5, 20)} Answer: {at}" for at in range(100)]
+    assert leaks([prose(3, 20), "other"], choices) == [0]
+    assert leaks([prose(3, 20), "other"], [chat(prose(at // 5, 20), f"It is {at}.") for at in range(20)]) == [0]
+
+
+def test_short_items_find_their_equals_beside_other_texts(leaks):
+    assert leaks(["Card not working!", "other"], [{"text": "card not working", "note": LONG}]) == [0]
+    chats = [chat("Where is it?", "Here."), chat("And?", "Where is it?")]
+    test = [{"question": "where is it", "answer": "there"}]
+    assert leaks(chats, test, silo.Chat(), SMOLLM, against_field="question") == [0]
+    assert leaks(["KIRMIZI KAPI NASIL AÇILIR ACABA", "other"], ["Kırmızı kapı nasıl açılır acaba?"]) == [0]
+
+
+def test_items_that_are_nearly_all_one_repeated_template(leaks):
+    filler = "The grass is green. The sky is blue. "
+    test = [f"{filler * 300}Key {at}. {filler * 300}" for at in range(5)]
+    assert leaks([filler * 900, f"{filler * 20}Key 3. {filler * 20}"], test) == [1]
+
+
 def test_which_fields_of_a_raw_file_are_read(leaks, tmp_path):
     item = {"question": QUESTION, "title": "The rivers of the north country", "notes": LONG, "id": prose(1, 20)}
     records = [QUESTION, item["title"], between(LONG, 0, 13), item["id"]]
@@ -114,6 +151,8 @@ def test_which_fields_of_a_raw_file_are_read(leaks, tmp_path):
     assert leaks(records, [item], against_field="title") == [1]
     assert leaks(records, [{"body": QUESTION, "source": "a quiz"}]) == [0]
     assert leaks(records, write(tmp_path / "test.csv", f'text;label\r\n"{QUESTION}";geography\r\n')) == [0]
+    table = write(tmp_path / "table.txt", f"gold_label\tsentence1\tsentence2\nneutral\t{QUESTION}\tNo.\n")
+    assert leaks(records, table) == leaks(records, table, against_field="sentence1") == [0]
     assert leaks(records, write(tmp_path / "folder" / "test.txt", f"{QUESTION}\n").parent) == [0]
     with pytest.raises(silo.OptionError, match=r"against_field: expected .* got 'titel'"):
         leaks(records, [item], against_field=["title", "titel"])

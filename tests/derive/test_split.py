@@ -144,3 +144,14 @@ def test_a_rerun_writes_only_the_part_that_is_missing(prepare, tmp_path):
         (first["train"].summary["digest"], 0),
         (first["dev"].summary["digest"], 1),
     ]
+
+
+def test_a_part_that_is_split_again_beside_its_siblings_leaves_them(prepare, tmp_path):
+    first = silo.split(prepare(sentences(300)), tmp_path / "parts", parts="train=0.6,dev=0.2,test=0.2")
+    silo.split(first["dev"], tmp_path / "parts", parts="valid=0.5,test=0.5", overwrite=True)
+    assert len(silo.open(tmp_path / "parts" / "train")) == len(first["train"])
+
+
+def test_a_split_that_would_drop_most_of_its_largest_part_is_refused(prepare, tmp_path):
+    with pytest.raises(silo.DatasetError, match=r"nearly duplicate one in another part.*Run dedup first"):
+        silo.split(prepare([f"{prose(0, 100)} {at}" for at in range(100)]), tmp_path / "parts", parts=PARTS)

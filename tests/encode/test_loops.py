@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from silo import loops
+from silo import loops, run_loops
 from silo.sources.formats.jsonl import JsonLines
 from silo.texts import Texts
 from support import needs
@@ -148,9 +148,9 @@ def test_runs_are_hashed_alike(vectors, length):
     for size in (0, 4, 5, 13, 300, 9000):
         first = draw.choice(np.array([0, 7, 2**32 - 1], np.uint32), size)
         hashes = native.hash_runs(first, length)
-        assert hashes == loops.python_hash_runs(first, length)
+        assert hashes == run_loops.python_hash_runs(first, length)
         stretches = np.array([0, len(hashes) // 16]), np.array([len(hashes) // 8, len(hashes) // 16])
-        assert native.band_keys(hashes, *stretches, factors, 6) == loops.python_band_keys(
+        assert native.band_keys(hashes, *stretches, factors, 6) == run_loops.python_band_keys(
             hashes, *stretches, factors, 6
         )
 
@@ -159,19 +159,45 @@ def test_runs_are_hashed_alike(vectors, length):
 def test_records_are_matched_alike(tmp_path, threshold):
     native, draw = needs.module("silo._loops"), np.random.default_rng(0)
     ids = draw.integers(50, size=200, dtype=np.uint32)
-    ids[19::20] = loops.FIRST_SEPARATOR + draw.integers(2, size=10)
+    ids[19::20] = run_loops.FIRST_SEPARATOR + draw.integers(2, size=10)
     ids.tofile(tmp_path / "ids")
-    entries = np.zeros(400, loops.entry_type(3))
+    entries = np.zeros(400, run_loops.entry_type(3))
     skipped = draw.choice([0, 1, 2, 17], 400)
     entries["start"] = 4 * (20 * draw.integers(2, size=400) + skipped)
     entries["size"] = 4 * (draw.choice([20, 40], 400) - skipped)
     entries["label"], entries["previous"] = draw.integers(2, size=400), np.arange(400)[:, None] - [1, 2, 7]
     entries["previous"] = entries["previous"].clip(0)
     with (tmp_path / "ids").open("rb") as file:
-        native.match_records(file.fileno(), ours := entries.copy(), 3, 1, threshold)
-        loops.python_match_records(file.fileno(), entries, 3, 1, threshold)
+        native.match_records(file.fileno(), ours := entries.copy(), 3, 1, threshold, False)
+        run_loops.python_match_records(file.fileno(), entries, 3, 1, threshold, False)
         assert ours.tobytes() == entries.tobytes() and 50 < np.count_nonzero(ours["matched"]) < 390
         assert ours["conflict"].any() and (not threshold or ((ours["similarity"] > 0) & (ours["similarity"] < 1)).any())
         ours["previous"][5] = 400
         with pytest.raises(ValueError, match="earlier entry"):
-            native.match_records(file.fileno(), ours, 3, 1, threshold)
+            native.match_records(file.fileno(), ours, 3, 1, threshold, False)
+
+
+def test_phrases_are_heeded_alike(tmp_path):
+    native, draw = needs.module("silo._loops"), np.random.default_rng(0)
+    records = []
+    for family in np.arange(400) // 4:
+        ids = np.arange(100 * family, 100 * family + 100).tolist()
+        start = draw.integers(100)
+        ids[start : start + draw.integers(7)] = draw.integers(10**6, 10**6 + 20, draw.integers(7)).tolist()
+        records.append([*ids, run_loops.FIRST_SEPARATOR + family % 2 * run_loops.OF_AN_ANSWER])
+    np.concatenate(records).astype(np.uint32).tofile(tmp_path / "ids")
+    entries = np.zeros(401, run_loops.entry_type(1))
+    entries["size"][1:] = [4 * len(ids) for ids in records]
+    entries["start"][1:] = entries["size"].cumsum()[:-1]
+    entries["previous"][1:, 0] = np.arange(400) * (np.arange(400) % 4 > 0)
+    with (tmp_path / "ids").open("rb") as file:
+        found = []
+        for match, heeds in (
+            (native.match_records, False),
+            (native.match_records, True),
+            (run_loops.python_match_records, True),
+        ):
+            match(file.fileno(), own := entries.copy(), 1, 1, 0.6, heeds)
+            found.append(own)
+    assert found[1].tobytes() == found[2].tobytes()
+    assert np.count_nonzero(found[0]["matched"]) == 300 > np.count_nonzero(found[1]["matched"]) + 100 > 140

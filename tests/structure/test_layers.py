@@ -11,7 +11,7 @@ from support.needs import ROOT
 
 LAYERS = [
     *("errors", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops"),
-    *("text_loops", "schema", "arrays"),
+    *("run_loops", "text_loops", "schema", "arrays"),
     *("resources", "store", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
     *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "transformers", "cli", "__main__"),
 ]

@@ -84,7 +84,7 @@ def fold(code: int) -> bytes:
 
     It removes all that the usual tokenizers may remove or change, so that their ids give the same words as the text.
     """
-    plain = _without_marks(_without_marks(chr(code)).casefold())
+    plain = _without_marks(_without_marks(chr(code)).casefold()).replace("ı", "i")  # Its capital is I.
     return "".join(map(_in_a_word, plain)).encode()
 
 

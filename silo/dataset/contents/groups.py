@@ -1,5 +1,6 @@
 """The groups of records that every kind of split keeps together."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,7 @@ from silo.errors import DatasetError
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.store.on_disk import repeats, zeros
 
-MOST_OFF = 4
-"""A split is refused if its groups would make a part this many times too large or too small."""
+_MOST_OFF = 4
 _OPENING_BYTES = 20
 """About five words. A conversation that starts with less, such as a greeting, goes by its next turn too."""
 _NO_VALUE = ("null", '""', "NaN")
@@ -31,6 +31,11 @@ def is_by_record(view: View, by: Any) -> bool:
     if by not in (None, "record", *kept):
         raise bad_option("by", f"'record', or a field that was stored with {flag('keep')} ({listing(kept)})", by)
     return by == "record" and by not in kept
+
+
+def is_far_off(got: float, asked: float) -> bool:
+    """Tells whether a part is so much too large or too small that its split is refused."""
+    return not asked / _MOST_OFF <= got <= asked * _MOST_OFF
 
 
 def field_values(records: Records, field: str) -> list[bytes]:
@@ -48,12 +53,20 @@ class GroupRule:
 
     reader: WordReader
     field: str | None
-    joins_variants: bool
-    """Whether a transform has made several records of one, which stay together whatever their keys."""
+    has_variants: bool
+    """Whether several records may have come from one source record."""
 
     @classmethod
     def of(cls, view: View, field: str | None) -> Self:
-        return cls(WordReader.of(view), field, not field and view.manifest.preparation.records_added > 0)
+        counts, derivation = view.manifest.preparation, view.stores[0].derivation
+        # Where a shuffled view was saved, windows that no longer follow each other became records.
+        has_loose_windows = counts.windowed and derivation and any(step.name == "save" for step in derivation.steps)
+        return cls(WordReader.of(view), field, bool(counts.records_added or has_loose_windows))
+
+    @property
+    def joins_variants(self) -> bool:
+        """Whether those stay together whatever their keys."""
+        return self.has_variants and not self.field
 
     @property
     def columns(self) -> list[str]:
@@ -73,10 +86,11 @@ class GroupRule:
         keys = np.array([xxh3_64_intdigest(value, seed) for value in values], np.uint64)
         if all(values):
             return keys
-        return np.where(list(map(bool, values)), keys, hashed(seed, self._text_hashes(records, words)))
+        own = records.origins if self.has_variants else self._text_hashes(records, words)
+        return np.where(list(map(bool, values)), keys, hashed(seed, own))
 
     def _text_hashes(self, records: Records, words: list[PartWords] | None) -> Array:
-        """Hashes the letters of each record's first part that has any."""
+        """Hashes the letters of each record's first part that has any, or else its signs."""
         hashes = np.zeros(records.size, np.uint64)
         for at in range(len(self.reader.readers)):
             part = words[at] if words else self.reader.read_part(at, records)
@@ -88,7 +102,12 @@ class GroupRule:
                 )
             hashes = np.where(hashes != 0, hashes, hashes_between(part.words.letters, starts, ends))
             if hashes.all():
-                break
+                return hashes
+        first = words[0] if words else self.reader.read_part(0, records)
+        for record in np.flatnonzero(hashes == 0).tolist():
+            start, end = (first.texts.bounds[text] for text in first.offsets[record : record + 2].tolist())
+            signs = unicodedata.normalize("NFKC", first.texts.data[start:end].decode(errors="ignore"))
+            hashes[record] = xxh3_64_intdigest("".join(signs.split()).encode())
         return hashes
 
 

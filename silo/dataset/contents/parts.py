@@ -11,7 +11,7 @@ from silo.dataset.contents.records import Records
 from silo.dataset.contents.untraced_chats import UntracedChats
 from silo.dataset.decoder import own_ids
 from silo.dataset.view import View
-from silo.schema import Template, TextPart
+from silo.schema import SIDES, Template, TextPart
 from silo.store.reader import ragged_of, values_of
 
 
@@ -43,6 +43,8 @@ class PartReader:
     pair: Template
     types: str | None
     """The column of type ids, if those tell the sides of a pair apart."""
+    has_sides: bool
+    """Whether a trace does."""
     overlap: int
     may_repeat: bool
     """Whether the windows may be those of another part, each of which has all of this one."""
@@ -60,6 +62,7 @@ class PartReader:
             prefix=own_ids(view, part.column, [part.prefix])[0] if part.prefix else np.empty(0, np.uint32),
             pair=pair,
             types=view.schema.names("type_ids")[0] if has_types else None,
+            has_sides=SIDES in view.schema.columns,
             overlap=view.options.get("overlap", 0),
             may_repeat=len(view.schema.parts) > 1,
             untraced=UntracedChats.of(view, part.column) if part.turn is not None and not part.trace else None,
@@ -68,7 +71,7 @@ class PartReader:
     @property
     def columns(self) -> list[str]:
         turns = self.untraced.mask if self.untraced else self.part.trace if self.part.turn is not None else None
-        return [name for name in (self.part.column, self.types, turns) if name]
+        return [name for name in (self.part.column, self.types, turns, SIDES.name if self.has_sides else None) if name]
 
     def read(self, records: Records) -> PartIds:
         segments, offsets = self._stored(records)
@@ -95,7 +98,13 @@ class PartReader:
         return ids.segments() if self.part.side is None else self._side(ids, table), None
 
     def _side(self, ids: Ragged, table: Any) -> Segments:
+        lengths = self._earlier_lengths(ids, table)
+        return ids.segments().cut(lengths) if self.part.side == self.pair.earlier_side else ids.segments().skip(lengths)
+
+    def _earlier_lengths(self, ids: Ragged, table: Any) -> Any:
         """Divides each row where the type changes, or else at the first id that the template puts between the two."""
+        if self.has_sides:
+            return values_of(table[SIDES.name])
         pieces = self.pair.pieces
         earlier, later = (at for at, piece in enumerate(pieces) if piece.side is not None)
         if self.types:
@@ -105,8 +114,7 @@ class PartReader:
             marked = np.flatnonzero(np.isin(ids.values, between[:1]))
         starts = ids.offsets[:-1]
         cuts = np.append(marked, len(ids.values))[marked.searchsorted(starts + len(self.pair.prefix))]
-        lengths = np.minimum(cuts - starts, ids.lengths)
-        return ids.segments().cut(lengths) if self.part.side == pieces[earlier].side else ids.segments().skip(lengths)
+        return np.minimum(cuts - starts, ids.lengths)
 
     def _without_repeats(self, windows: Ragged, records: Records) -> Ragged:
         """Takes from each window what the one before it has already."""

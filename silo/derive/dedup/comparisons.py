@@ -16,7 +16,7 @@ from silo.dataset.contents.words import PartWords, WordReader, are_telling
 from silo.dataset.randomness import hashed
 from silo.dataset.view import View
 from silo.derive.scan import BYTES_AN_ID, BYTES_AN_ID_AS_WORDS
-from silo.loops import FIRST_SEPARATOR
+from silo.run_loops import FIRST_SEPARATOR, OF_AN_ANSWER
 from silo.schema import Column, TextPart
 from silo.store.manifest import Excerpt
 
@@ -51,6 +51,22 @@ class Comparison(ABC):
 
     @abstractmethod
     def parts(self, records: Records) -> list[PartIds]: ...
+
+    @property
+    def text_parts(self) -> list[TextPart]:
+        """What `parts` gives, unless that is no part of the text."""
+        return []
+
+    def in_one_run(self, records: Records) -> Ragged:
+        """Joins the texts of each record, and ends each one that is not empty with its part's separator."""
+        answers = [number for number, part in enumerate(self.text_parts) if part.use == "answer"]
+        ended = []
+        for number, part in enumerate(self.parts(records)):
+            lengths = part.texts.lengths
+            separator = np.array([FIRST_SEPARATOR + number + (OF_AN_ANSWER if number in answers else 0)], np.uint32)
+            separators = Segments(separator, np.zeros_like(lengths), np.minimum(lengths, 1))
+            ended.append(part._replace(texts=join([part.texts.segments(), separators], np.uint32)).by_record)
+        return ended[0] if len(ended) == 1 else join([each.segments() for each in ended], np.uint32)
 
     def excerpt(self, ids: Array) -> Excerpt | None:
         """Gives the start of a record for display, from what `in_one_run` made of it."""
@@ -99,6 +115,10 @@ class ByIds(Comparison):
         return self.keyed
 
     @property
+    def text_parts(self) -> list[TextPart]:
+        return [reader.part for reader in self.readers]
+
+    @property
     def is_one_text(self) -> bool:
         return len(self.readers) == 1 and not self.labelled_by
 
@@ -112,7 +132,7 @@ class ByIds(Comparison):
     def excerpt(self, ids: Array) -> Excerpt:
         """Takes the first text, though of a pair its first side: the question, and not its context."""
         ends = np.flatnonzero(ids >= FIRST_SEPARATOR)
-        parts = (ids[ends] - FIRST_SEPARATOR).tolist()
+        parts = ((ids[ends] - FIRST_SEPARATOR) % OF_AN_ANSWER).tolist()
         at = next((at for at, part in enumerate(parts) if self.readers[part].part.side != 1), 0)
         own = ids[ends[at - 1] + 1 if at else 0 : ends[at]][:_IDS_SHOWN]
         known = np.where(own < _FIRST_UNKNOWN, own, self.unknown_ids[parts[at]] or 0)
@@ -133,6 +153,10 @@ class ByWords(Comparison):
     @property
     def keyed_parts(self) -> list[int]:
         return list(range(len(self.reader.readers)))
+
+    @property
+    def text_parts(self) -> list[TextPart]:
+        return [reader.part for reader in self.reader.readers]
 
     @property
     def is_one_text(self) -> bool:
@@ -166,17 +190,6 @@ class ByField(Comparison):
 
     def excerpt(self, ids: Array) -> Excerpt:
         return Excerpt(text=ids[:-1][:200].astype(np.uint8).tobytes().decode(errors="ignore"))
-
-
-def in_one_run(parts: list[PartIds]) -> Ragged:
-    """Joins the texts of each record, and ends each one that is not empty with its part's separator."""
-    ended = []
-    for number, part in enumerate(parts):
-        lengths = part.texts.lengths
-        separator = np.array([FIRST_SEPARATOR + number], np.uint32)
-        texts = join([part.texts.segments(), Segments(separator, 0 * lengths, np.minimum(lengths, 1))], np.uint32)
-        ended.append(part._replace(texts=texts).by_record)
-    return ended[0] if len(ended) == 1 else join([each.segments() for each in ended], np.uint32)
 
 
 def _tell_apart(ids: Ragged, unknown: int, numbers: Array) -> None:

@@ -12,7 +12,12 @@ _RECORD_BITS = np.uint64(44)
 
 
 class Chains:
-    """Links each record, in each band, to the latest record before it that has the same key."""
+    """Links each record, in each band, to the latest record before it that has the same key.
+
+    It sorts entries of 64 bits: a key's high bits, its band, and below those its slot, which is a record's number
+    times the bands plus the band. So two entries have the same key if they differ only in the `low` bits of the slot.
+    A link is stored as a slot within a span of records, above the number of the record that it leads to.
+    """
 
     def __init__(
         self, scratch: Path, keys: Iterable[Array], records: int, bands: int, linked_below: int | None = None
@@ -53,7 +58,7 @@ class Chains:
         latest, low, bands = np.empty(0, np.uint64), np.uint64(2 ** int(self._slot_bits) - 1), np.uint64(self.bands)
         for piece in filter(len, pieces):
             (entries := np.concatenate([latest, piece])).sort()
-            repeats = np.flatnonzero(entries[1:] ^ entries[:-1] <= low)
+            repeats = np.flatnonzero((entries[1:] ^ entries[:-1]) <= low)
             targets = repeats if self._linked_below is None else self._latest_targets(entries, repeats, low)
             repeats, targets = repeats[targets >= 0], targets[targets >= 0]
             earlier, slots = (entries[targets] & low) // bands, entries[repeats + 1] & low
@@ -64,15 +69,15 @@ class Chains:
 
     def _may_be_linked(self, entries: Array, low: np.uint64) -> Array:
         assert self._linked_below is not None
-        return entries & low < np.uint64(self._linked_below * self.bands)
+        return (entries & low) < np.uint64(self._linked_below * self.bands)
 
     def _latest_targets(self, entries: Array, repeats: Array, low: np.uint64) -> Array:
         """Finds for some sorted entries the latest up to each that has its key and may be linked to, or -1."""
         targets = np.maximum.accumulate(np.where(self._may_be_linked(entries[repeats], low), repeats, -1))
-        return np.where((targets >= 0) & (entries[targets] ^ entries[repeats] <= low), targets, -1)
+        return np.where((targets >= 0) & ((entries[targets] ^ entries[repeats]) <= low), targets, -1)
 
     def _outdated(self, entries: Array, low: np.uint64) -> Array:
         """Tells which sorted entries no later one will be linked to."""
         may_be_linked = self._may_be_linked(entries, low)
-        is_followed = np.append((entries[1:] ^ entries[:-1] <= low) & may_be_linked[1:], False)
+        is_followed = np.append(((entries[1:] ^ entries[:-1]) <= low) & may_be_linked[1:], False)
         return ~may_be_linked | is_followed

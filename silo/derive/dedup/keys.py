@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from silo import loops
+from silo import run_loops
 from silo.arrays import Array, Ragged
 from silo.dataset.contents.folding import hashes_between
 from silo.dataset.contents.parts import PartIds
 from silo.dataset.contents.records import Records
 from silo.dataset.randomness import hashed, key_of
 from silo.derive.dedup.comparisons import Comparison
-from silo.loops import RUN_LENGTH
+from silo.run_loops import RUN_LENGTH
 
 THRESHOLD = 0.8
 """The similarity from which records are near duplicates, unless the user names another."""
@@ -99,7 +99,7 @@ def _min_hashes(ids: Ragged, bands: Bands) -> Array:
     is_short = ids.lengths < RUN_LENGTH
     factors = hashed(key_of("MinHash"), np.arange(bands.count * bands.rows)).astype(np.uint32) | np.uint32(1)
     starts, runs = ids.offsets[:-1][~is_short], ids.lengths[~is_short] - (RUN_LENGTH - 1)
-    found = loops.band_keys(loops.hash_runs(ids.values, RUN_LENGTH), starts, runs, factors, bands.rows)
+    found = run_loops.band_keys(run_loops.hash_runs(ids.values, RUN_LENGTH), starts, runs, factors, bands.rows)
     keys[~is_short] = np.frombuffer(found, np.uint64).reshape(-1, bands.count)
     keys[is_short] = hashed(1, _hashes(ids, is_short))[:, None]
     return keys

@@ -95,8 +95,8 @@ def _doubts(manifest: Manifest, compared: list[View]) -> Iterator[str]:
     for view in compared:
         if truncated := view.manifest.preparation.truncated:
             yield (
-                f"{view.stores[0].path}: {counted(truncated, 'record')} lost tokens when prepared, and only what is "
-                "stored is compared. To compare whole texts, prepare it with higher limits on length."
+                f"{view.stores[0].path}: {counted(truncated, 'record')} lost tokens when its input was prepared, and "
+                "only what is stored is compared. To compare whole texts, prepare it with higher limits on length."
             )
     summary = manifest.summary
     name, share = "the data", summary.dropped.get("leaked", 0) / summary.records

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from silo import loops
+from silo import run_loops
 from silo.arrays import Array, Ragged, offsets_of
 from silo.derive.scan import BYTES_AN_ID
 from silo.phrases import MIB
@@ -19,7 +19,7 @@ class Shelf:
     """Its entries have numbers from 1 to `count`."""
 
     def __init__(self, scratch: Path, count: int, bands: int) -> None:
-        self.entries = zeros(scratch, count + 1, loops.entry_type(bands))
+        self.entries = zeros(scratch, count + 1, run_loops.entry_type(bands))
         self.file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._longest = 0
 

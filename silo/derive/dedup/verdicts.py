@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from silo import loops
+from silo import run_loops
 from silo.arrays import Array, slices
 from silo.dataset.contents.records import records_of
-from silo.derive.dedup.comparisons import in_one_run
 from silo.derive.dedup.grouping import Chains
 from silo.derive.dedup.keys import Keys
 from silo.derive.dedup.shelf import Shelf
@@ -27,6 +26,9 @@ class Verdicts:
     def __init__(self, removals: Removals, keys: Keys, chains: Chains, first_judged: int = 0) -> None:
         self._removals, self._chains, self._first_judged = removals, chains, first_judged
         self._comparison, self._threshold = keys.comparison, keys.threshold
+        schema = removals.view.schema
+        # A page with another date is the same page, but a prompt with another question is another example.
+        self._heeds_phrases = len(schema.parts) > 1 or bool(schema.names("label", "word_label"))
         self._store = removals.view.stores[0]
         self._entry_of = zeros(removals.scratch, len(chains.is_linked) + 1, np.int64)  # The last stands for none.
         count = 0
@@ -66,13 +68,14 @@ class Verdicts:
         columns = comparison.columns + [column.name for column in comparison.label_columns]
         for records in records_of(self._removals.view, columns, wanted):
             numbers = records.numbers + offset * is_linked[offset + records.numbers]
-            ids = in_one_run(comparison.parts(records))
+            ids = comparison.in_one_run(records)
             self._shelf.put(self._entry_of[numbers], ids, comparison.labels(records), records.origins)
 
     def _judge(self, records: Array, first: int) -> None:
         """Judges some records, whose entries follow each other from `first` on."""
         so_far = self._shelf.entries[: first + len(records)]
-        loops.match_records(self._shelf.file.fileno(), so_far, self._chains.bands, first, self._threshold)
+        rule = self._threshold, self._heeds_phrases
+        run_loops.match_records(self._shelf.file.fileno(), so_far, self._chains.bands, first, *rule)
         entries = so_far[first:]
         goes = entries["matched"] != 0
         if self._comparison.spares_variants:

@@ -1,4 +1,4 @@
-"""The file by which workers find a test set's patterns, and the items that are found only by their equals."""
+"""The file by which workers find a test set's patterns, and the equals of its items."""
 
 import mmap
 from collections.abc import Iterable, Iterator
@@ -60,7 +60,7 @@ class IndexFile:
 
         def equals() -> Iterator[Array]:
             for numbers in ranges(len(items.origins)):
-                numbers = numbers[~patterns.has_pattern[numbers] & (items.item_hashes[numbers] != 0)]
+                numbers = numbers[items.item_hashes[numbers] != 0]
                 yield _entries(items.item_hashes[numbers], numbers, item_bits)
 
         sections: list[Iterable[Array]] = [

@@ -8,7 +8,7 @@ from silo.schema import Use
 from silo.sources.base import Record
 from silo.tasks.fields import lookup
 
-_USES: dict[str, Use] = {
+USUAL_FIELDS: dict[str, Use] = {
     **dict.fromkeys(("text", "sentence", "words", "tokens", "context", "passage", "positive"), "text"),
     **dict.fromkeys(("premise", "sentence1", "question1", "text_a", "text1", "query", "anchor", "source"), "text"),
     **dict.fromkeys(("question", "prompt", "problem", "instruction", "input", "target"), "prompt"),
@@ -43,11 +43,7 @@ def texts_of(record: Record, named: Sequence[str]) -> list[ItemText]:
     values = values or {name: value for name, value in record.items() if not _IS_LEFT_OUT(name)}
     if not named and all(isinstance(values.get(name), str) for name in ("instruction", "input")):
         values["instruction"] += "\n" + values.pop("input")  # In Alpaca's layout the two are one question.
-    uses: dict[str, Use] = {name: _USES[name.lower()] for name in values if name.lower() in _USES}
-    if "target" not in uses:
-        uses.pop("source", None)  # Then it says where the item is from.
-    if named or not {"text", "prompt"} & {*uses.values()}:
-        uses = {name: "prompt" if named or name not in uses else uses[name] for name in values}
+    uses: dict[str, Use] = dict.fromkeys(named, "prompt") if named else _main_fields(list(values))
     found = []
     for field, value in values.items():
         has_asked = False
@@ -59,6 +55,16 @@ def texts_of(record: Record, named: Sequence[str]) -> list[ItemText]:
             found.append(ItemText(clean, use, field, not (role and has_asked), field in uses))
             has_asked |= role in _OF_USERS
     return found
+
+
+def _main_fields(names: list[str]) -> dict[str, Use]:
+    """Gives the fields of the usual names with their uses. If none of those is a question, any other may be."""
+    usual = {name: USUAL_FIELDS[name.lower()] for name in names if name.lower() in USUAL_FIELDS}
+    if "target" not in usual:
+        usual.pop("source", None)  # Then it says where the item is from.
+    if all(use == "answer" for use in usual.values()):
+        return {name: usual.get(name, "prompt") for name in names}
+    return usual
 
 
 def _strings(value: Any, role: str | None) -> Iterator[tuple[str, str | None]]:

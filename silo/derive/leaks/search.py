@@ -22,6 +22,7 @@ from silo.derive.scan import BYTES_AN_ID_AS_WORDS, Scan
 from silo.derive.subset import Chosen, Workplace
 from silo.errors import DatasetError
 from silo.phrases import flag
+from silo.schema import Turn
 from silo.store.layout import DUPLICATES
 from silo.store.manifest import Duplicates, Group
 from silo.store.on_disk import zeros
@@ -35,7 +36,11 @@ def without_leaks(view: View, tests: list[TestSet], run_length: int | None, plac
     scan = Scan(view, place.step, place.output, place.workers)
     items = TestItems(scratch, tests)
     patterns = Patterns(scratch, items, run_length)
-    scan.run(_Quotes(WordReader.of(view), IndexFile.write(scan.path_of("index"), scratch, items, patterns)))
+    # A model reads the results of tools and writes their calls, though a test item's own are no evidence.
+    reader = WordReader.of(
+        view, [part for part in view.schema.parts if part.use != "setting" or part.turn == Turn.CALLS]
+    )
+    scan.run(_Quotes(reader, IndexFile.write(scan.path_of("index"), scratch, items, patterns)))
     removals = Removals(scratch, view, place.stack)
     leaks = _Leaks(items, zeros(scratch, len(items.uses), np.int64))
     for rows in scan.rows():
@@ -75,7 +80,7 @@ class _Quotes:
         parts = self.reader.read(records)
         found = np.full((records.size, 2), -1)
         if len(self._index.equals):
-            self._find_equals(parts, found)
+            self._find_equals([own for own in parts if own.part.use != "setting"], found)
         for part in reversed(parts):  # What a record's first text quotes is written last.
             words = part.words
             packed = text_loops.find_quotes(words.letters, words.starts, words.firsts, self._index.quotes)
@@ -86,12 +91,15 @@ class _Quotes:
         return np.column_stack([records.numbers, records.origins, found])[found[:, 1] >= 0]
 
     def _find_equals(self, parts: list[PartWords], found: Array) -> None:
+        """Finds the records that equal an item, or have a question that does."""
         table, low = self._index.equals, np.uint64(2**self.file.item_bits - 1)
-        hashes = record_hashes(parts)
-        entries = table[np.minimum(table.searchsorted(hashes & ~low), len(table) - 1)]
-        is_equal = ((entries ^ hashes) <= low) & are_telling(parts)
-        found[is_equal, 0] = entries[is_equal] & low
-        found[is_equal, 1] = 0
+        asking = [[part] for part in parts if part.part.use != "answer"] if len(parts) > 1 else []
+        for compared in (*asking, parts):
+            hashes = record_hashes(compared)
+            entries = table[np.minimum(table.searchsorted(hashes & ~low), len(table) - 1)]
+            is_equal = ((entries ^ hashes) <= low) & are_telling(compared)
+            found[is_equal, 0] = entries[is_equal] & low
+            found[is_equal, 1] = 0
 
 
 @dataclass(frozen=True)
@@ -103,11 +111,14 @@ class _Leaks:
     def describe(self, places: Array, sizes: Array) -> Iterator[dict[str, Any]]:
         """Yields what duplicates.jsonl says of each leak that a scan found."""
         items = self.items
-        firsts = items.starts.searchsorted(places)
-        texts = np.where(sizes > 0, items.texts_of(firsts), items.main_texts[places * (sizes == 0)])
+        is_quote = sizes > 0
+        texts = np.empty_like(places)
+        texts[~is_quote] = items.main_texts[places[~is_quote]]
+        texts[is_quote] = items.texts_of(items.starts.searchsorted(places[is_quote]))
         text_firsts, text_ends = items.firsts[texts], items.firsts[texts + 1]
-        ends = np.minimum(items.starts.searchsorted(places + sizes, "right") - 1, text_ends)
-        firsts, ends = np.where(sizes > 0, firsts, text_firsts), np.where(sizes > 0, ends, text_ends)
+        firsts = np.where(is_quote, items.starts.searchsorted(places), text_firsts)
+        ends = np.where(is_quote, items.starts.searchsorted(places + sizes, "right") - 1, text_ends)
+        ends = np.minimum(ends, text_ends)
         np.add.at(self.counts, texts, 1)
         shares = (ends - firsts) / np.maximum(1, text_ends - text_firsts)
         for text, first, end, share in zip(*(each.tolist() for each in (texts, firsts, ends, shares)), strict=True):

@@ -17,7 +17,7 @@ from silo.dataset.contents.records import records_of
 from silo.dataset.contents.words import WordReader, are_telling, record_hashes
 from silo.dataset.dataset import Dataset
 from silo.dataset.view import View
-from silo.derive.leaks.raw_items import ItemText, texts_of
+from silo.derive.leaks.raw_items import USUAL_FIELDS, ItemText, texts_of
 from silo.derive.scan import BYTES_AN_ID_AS_WORDS, id_count
 from silo.derive.source import content_of, view_of
 from silo.errors import InputError, OptionError
@@ -129,6 +129,7 @@ class RawTestSet:
         self._file = tempfile.SpooledTemporaryFile(4 * MIB)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._names: list[str] = []
+        self._first_fields: list[str] = []
         self._starts = [0]
         self._batch_count = 0
         hasher, has_text = xxhash.xxh3_64(), False
@@ -141,7 +142,7 @@ class RawTestSet:
             self._batch_count += 1
         if not has_text:
             where = f"in {listing(fields)}" if fields else "in any field"
-            remedy = f"Name the fields that have it with {flag('against_field')}."
+            remedy = f"Its fields are {listing(self._first_fields)}; name the right ones with {flag('against_field')}."
             raise InputError(f"{pattern}: expected a test set, but it has no text {where}. {remedy}")
         self.content = f"{hasher.hexdigest()} {self._starts}"
 
@@ -173,11 +174,14 @@ class RawTestSet:
         return self._names[at], number - self._starts[at]
 
     def _items(self, pattern: str, fields: Sequence[str], reporter: Reporter) -> Iterator[list[ItemText]]:
-        wanted = Expectation(open_ended=True, nests_questions=True)
+        # A .txt file is a table if its first line names one of these fields.
+        names = tuple((name,) for name in (*fields, *USUAL_FIELDS))
+        wanted = Expectation(required=names, open_ended=True, nests_questions=True)
         try:
             for source in resolve_inputs(Paths([pattern]), ReadOptions(), wanted, reporter.warn):
                 count = 0
                 for record in records_of_input(source, MAX_RECORD_BYTES.default):
+                    self._first_fields = self._first_fields or list(record)
                     yield texts_of(record, fields)
                     count += 1
                 self._names.append(source.name.encode(errors="backslashreplace").decode())

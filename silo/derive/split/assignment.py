@@ -9,9 +9,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from silo.arrays import Array, Lists, Ragged, count_each, join, slices
-from silo.dataset.contents.groups import MOST_OFF, GroupRule, leaders_of, too_few_groups
+from silo.dataset.contents.groups import GroupRule, is_far_off, leaders_of, too_few_groups
 from silo.dataset.contents.parts import added_ids, without
-from silo.dataset.contents.records import Records
+from silo.dataset.contents.records import Records, with_all_windows
 from silo.dataset.contents.untraced_chats import chat_opening
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
@@ -30,13 +30,18 @@ from silo.store.on_disk import Growing, zeros
 from silo.store.reader import values_of
 
 _NO_PART = 255
+_FIRST_KEY = 3
+"""The place of the keys for leaks in a row of the scan."""
 _BEYOND_CHANCE = 20
 """A part that should have so many records is not far off by chance alone."""
 
 
 def assign(view: View, request: Split, by_record: bool, place: Workplace) -> list[Chosen]:
     """Chooses the rows of each part."""
-    scratch, scan = place.output.scratch, Scan(view, place.step, place.output, place.workers)
+    scratch = place.output.scratch
+    # A view may lack the window that has a record's shared input.
+    whole = view if by_record else with_all_windows(view)
+    scan = Scan(whole, place.step, place.output, place.workers)
     scanner = (
         _ByIds.of(view, _seed(view, request)) if by_record else _ByGroup.of(view, request.by, _seed(view, request))
     )
@@ -51,16 +56,20 @@ def assign(view: View, request: Split, by_record: bool, place: Workplace) -> lis
         return [Chosen(view.where(of_rows == number)) for number in range(len(request.parts))]
 
     largest = int(np.argmax(list(request.parts.values())))
-    removals = Removals(scratch, view, place.stack)
+    removals = Removals(scratch, whole, place.stack)
     verdicts = _find_leaks(removals, scanner.keys, scan, parts, largest)
+    assigned = int(count_each(parts, _NO_PART + 1)[largest])
+    if is_far_off(assigned - removals.count, assigned):
+        scan.discard()
+        raise DatasetError(
+            f"{view.stores[0].path}: {removals.count:,} of the {assigned:,} records of "
+            f"{excerpt(list(request.parts)[largest])} nearly duplicate one in another part, and would be dropped. "
+            f"Run dedup first, or keep them all with {flag('by', 'record')}."
+        )
     for part in slices(len(parts)):
         parts[part][removals.is_removed[part]] = _NO_PART
     of_rows = for_rows(scratch, view, parts)
     chosen = [Chosen(view.where(of_rows == number)) for number in range(len(request.parts))]
-    if not len(chosen[largest].view):
-        scan.discard()
-        problem = f"every record of {excerpt(list(request.parts)[largest])} nearly duplicates one in another part"
-        raise DatasetError(f"{view.stores[0].path}: {problem}. Run dedup first.")
     files = {DUPLICATES: removals.listing.blocks()}
     chosen[largest] = Chosen(chosen[largest].view, {"leaked": removals.count}, None, verdicts.findings(), files)
     return chosen
@@ -93,7 +102,7 @@ class _ByGroup:
 
     @property
     def width(self) -> int:
-        return 3 + self.keys.count
+        return _FIRST_KEY + self.keys.count
 
     def scan(self, records: Records) -> Array:
         words = self.rule.reader.read(records)
@@ -154,8 +163,8 @@ def _parts_of_records(view: View, request: Split, scanner: _ByGroup | _ByIds, sc
         parts[numbers[part]] = ends.searchsorted(keys[part] >> np.uint64(11), "right")
     for (name, share), got in zip(request.parts.items(), count_each(parts, _NO_PART + 1).tolist(), strict=False):
         asked = share * len(keys)
-        is_far_off = max(asked, got) >= _BEYOND_CHANCE and not asked / MOST_OFF <= got <= max(5, asked) * MOST_OFF
-        if not got or (is_far_off and isinstance(scanner, _ByGroup)):
+        is_beyond_chance = max(asked, got) >= _BEYOND_CHANCE and is_far_off(got, max(asked, _BEYOND_CHANCE / 4))
+        if not got or (is_beyond_chance and isinstance(scanner, _ByGroup)):
             raise _refusal(view, scanner, f"{got:,} records fall" if got else "no record falls", name, keys, scratch)
     return parts
 
@@ -200,8 +209,7 @@ def _find_leaks(removals: Removals, keys: Keys, scan: Scan, parts: Array, larges
         for offset in (0, count):
             for rows in scan.rows():
                 own = rows[(parts[rows[:, 0]] == largest) == bool(offset)]
-                own[:, 2] = own[:, 0] + np.uint64(offset)
-                yield own[:, 2:]
+                yield np.column_stack([own[:, 0] + np.uint64(offset), own[:, _FIRST_KEY:]])
 
     chains = Chains(removals.scratch, numbered(), 2 * count, keys.count, linked_below=count)
     verdicts = Verdicts(removals, keys, chains, first_judged=count)

@@ -19,15 +19,15 @@ def stale_parts(request: Split, out: Folder, steps: dict[Folder, Step]) -> list[
     new = next(iter(steps.values()))
     found = {folder: step for folder in subfolders(out) if (step := _step_of_part(folder))}
     replaced = [old for folder, old in found.items() if folder in steps]
-    stale = [
-        folder
-        for folder, old in found.items()
-        if folder not in steps
-        and location_of(str(folder)) != location_of(new.sources[0])
-        and (
-            old.sources == new.sources or old.content == new.content or any(_are_siblings(old, one) for one in replaced)
-        )
-    ]
+    source = location_of(new.sources[0])
+    # If one part is split again here, its siblings overlap nothing.
+    is_nested = any(location_of(str(folder)) == source for folder in found)
+
+    def overlaps(old: Step) -> bool:
+        has_same_source = old.sources == new.sources or old.content == new.content
+        return has_same_source or (not is_nested and any(_are_siblings(old, one) for one in replaced))
+
+    stale = [folder for folder, old in found.items() if folder not in steps and overlaps(old)]
     overwrite = flag("overwrite", True)
     if not request.overwrite and any(
         old.revision != new.revision for old in [*replaced, *map(found.__getitem__, stale)]
