@@ -134,6 +134,7 @@ class RawTestSet:
         self._batch_count = 0
         hasher, has_text = xxhash.xxh3_64(), False
         for batch in _in_batches(self._items(pattern, fields, reporter)):
+            _make_room(_BYTES_A_BYTE * sum(len(text.text) for item in batch for text in item), self.name)
             self.fields.update(text.field for item in batch for text in item)
             hasher.update(repr(batch).encode())
             has_text |= any(batch)
