@@ -234,4 +234,6 @@ def test_a_replaced_phrase_makes_another_example_but_not_another_page(staying):
 def test_an_answer_with_another_result_stays(staying):
     chats = [chat("How many?", f"{LONG} #### {result}") for result in (4, 5)]
     assert staying(chats, silo.Chat(), SMOLLM) == [0, 1]
-    assert staying([chats[0], chat("How many?", f"Well: {LONG} #### 4")], silo.Chat(), SMOLLM) == [0]
+    words = LONG.split()
+    reworded = " ".join([*words[:90], "indeed", *words[91:]])
+    assert staying([chats[0], chat("How many?", f"{reworded} #### 4")], silo.Chat(), SMOLLM) == [0]

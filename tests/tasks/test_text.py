@@ -48,7 +48,7 @@ def test_empty_text_is_counted_and_blank_lines_are_not(prepare, tmp_path):
 def test_kept_fields_keep_their_types(prepare):
     values = [7, "007", None, [1, {"a": 2.5}], True, "é\n"]
     data = prepare(
-        [{"meta": {"body": "heron", "id": value}} for value in values], silo.Text(field="meta.body"), keep=["meta.id"]
+        [{"meta": {"body": "heron", "id": value}} for value in values], silo.Text(field="meta.body", keep=["meta.id"])
     )
     assert column(data, "meta.id") == values
 
