@@ -19,7 +19,7 @@ import datasets
 from measure import hardware, measure, median, print_header, print_row
 
 import silo
-from silo.chat.layouts import read_chat
+from silo.chat.layouts import Layouts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.chat_reference import trl_templates
@@ -39,7 +39,8 @@ data.map(encode, batched=True, num_proc=2, remove_columns="messages", cache_file
 
 
 def write_chats(files, path, size):
-    chats = [chat.messages for file in files for chat in map(read_chat, silo.read(file)) if not chat.tools]
+    records = (record | {"label": None} for file in files for record in silo.read(file))
+    chats = [chat.messages for record in records for chat in Layouts("any").chat(record).sides if not chat.tools]
     with path.open("w") as out:
         for number, messages in enumerate(itertools.cycle(chats)):
             numbered = [{"role": one["role"], "content": f"{number}. {one['content']}"} for one in messages]

@@ -12,7 +12,7 @@ from pathlib import Path
 import silo
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.chat_reference import compare, trl_templates
+from support.chat_reference import FINE, compare, trl_templates
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -22,6 +22,6 @@ if __name__ == "__main__":
     records = [record for file in options.files for record in list(silo.read(file))[: options.each]]
     found = {path.stem: compare(path, records) for path in trl_templates()}
     for name, tally in found.items():
-        if tally.keys() - {"texts equal", "masks equal", "both refuse the chat"}:
+        if tally.keys() - FINE:
             print(name, dict(tally))
     print(f"{len(found)} templates, {len(records):,} chats:", dict(sum(found.values(), start=type(tally)())))

@@ -24,19 +24,22 @@ if TYPE_CHECKING:
     from silo.loader.collators.words import TokenLabels, WordGrid
     from silo.loader.loader import Loader
     from silo.sources.read import read
-    from silo.tasks.chat import Chat, Preference
+    from silo.tasks.chat import Chat
     from silo.tasks.pairs import Pairs
     from silo.tasks.parallel import Parallel
+    from silo.tasks.preference import Preference
+    from silo.tasks.prompts import Prompts
     from silo.tasks.qa import QA
     from silo.tasks.retrieval import Retrieval
     from silo.tasks.text import Text
+    from silo.tasks.unpaired import Unpaired
     from silo.tasks.words import Words
 
 __version__ = "0.1.0"
 __all__ = [
     "prepare", "dedup", "split", "save", "export", "run", "open", "read", "mix",
     "Dataset", "Mix", "Text", "Pairs", "Parallel", "Words", "Retrieval",
-    "QA", "Chat", "Preference", "Packed",
+    "QA", "Chat", "Preference", "Unpaired", "Prompts", "Packed",
     "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
     "StorageError", "TokenizerError", "WorkerError",

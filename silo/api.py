@@ -35,7 +35,11 @@ def _typed_by_dry_run(function: Callable[Fields, Any]) -> _Prepare[Fields]:
 @takes_the_fields_of(Request)
 def prepare(request: Request) -> Any:
     summary = _perform(request)
-    return summary if request.dry_run else _opened(request.out, summary)
+    if request.dry_run:
+        return summary
+    data = _opened(request.out, summary)
+    data._view.stores[0].transform = request.transform
+    return data
 
 
 @takes_the_fields_of(Dedup)

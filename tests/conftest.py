@@ -7,7 +7,7 @@ import pytest
 import silo
 from silo.resources import governor
 from support.needs import ROOT, module
-from support.reference import BERT, tokenizer_file
+from support.reference import BERT, SMOLLM, tokenizer_file
 from support.small_datasets import datasets, make_records  # noqa: F401
 
 
@@ -46,6 +46,12 @@ def prepare(tmp_path):
         return silo.prepare(inputs, out or tmp_path / f"out{next(numbers)}", task, tokenizer=tokenizer, **options)
 
     return prepare
+
+
+@pytest.fixture
+def chat(prepare):
+    """Prepares chats, with SmolLM2 unless told otherwise."""
+    return lambda records, tokenizer=SMOLLM, out=None, **options: prepare(records, silo.Chat(**options), tokenizer, out)
 
 
 @pytest.fixture

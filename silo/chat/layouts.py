@@ -1,250 +1,297 @@
 """The layouts in which people store conversations, all read as OpenAI's messages."""
 
-import contextlib
-import json
 import os
-import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from silo.phrases import excerpt, flag, listing
+from silo.chat.calls import read_objects, read_tool, unpacked
+from silo.chat.conversation import REASONING, Completion, Conversation, Message, with_reasoning
+from silo.chat.fields import ANSWERS, ASKING, CHOSEN, LISTS, REJECTED, SETTINGS, VERDICTS, Fields, if_messages
+from silo.chat.flags import truth_of
+from silo.chat.leave_out import leave_out
+from silo.chat.messages import REASONING_KEYS, as_text, read_messages, read_transcript
+from silo.phrases import excerpt, flag
 from silo.sources.base import BadRecord, Record
 
-Message = dict[str, Any]
-
-CHAT_FIELDS = (
-    ("messages",),
-    ("conversations",),
-    ("conversation",),
-    ("instruction", "output"),
-    ("instruction", "response"),
-    ("prompt", "completion"),
-)
-"""A record has one of these sets."""
-OTHER_FIELDS = (
-    *("system", "system_prompt", "tools", "functions", "documents"),
-    *("input", "context", "history", "prompt", "question", "query", "response"),
-)
-_LISTS = ("messages", "conversations", "conversation")
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
-    **dict.fromkeys(("gpt", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("observation", "function", "function_response"), "tool"),
-    "human": "user",
-}
-_ASKING = ("instruction", "question", "query", "input", "context")
-_MESSAGES_AS_TEXT = re.compile(r'\s*\[?\s*\{\s*"(role|content|from|value)"')
-_REASONING = ("reasoning_content", "thinking", "reasoning")
+_RESERVED_VARIABLES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
+_FIELDS_OF_KINDS = {"tools": ("tools", "functions"), "reasoning": REASONING_KEYS, "documents": ("documents",)}
 
 
-class Conversation(NamedTuple):
-    messages: list[Message]
-    given: int
-    """How many of the first messages are only a prompt."""
-    tools: list[Any] | None
-    documents: list[Any] | None
+class Read(NamedTuple):
+    """What a record says."""
+
+    sides: Sequence[Conversation | Completion]
+    others: Record
+    """The fields that are no part of them."""
+    is_desirable: bool | None = None
+    is_reduced: bool = False
+    """Whether something was left out on request."""
 
 
-class Completion(NamedTuple):
-    """Plain text, to which no template is applied."""
+@dataclass(frozen=True)
+class Layouts:
+    """Reads records. `named` holds the values of the fields that the user has named, which outrank any others."""
 
-    prompt: str
-    completion: str
+    template: str = ""
+    """The text of the templates, if there are any."""
+    plain: bool | None = False
+    """None for data of version 2, which joined the texts of just those records that had nothing else."""
+    leave_out: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+    def chat(self, record: Record, named: Sequence[Any] = ()) -> Read:
+        fields = Fields(record)
+        for name in (name for name in VERDICTS if name in fields.unread):
+            value = fields.unread[name]
+            may_be_a_class = name in self.keep and str(value).strip() == "0"
+            if truth_of(value) is False and not may_be_a_class:
+                raise _undesirable(name, value)
+        return self._finished(fields, [self._answered(fields, named)], named)
+
+    def unpaired(self, record: Record, named: Sequence[Any] = ()) -> Read:
+        fields = Fields(record)
+        if (is_desirable := truth_of(verdict := fields.take(*VERDICTS))) is None:
+            got = "none" if verdict is None else excerpt(verdict)
+            raise BadRecord(
+                f"expected true or false in 'label' or 'kto_tag', got {got}. Set it in a {flag('transform')}"
+            )
+        chat = self._answered(fields, named)
+        if isinstance(chat, Conversation) and not chat.given:  # The verdict is on the last answer.
+            asking = (at for at, turn in enumerate(chat.messages, 1) if turn["role"] == "user")
+            chat = chat._replace(given=max(asking, default=0))
+        return self._finished(fields, [chat], named)._replace(is_desirable=is_desirable)
+
+    def prompt(self, record: Record, named: Sequence[Any] = ()) -> Read:
+        """Reads a prompt alone. An answer that the record has stays among its other fields."""
+        fields = Fields(record)
+        may_be_plain = bool(named) or fields.has("prompt")
+        if (prompt := if_messages(named[0]) if named else self._whole(fields) or self._asked(fields)) is None:
+            raise fields.lacks("a prompt, a question or messages", f"Name the prompt's field with {flag('field')}")
+        if self._is_joined(fields, may_be_plain, prompt):
+            return self._finished(fields, [Completion(prompt, "")], named, ANSWERS)
+        messages = self._prompt_messages(fields, prompt)
+        while messages and messages[-1]["role"] == "assistant":
+            fields.unread.setdefault("answer", messages.pop().get("content"))
+        return self._finished(fields, [Conversation(messages, len(messages))], named, (*ANSWERS, *REASONING_KEYS))
+
+    def pair(self, record: Record, named: Sequence[Any] = ()) -> Read:
+        """Reads the chosen side and the rejected one."""
+        fields = Fields(record)
+        sides = [if_messages(side) for side in named[1:] or (fields.take(*CHOSEN), fields.take(*REJECTED))]
+        if None in sides:
+            names = flag("fields", ["PROMPT", "CHOSEN", "REJECTED"])
+            raise fields.lacks("the fields 'chosen' and 'rejected'", f"Name the right ones with {names}")
+        may_be_plain = bool(named) or fields.has("prompt") or not fields.has(*ASKING, *LISTS)
+        prompt = if_messages(named[0]) if named else fields.take("prompt") if fields.has("prompt") else None
+        prompt = self._whole(fields) or self._asked(fields) if prompt is None else if_messages(prompt)
+        if self._is_joined(fields, may_be_plain, "" if prompt is None else prompt, *sides):
+            return self._finished(fields, _plain_pair(prompt, sides), named)
+        asked = [] if prompt is None else self._prompt_messages(fields, prompt)
+        chosen, rejected = (self._messages(_if_transcript(side), "assistant") for side in sides)
+        return self._finished(fields, _pair_of_chats(fields, asked, chosen, rejected), named)
+
+    def _answered(self, fields: Fields, named: Sequence[Any]) -> Conversation | Completion:
+        """Reads a whole conversation, or a prompt and its answer."""
+        if (whole := named[0] if len(named) == 1 else None if named else self._whole(fields)) is not None:
+            messages = self._messages(whole)
+            if messages and messages[-1]["role"] != "assistant" and fields.has(*ANSWERS):
+                return Conversation(messages + self._answer(fields, fields.take(*ANSWERS)), len(messages))
+            return Conversation(messages)
+        is_prompt = bool(named) or (fields.has("prompt") and not fields.has("instruction"))
+        prompt, answer = map(if_messages, named or (self._asked(fields), fields.take(*ANSWERS)))
+        if prompt is None or answer is None:
+            raise fields.lacks("messages, or a prompt and its answer", _remedy_for_other_fields(fields))
+        if self._is_joined(fields, is_prompt, prompt, answer):
+            return Completion(prompt, answer)
+        asked = self._prompt_messages(fields, prompt)
+        return Conversation(asked + self._answer(fields, answer), len(asked) if is_prompt else 0)
+
+    def _whole(self, fields: Fields) -> Any:
+        """Takes the field that has a list of messages, if there is one."""
+        if fields.has(*LISTS):
+            return _if_text(fields.take(*LISTS))
+        if isinstance(request := fields.unread.get("input"), dict) and "messages" in request:  # OpenAI's preferences.
+            fields.unread |= {name: value for name, value in fields.take("input").items() if value is not None}
+            return self._whole(fields)
+        if fields.has("assistant") and fields.has("human", "user"):
+            return [{"human": fields.take("human", "user"), "assistant": fields.take("assistant")}]
+        for name in () if fields.has("prompt", *ASKING) else ("text", "transcript"):
+            if isinstance(text := fields.unread.get(name), str) and read_transcript(text):
+                return read_transcript(fields.take(name))
+        return fields.take_bare_list()
+
+    def _asked(self, fields: Fields) -> Any:
+        """Takes the prompt: its own field, or else all that a record asks, a line each."""
+        if fields.has("prompt") and not fields.has("instruction"):
+            return if_messages(fields.take("prompt"))
+        if not fields.has(*ASKING):
+            return None
+        values = list(filter(None, map(fields.take, ASKING)))
+        if len(values) == 1:
+            return if_messages(values[0])
+        return "\n".join(map(as_text, values))
+
+    def _prompt_messages(self, fields: Fields, prompt: Any) -> list[Message]:
+        history = unpacked(fields.take("history") or [], "history") if isinstance(prompt, str) else []
+        if not isinstance(history, list) or not all(isinstance(item, dict) or _is_exchange(item) for item in history):
+            raise BadRecord(f"field 'history': expected pairs of a question and an answer, got {excerpt(history)}")
+        earlier = [item if isinstance(item, dict) else {"user": item[0], "assistant": item[1]} for item in history]
+        messages = self._messages(earlier) + self._messages(transcript := _if_transcript(prompt), "user")
+        is_open = transcript is not prompt and messages[-1] == {"role": "assistant", "content": ""}
+        return messages[:-1] if is_open else messages
+
+    def _answer(self, fields: Fields, answer: Any) -> list[Message]:
+        messages = self._messages(str(answer) if type(answer) in (int, float) else answer, "assistant")
+        if isinstance(answer, str) and (reasoning := fields.take(*REASONING_KEYS)):
+            return [with_reasoning(messages[0], as_text(reasoning))]
+        return messages
+
+    def _messages(self, value: Any, role: str | None = None) -> list[Message]:
+        return read_messages(value, role, self.template)
+
+    def _is_joined(self, fields: Fields, may_be_plain: bool, *values: Any) -> bool:
+        """Tells whether these values are joined as they are. Unasked, they are only where there is no template."""
+        if not all(isinstance(value, str) for value in values):
+            return False
+        if self.plain:
+            return True
+        has_more = any(fields.unread.get(name) for name in (*SETTINGS, "history"))
+        return may_be_plain and not has_more and (self.plain is None or not self.template)
+
+    def _finished(
+        self, fields: Fields, sides: Sequence[Any], named: Sequence[Any], excused: tuple[str, ...] = ()
+    ) -> Read:
+        """Adds what a record says beside its messages, and makes sure that nothing is left over."""
+        is_reduced = False
+        if isinstance(sides[0], Conversation):
+            if self.plain:
+                raise BadRecord(f"expected a prompt as plain text, got messages. Leave out {flag('plain', True)}")
+            whole = _with_settings(fields, sides) if fields.has(*SETTINGS) else sides
+            sides = [leave_out(side, self.leave_out) for side in whole] if self.leave_out else whole
+            is_reduced = sides != whole
+            sides = list(map(_without_empty_answers, sides))
+        if fields.unread:
+            left_out = (name for kind in self.leave_out for name in _FIELDS_OF_KINDS[kind])
+            chosen_among = (*LISTS, *ASKING, *ANSWERS, "prompt") if named else ()
+            messages = [message for side in sides for message in _as_messages(side)]
+            fields.refuse_unread(messages, (*excused, *self.keep, *left_out, *chosen_among))
+        return Read(sides, fields.unread, None, is_reduced)
 
 
-def read_chat(record: Record, own: Any = None) -> Conversation | Completion:
-    """`own` is the list of messages, if the user has named its field."""
-    if own is not None or (own := _first(record, *_LISTS)) is not None:
-        return _conversation(record, [], _messages(own))
-    if record.get("instruction") is not None and (answer := _first(record, "output", "response")) is not None:
-        history, asked = _alpaca(record)
-        return _conversation(record, [], [*history, asked, *_messages(answer, "assistant")])
-    if (prompt := record.get("prompt")) is None or (answer := record.get("completion")) is None:
-        layouts = "messages, conversations, instruction and output, or prompt and completion"
-        found = _present(record)
-        raise BadRecord(f"expected {layouts}, found the fields {found}. Name a list of messages with {flag('field')}")
-    prompt, answer = _if_messages(prompt), _if_messages(answer)
-    if isinstance(prompt, str) and isinstance(answer, str) and not _system(record):
-        return Completion(prompt, answer)
-    return _conversation(record, _messages(prompt, "user"), _messages(answer, "assistant"))
+def _undesirable(name: str, value: Any) -> BadRecord:
+    problem = f"its {name!r} is {excerpt(value)}, which marks an answer as undesirable, and chat would train it"
+    remedy = f"Prepare such data for KTO with the task 'unpaired', or drop those records in a {flag('transform')}"
+    otherwise = f". If it is a class, pass {flag('keep', name)}" if str(value).strip() == "0" else ""
+    return BadRecord(f"{problem}. {remedy}{otherwise}")
 
 
-def read_pair(record: Record, own: Any = None) -> list[Conversation] | list[Completion]:
-    """The chosen side and the rejected one. `own` is the prompt, if the user has named its field."""
-    sides: list[Any] = [_if_messages(record.get(side)) for side in ("chosen", "rejected")]
-    if None in sides:
-        found = _present(record)
-        raise BadRecord(
-            f"expected the fields 'chosen' and 'rejected', found {found}. Rename them in a {flag('transform')}"
-        )
-    prompt = _prompt_of_pair(record) if own is None else _if_messages(own)
-    if all(isinstance(side, str) for side in sides) and isinstance(prompt, str | None) and not _system(record):
-        if prompt is not None:
-            return [Completion(prompt, side) for side in sides]
-        if shared := _shared_start(sides):
-            return [Completion(shared, side[len(shared) :]) for side in sides]
-    chosen, rejected = (_messages(side, "assistant") for side in sides)
-    asked = [] if prompt is None else _messages(prompt, "user")
-    are_whole = [any(message["role"] == "user" for message in side) for side in (chosen, rejected)]
-    count = sum(takewhile(bool, (first == second for first, second in zip(chosen[:-1], rejected[:-1], strict=False))))
-    if any(are_whole) and (count or not asked or (chosen[:1] != [] and chosen[0]["role"] != "assistant")):
+def _remedy_for_other_fields(fields: Fields) -> str:
+    if fields.has(*CHOSEN) and fields.has(*REJECTED):
+        return "Prepare such data with the task 'preference'"
+    if fields.has("role", "from"):
+        return "This is one message. Write each conversation's list on a line of a .jsonl file"
+    two = flag("fields", ["PROMPT", "ANSWER"])
+    return (
+        f"Name two fields with {two}, or a list of messages with {flag('field')}. Prompts alone are the task 'prompts'"
+    )
+
+
+def _is_exchange(item: Any) -> bool:
+    return isinstance(item, list) and len(item) == 2
+
+
+def _if_text(messages: Any) -> Any:
+    """Unpacks a list of messages that is stored as text."""
+    return read_transcript(messages) or unpacked(messages, "messages") if isinstance(messages, str) else messages
+
+
+def _if_transcript(value: Any) -> Any:
+    return read_transcript(value) or value if isinstance(value, str) else value
+
+
+def _as_messages(side: Conversation | Completion) -> list[Message]:
+    if isinstance(side, Conversation):
+        return side.messages
+    return [{"role": "user", "content": side.prompt}, {"role": "assistant", "content": side.completion}]
+
+
+def _plain_pair(prompt: str | None, sides: list[str]) -> list[Completion]:
+    if prompt is not None:
+        return [Completion(prompt, side) for side in sides]
+    # A space belongs to the word after it, as it does in a token.
+    if not (shared := os.path.commonprefix(sides).removesuffix(" ")):  # noqa: RUF071
+        raise _lacks_prompt()
+    return [Completion(shared, side[len(shared) :]) for side in sides]
+
+
+def _lacks_prompt() -> BadRecord:
+    problem = f"expected a prompt beside the two answers, found none. Name its field with {flag('field')}"
+    return BadRecord(f"{problem}. If both texts start with it and need no template, pass {flag('plain', True)}")
+
+
+def _pair_of_chats(
+    fields: Fields, asked: list[Message], chosen: list[Message], rejected: list[Message]
+) -> list[Conversation]:
+    """Each side is an answer to what was `asked`, or else both are whole conversations that start alike."""
+    are_whole = any(message["role"] == "user" for message in chosen + rejected)
+    alike = (first == second for first, second in zip(chosen[:-1], rejected[:-1], strict=False))
+    count = sum(takewhile(bool, alike))
+    if are_whole and (count or not asked or (chosen and chosen[0]["role"] != "assistant")):
         if not count:
             raise BadRecord("expected 'chosen' and 'rejected' to be both answers, or conversations that start alike")
         system = [message for message in asked[:1] if message["role"] == "system" != chosen[0]["role"]]
-        return [_conversation(record, system + side[:count], side[count:]) for side in (chosen, rejected)]
+        if repeated := [message for message in asked if message["role"] == "user"]:
+            fields.unread["prompt"] = repeated  # It must say nothing that the conversations lack.
+        return [Conversation(system + side, len(system) + count) for side in (chosen, rejected)]
     if not asked:
-        raise BadRecord(f"expected a prompt beside the two answers, found none. Name its field with {flag('field')}")
+        raise _lacks_prompt()
     if asked[-1:] in (chosen, rejected):  # The field holds the conversation with its answer.
         asked = asked[:-1]
-    return [_conversation(record, asked, side) for side in (chosen, rejected)]
+    return [Conversation(asked + side, len(asked)) for side in (chosen, rejected)]
 
 
-def _prompt_of_pair(record: Record) -> Any:
-    """Only a field named prompt can be plain text."""
-    if (given := record.get("prompt")) is not None:
-        return _if_messages(given)
-    if (given := _first(record, *_LISTS)) is not None:
-        return _messages(given)
-    if _first(record, *_ASKING) is None:
-        return None
-    history, asked = _alpaca(record)
-    return [*history, asked]
-
-
-def _if_messages(value: Any) -> Any:
-    """Unpacks messages that a table holds as JSON text. Any other JSON is an answer like any other."""
-    if isinstance(value, str) and _MESSAGES_AS_TEXT.match(value):
-        with contextlib.suppress(BadRecord):
-            return _messages(_unpacked(value, "messages"), "assistant")
-    return value
-
-
-def _present(record: Record) -> str:
-    return listing(name for name, value in record.items() if value is not None)
-
-
-def _system(record: Record) -> Any:
-    return record.get("system") or record.get("system_prompt")
-
-
-def _shared_start(texts: list[str]) -> str:
-    """A space belongs to the word after it, as it does in a token."""
-    return os.path.commonprefix(texts).removesuffix(" ")  # noqa: RUF071
-
-
-def _first(record: Record, *fields: str) -> Any:
-    return next((record[field] for field in fields if record.get(field) is not None), None)
-
-
-def _alpaca(record: Record) -> tuple[list[Message], Message]:
-    history = _unpacked(record.get("history") or [], "history")
-    if not (isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)):
-        raise BadRecord(f"field 'history': expected pairs of a question and an answer, got {excerpt(history)}")
-    earlier = [
-        {"role": role, "content": _text(text)}
-        for pair in history
-        for role, text in zip(("user", "assistant"), pair, strict=True)
+def _with_settings(fields: Fields, sides: Sequence[Conversation]) -> list[Conversation]:
+    """Gives each side the record's system prompt, tools, documents and variables."""
+    variables = _variables(fields.take("chat_template_kwargs"))
+    tools = read_objects(variables.pop("tools", None) or fields.take("tools"), "tools")
+    tools = tools or read_objects(fields.take("functions"), "functions")
+    documents = read_objects(variables.pop("documents", None) or fields.take("documents"), "documents")
+    system: list[Message] = []
+    if (
+        sides[0].messages
+        and sides[0].messages[0]["role"] != "system"
+        and (text := fields.take("system", "system_prompt"))
+    ):
+        system = read_messages([{"role": "system", "content": text}])
+    return [
+        Conversation(
+            messages=system + side.messages,
+            given=side.given and side.given + len(system),
+            tools=list(map(read_tool, tools)) or None,  # An empty list would add Llama's preamble about them.
+            documents=documents or None,
+            variables=variables or None,
+        )
+        for side in sides
     ]
-    asked = "\n".join(filter(None, (_text(record.get(field) or "") for field in _ASKING)))
-    return earlier, {"role": "user", "content": asked}
 
 
-def _conversation(record: Record, prompt: list[Message], rest: list[Message]) -> Conversation:
-    messages = [*prompt, *rest]
-    has_system = _system(record) and messages and messages[0]["role"] != "system"
-    system = [{"role": "system", "content": _text(_system(record))}] if has_system else []
-    tools = [_tool(tool) for tool in _objects(record, "tools") or _objects(record, "functions")]
-    # An empty list of tools would add Llama's preamble about them.
-    return Conversation(system + messages, len(system + prompt), tools or None, _objects(record, "documents") or None)
+def _variables(given: Any) -> dict[str, Any]:
+    found = unpacked(given or {}, "chat_template_kwargs")
+    if not isinstance(found, dict) or found.keys() & _RESERVED_VARIABLES:
+        expected = "an object with variables that silo does not set itself"
+        raise BadRecord(f"field 'chat_template_kwargs': expected {expected}, got {excerpt(found)}")
+    return dict(found)
 
 
-def _objects(record: Record, field: str) -> list[dict[str, Any]]:
-    listed = _unpacked(record.get(field) or [], field)
-    found = [_unpacked(item, field) for item in listed] if isinstance(listed, list) else [listed]
-    if not all(isinstance(item, dict) for item in found):
-        raise BadRecord(f"field {field!r}: expected a list of objects, got {excerpt(listed)}")
-    return found
-
-
-def _tool(tool: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "function", "function": tool} if "name" in tool and "type" not in tool else tool
-
-
-def _messages(value: Any, role: str | None = None) -> list[Message]:
-    """A bare text is a message of `role`. Without one, it is the JSON of the list."""
-    if isinstance(value, str):
-        value = [{"role": role, "content": value}] if role else _unpacked(value, "messages")
-    if not isinstance(value := [value] if role and isinstance(value, dict) else value, list):
-        raise BadRecord(f"expected a list of messages, got {excerpt(value)}")
-    return list(map(_message, value))
-
-
-def _message(given: Any) -> Message:
-    if not isinstance(given, dict):
-        raise BadRecord(f"expected a message with a role and content, got {excerpt(given)}")
-    message = {key: value for key, value in given.items() if value is not None}
-    said_by = message.pop("from", None) if "role" not in message else message["role"]
-    if not isinstance(said_by, str) or (role := _ROLES.get(said_by.lower())) is None:
-        raise BadRecord(f"expected one of the roles {listing(_ROLES)}, got {excerpt(said_by)}")
-    if "content" not in message and "value" in message:
-        message["content"] = message.pop("value")
-    message["role"] = role
-    if said_by == "function_call":
-        message["tool_calls"] = message.pop("content", None)
-    elif "function_call" in message:
-        message["tool_calls"] = message.pop("function_call")
-    if isinstance(content := message.get("content"), list):
-        _take_parts(message, message.pop("content"))
-    elif isinstance(content, dict) and role == "tool":
-        message["content"] = json.dumps(content, ensure_ascii=False)
-    elif content is not None:
-        _text(content)
-    if "tool_calls" in message and (calls := _calls(message.pop("tool_calls"))):
-        message["tool_calls"] = calls
-    if (reasoning := _first(message, *_REASONING)) is not None:
-        message = {"thinking": reasoning, **message, "reasoning_content": _text(reasoning)}
-    elif "content" not in message and "tool_calls" not in message and "content" not in given:
-        raise BadRecord(f"expected content in a message, found the keys {listing(given)}")
-    return message
-
-
-def _take_parts(message: Message, parts: list[Any]) -> None:
-    message.setdefault("content", "")
-    for part in parts:
-        kind = part.get("type") if isinstance(part, dict) else "text"
-        value = _first(part, "text", "value", "content", str(kind)) if isinstance(part, dict) else part
-        if kind in ("text", "input_text", "output_text"):
-            message["content"] += _text(value)
-        elif kind in _REASONING:
-            message["reasoning_content"] = _text(message.get("reasoning_content", "")) + _text(value)
-        elif kind == "tool_call":
-            message["tool_calls"] = [*message.get("tool_calls", ()), value]
-        else:
-            raise BadRecord(f"expected only text in a message, got a part of the type {excerpt(kind)}")
-    if "tool_calls" in message and not message["content"]:
-        del message["content"]
-
-
-def _calls(value: Any) -> list[dict[str, Any]]:
-    calls, value = [], _unpacked(value, "tool_calls")
-    for call in (_unpacked(call, "tool_calls") for call in (value if isinstance(value, list) else [value])):
-        if isinstance(call, dict) and call.get("function") is None:
-            call = {"type": "function", "function": call} | ({"id": call["id"]} if call.get("id") else {})
-        if not (isinstance(call, dict) and isinstance(call["function"], dict) and call["function"].get("name")):
-            raise BadRecord(f"expected a tool call with a name and arguments, got {excerpt(call)}")
-        calls.append({key: item for key, item in call.items() if item is not None})
-    return calls
-
-
-def _unpacked(value: Any, field: str) -> Any:
-    """Tables often hold what is nested as JSON text."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        raise BadRecord(f"{field}: expected JSON, got {excerpt(value)}") from None
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise BadRecord(f"expected text in a message, got {excerpt(value)}")
-    return value
+def _without_empty_answers(chat: Conversation) -> Conversation:
+    """Keeps the turns that say nothing out of the loss, since they would teach the model to stay silent."""
+    messages = list(chat.messages)
+    for number, turn in enumerate(chat.messages):
+        content = turn.get("content")
+        if (not content or content.isspace()) and turn["role"] == "assistant" and "tool_calls" not in turn:
+            following = messages[number + 1 : number + 2]
+            if not (REASONING in turn and following and following[0]["role"] == "assistant"):
+                messages[number] = turn | {"weight": 0}
+    return chat if messages == chat.messages else chat._replace(messages=messages)

@@ -1,25 +1,72 @@
 """Jinja's sandbox, with the settings and the helpers that transformers gives a chat template."""
 
+import functools
 import json
+import re
+from collections.abc import Iterable, Sized
 from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2.runtime import LoopContext
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from silo.chat.bounds import Bounds
 
 TODAY = datetime(2024, 7, 26)
 """What a template gets for the date. Llama 3.1 has the same day written in."""
 _OF_LOOPS = frozenset(("index", "index0", "first", "last"))
 _OF_DICTS = frozenset(dir(dict))
+_GROWING = frozenset(
+    ("batch", "center", "expandtabs", "format", "format_map", "indent", "join", "ljust", "replace", "rjust", "slice")
+) | {"tojson", "zfill"}
+"""The filters and methods whose result may be far larger than what they are given."""
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    def __init__(self, *extensions: Any) -> None:
+    intercepted_binops = frozenset(("*", "**", "%"))
+
+    def __init__(self, bounds: Bounds, *extensions: Any) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", *extensions])
         self.filters["tojson"] = _to_json
         self.globals.update(raise_exception=_refuse, strftime_now=lambda format: TODAY.strftime(format))
         self.globals.update(dict=_DictMaker(), namespace=_Namespace)
+        del self.globals["lipsum"]
+        self._bounds = bounds
+        for name in self.filters.keys() & _GROWING:
+            self.filters[name] = self._bounded(name, self.filters[name])
+
+    def concat(self, pieces: Iterable[str]) -> str:
+        """Joins what a macro or a block has written."""
+        listed = list(pieces)
+        self._bounds.allow(sum(map(len, listed)))
+        return "".join(listed)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator != "%" or isinstance(left, str):
+            self._bounds.allow(_size_of_result(operator, left, [right]))
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if (name := getattr(function, "__name__", None)) in _GROWING:
+            owner = getattr(getattr(function, "__wrapped__", function), "__self__", "")
+            self._bounds.allow(_size_of_result(name, owner, [*arguments, *keywords.values()]))
+        return super().call(context, function, *arguments, **keywords)
+
+    def _bounded(self, name: str, function: Any) -> Any:
+        first = hasattr(function, "jinja_pass_arg")
+
+        @functools.wraps(function)
+        def bounded(*arguments: Any, **keywords: Any) -> Any:
+            value, *others = arguments[first:]
+            if name == "join":
+                value = list(value)
+                arguments = (*arguments[:first], value, *others)
+            if others or keywords or name == "join":
+                self._bounds.allow(_size_of_result(name, value, [*others, *keywords.values()]))
+            return function(*arguments, **keywords)
+
+        return bounded
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Short cuts for what is always safe, since Jinja's checks of it are much of a template's time."""
@@ -28,6 +75,29 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if type(obj) is LoopContext and attribute in _OF_LOOPS:
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
+
+
+def _size_of_result(operation: str, value: Any, arguments: list[Any]) -> int:
+    """Gives a rough upper bound, before the result is made."""
+    numbers = [abs(each) for each in arguments if isinstance(each, int)]
+    if operation in ("*", "**") and isinstance(value, int):
+        if not numbers:
+            return abs(value) * len(str(arguments))
+        # Large numbers take long, so each of their bits counts for many bytes.
+        return 256 * (value.bit_length() * numbers[0] if operation == "**" else (value + numbers[0]).bit_length())
+    text, added = str(value), len(str(arguments))
+    if operation == "*":
+        return len(text) * max(numbers, default=1)
+    if operation == "replace":
+        return len(text) + text.count(str(arguments[0])) * added
+    if operation == "join":
+        items, separator = (value, str(arguments)) if isinstance(value, list) else (arguments[0], text)
+        return len(text) + added + (len(items) if isinstance(items, Sized) else 1) * len(separator)
+    if operation in ("%", "format", "format_map"):
+        numbers += map(int, re.findall(r"[%:][^\d\s]{0,3}(\d{1,18})", text))
+        return len(text) + max(numbers, default=0) + added * (text.count("{") + text.count("%("))
+    lines = 1 + sum(map(text.count, "\n\t,"))
+    return len(text) + lines * max(numbers, default=0)
 
 
 def _to_json(

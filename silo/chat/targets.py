@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import compress, groupby
 from typing import NamedTuple
 
-from silo.chat.layouts import Conversation, Message
+from silo.chat.conversation import Conversation, Message
 from silo.chat.template import ANSWER, ANSWERED, ASKED, CALLED, QUESTION, RESULT, ChatTemplate
 from silo.chat.traced import Rendered, Span, Stretch
 from silo.phrases import flag
@@ -17,6 +17,7 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _PAST_THE_HEADER = re.compile(r"(?s)</?think>.*|<[^<>]*$")
 _TAG, _SPACE = re.compile(r"\s*(<[^<>\s]+>)"), re.compile(r"\s*")
 _EARLIER = "Exe0"
+TWO_ANSWERS = Conversation([ASKED, ANSWERED | {"content": _EARLIER}, ASKED, ANSWERED])
 _BEFORE_A_TURN: dict[object, tuple[list[Message], str]] = {
     "user": ([ASKED], QUESTION),
     "tool": ([ASKED, *CALLED], RESULT),
@@ -48,21 +49,15 @@ class Targets:
         """Why it would not render the simplest conversation."""
         self.are_known = self._has_marks or self._passes_a_trial()
 
-    def spans(self, chat: Conversation, rendered: Rendered, only_last: bool) -> list[Span]:
-        """In order. Raises BadRecord."""
-        roles = [message["role"] for message in chat.messages]
-        answers = [number for number, role in enumerate(roles) if role == "assistant"]
-        first = max(chat.given, answers[-1] if only_last and answers else 0)
-        are_trained = [number >= first and chat.messages[number].get("weight") != 0 for number in answers]
+    def spans(self, chat: Conversation, rendered: Rendered) -> list[Span]:
+        """Gives the characters that are trained, in order. Raises BadRecord."""
+        answers = [(at, turn) for at, turn in enumerate(chat.messages) if turn["role"] == "assistant"]
+        are_trained = [at >= chat.given and turn.get("weight") != 0 for at, turn in answers]
         if self._has_marks and all(are_trained):
             return rendered.marked
         turns = _turns(rendered)
-        # A template may join neighbouring messages of one role.
-        joined = [role for role, _ in groupby(roles)].count("assistant") if all(are_trained) else None
-        if len(turns) not in (len(answers), joined):
-            raise BadRecord(
-                f"the template wrote {len(turns)} turns for {len(answers)} of the assistant. {how_to_mark()}"
-            )
+        if len(turns) != len(answers):
+            are_trained = _of_joined_turns(chat, are_trained, len(turns))
         if not self._has_marks:
             return [span for turn in compress(turns, are_trained) for span in self._of_turn(rendered, turn)]
         starts = [rendered.stretches[turn[0]].start for turn in turns]
@@ -104,7 +99,8 @@ class Targets:
             at += len(prefilled)
         else:
             # Reasoning that is closed without having been opened is the template's way to switch it off.
-            return at + len(_CLOSE) * (text.startswith(_CLOSE, at) and not text.endswith(_OPEN, 0, at))
+            is_switched_off = text.startswith(_CLOSE, at) and not (_OPEN in prefilled or text.endswith(_OPEN, 0, at))
+            return at + len(_CLOSE) if is_switched_off else at
         return _SPACE.match(text, at).end() if prefilled[-1].isspace() else at  # type: ignore[union-attr]
 
     @cached_property
@@ -138,15 +134,17 @@ class Targets:
         return _Opening(header, asked[len(header) :])
 
     def _passes_a_trial(self) -> bool:
-        chat = Conversation([ASKED, ANSWERED | {"content": _EARLIER}, ASKED, ANSWERED], 0, None, None)
+        chat = TWO_ANSWERS
         try:
             rendered = self._template.render(chat)
             if "user" not in self._openings or len(turns := _turns(rendered)) != 2:
                 return False
             first = rendered.stretches[turns[0][-1]]
             self._ends_its_turn = not rendered.text[first.start : first.end].rstrip().endswith(_EARLIER)
-            written = [rendered.text[start:end] for start, end in self.spans(chat, rendered, False)]
+            written = [rendered.text[start:end] for start, end in self.spans(chat, rendered)]
         except BadRecord as bad:
+            if bad.fatal:
+                raise
             self.refusal = "" if self._template.attempt(chat.messages) else f"on a plain conversation, {bad.problem}"
             return False
         trained = "".join(written)
@@ -159,6 +157,16 @@ class Targets:
         eos = self._template.eos
         goes_on = eos and eos in ending and not ending.endswith(eos)
         return not goes_on and not re.search(r"\w", re.sub(r"<[^<>]*>|\[[^][]*\]", "", ending.replace(eos or "", "")))
+
+
+def _of_joined_turns(chat: Conversation, are_trained: list[bool], count: int) -> list[bool]:
+    """Tells which turns are trained under a template that joins neighbouring messages of the assistant."""
+    verdicts = iter(are_trained)
+    runs = groupby(message["role"] for message in chat.messages)
+    joined = [{next(verdicts) for _ in run} for role, run in runs if role == "assistant"]
+    if len(joined) != count or any(len(own) > 1 for own in joined):
+        raise BadRecord(f"the template wrote {count} turns for {len(are_trained)} of the assistant. {how_to_mark()}")
+    return [own.pop() for own in joined]
 
 
 def _turns(rendered: Rendered) -> list[list[int]]:

@@ -4,9 +4,11 @@ import json
 from itertools import product
 from typing import Any, NamedTuple
 
-from silo.chat.layouts import Conversation, Message
+from silo.chat.bounds import PastBounds
+from silo.chat.calls import parsed_arguments
+from silo.chat.conversation import Conversation, Message
 from silo.chat.traced import Rendered, TracedTemplate
-from silo.phrases import excerpt
+from silo.phrases import flag
 from silo.sources.base import BadRecord
 
 QUESTION, ANSWER, RESULT, _NAME, _VALUE = "Qxq1", "Axa2", "Rxr3", "fxf4", "Vxv5"
@@ -19,11 +21,6 @@ CALLED: list[Message] = [
     },
     {"role": "tool", "content": RESULT},
 ]
-_TRIALS: dict[str, tuple[list[Message], str]] = {
-    **{role: ([{"role": role, "content": _VALUE}, ASKED, ANSWERED], _VALUE) for role in ("system", "developer")},
-    "tool": ([ASKED, *CALLED, ANSWERED], RESULT),
-    "reasoning_content": ([ASKED, ANSWERED | dict.fromkeys(("reasoning_content", "thinking"), _VALUE)], _VALUE),
-}
 _MISSPELLED = "{'a':", "{'type':", '\\"a\\"'
 """Python's spelling of what should have been JSON, and JSON that was quoted twice."""
 
@@ -37,52 +34,39 @@ class _Form(NamedTuple):
 
 
 class ChatTemplate:
-    def __init__(self, source: str, variables: dict[str, Any]) -> None:
-        """Raises jinja2.TemplateError."""
-        self.traced, self._variables = TracedTemplate(source), {"tools": None, "documents": None} | variables
+    def __init__(self, traced: TracedTemplate, variables: dict[str, Any]) -> None:
+        """Raises BadRecord if the template does not stay within its bounds."""
+        self.traced, self._variables = traced, {"tools": None, "documents": None} | variables
         self.eos = variables.get("eos_token")
         self._form = self._first_showing([_Form(), _Form(True)], [ASKED, ANSWERED], QUESTION, ANSWER) or _Form()
         forms = [_Form(self._form.content_in_parts, *choices) for choices in product((False, True), repeat=3)]
         with_calls = self._first_showing(forms, [ASKED, *CALLED, ANSWERED], _NAME, _VALUE)
         self._form = with_calls or self._first_showing(forms, [ASKED, *CALLED, ANSWERED]) or forms[2]
-        self._left_out = set() if with_calls else {"tool_calls"}
-        """Roles, and keys of messages, of which nothing reaches the text."""
-        for name, (messages, word) in _TRIALS.items():
-            if (found := self.attempt(messages)) and word not in found.text:
-                self._left_out.add(name)
-        tools = [
-            {
-                "type": "function",
-                "function": {"name": _NAME, "description": "", "parameters": {"type": "object", "properties": {}}},
-            }
-        ]
-        if (found := self.attempt([ASKED, ANSWERED], tools)) and _NAME not in found.text:
-            self._left_out.add("tools")
-
-    def leaves_out(self, chat: Conversation) -> bool:
-        """Whether it has something that this template never writes."""
-        if not (unwritten := self._left_out):
-            return False
-        in_messages = (one["role"] in unwritten or any(map(one.get, unwritten)) for one in chat.messages)
-        return bool(chat.tools and "tools" in unwritten) or any(in_messages)
 
     def render(self, chat: Conversation, *, as_prompt: bool = False) -> Rendered:
         """Raises BadRecord."""
-        messages = self.in_form(chat.messages)
-        own = {name: value for name, value in (("tools", chat.tools), ("documents", chat.documents)) if value}
+        variables = self._variables | chat.variables if chat.variables else dict(self._variables)
+        variables["messages"], variables["add_generation_prompt"] = self.in_form(chat.messages), as_prompt
+        if chat.tools:
+            variables["tools"] = chat.tools
+        if chat.documents:
+            variables["documents"] = chat.documents
         try:
-            return self.traced.render(
-                self._variables | own | {"messages": messages, "add_generation_prompt": as_prompt}
-            )
+            return self.traced.render(variables)
+        except PastBounds as past:
+            problem = f"the chat template {past} for one conversation. Mend it, and pass it with {flag('template')}"
+            raise BadRecord(problem, fatal=True) from None
         except MemoryError:
             raise
         except Exception as error:  # A template is a program, and may fail in any way.
             raise BadRecord(f"the chat template refused it: {str(error)[:200]!r}") from None
 
-    def attempt(self, messages: list[Message], tools: Any = None, *, as_prompt: bool = False) -> Rendered | None:
+    def attempt(self, messages: list[Message], *, as_prompt: bool = False) -> Rendered | None:
         try:
-            return self.render(Conversation(messages, 0, tools, None), as_prompt=as_prompt)
-        except BadRecord:
+            return self.render(Conversation(messages), as_prompt=as_prompt)
+        except BadRecord as bad:
+            if bad.fatal:
+                raise
             return None
 
     def _first_showing(self, forms: list[_Form], messages: list[Message], *words: str) -> _Form | None:
@@ -92,38 +76,42 @@ class ChatTemplate:
                 return self._form
         return None
 
+    def with_arguments(self, chat: Conversation) -> Conversation:
+        """Gives the arguments of all calls as objects or as JSON text, whichever this template takes."""
+        if not any("tool_calls" in message for message in chat.messages):
+            return chat
+        return chat._replace(messages=list(map(self._with_arguments, chat.messages)))
+
     def in_form(self, messages: list[Message]) -> list[Message]:
+        """Gives the messages as this template takes them."""
         form, formed = self._form, []
         unanswered: list[str] = []
         for number, message in enumerate(messages):
-            if calls := message.get("tool_calls"):
-                calls = [self._call(call, f"c{number % 10**5:05}{at % 1000:03}") for at, call in enumerate(calls)]
-                message, unanswered = message | {"tool_calls": calls}, [call.get("id", "") for call in calls]
+            if has_calls := "tool_calls" in message:
+                message = self._with_arguments(message)
+                message = _with_call_ids(message, number) if form.needs_call_ids else message
+                unanswered = [call.get("id", "") for call in message["tool_calls"]]
             elif form.needs_call_ids and message["role"] == "tool" and unanswered:
                 message = {"tool_call_id": unanswered.pop(0)} | message
-            if "content" not in message and (form.needs_content or not calls):
+            if "content" not in message and (form.needs_content or not has_calls):
                 message = message | {"content": ""}
             if form.content_in_parts and "content" in message:
                 message = message | {"content": [{"type": "text", "text": message["content"]}]}
             formed.append(message)
         return formed
 
-    def _call(self, call: dict[str, Any], made_up_id: str) -> dict[str, Any]:
-        arguments = call["function"].get("arguments") or {}
-        if self._form.arguments_as_text:
-            arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        else:
-            arguments = _parsed(arguments)
-        call = call | {"function": call["function"] | {"arguments": arguments}}
-        return {"id": made_up_id} | call if self._form.needs_call_ids else call
+    def _with_arguments(self, message: Message) -> Message:
+        calls = []
+        for call in message.get("tool_calls", ()):
+            arguments = call["function"]["arguments"]
+            if not self._form.arguments_as_text:
+                arguments = parsed_arguments(call)
+            elif not isinstance(arguments, str):
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+        return message | {"tool_calls": calls} if calls else message
 
 
-def _parsed(arguments: Any) -> Any:
-    """Some files have them quoted twice already."""
-    given = arguments
-    try:
-        while isinstance(arguments, str):
-            arguments = json.loads(arguments)
-    except (ValueError, RecursionError):
-        raise BadRecord(f"expected a tool call's arguments as JSON, got {excerpt(given)}") from None
-    return arguments
+def _with_call_ids(message: Message, number: int) -> Message:
+    calls = enumerate(message["tool_calls"])
+    return message | {"tool_calls": [{"id": f"c{number % 10**5:05}{at % 1000:03}"} | call for at, call in calls]}

@@ -4,17 +4,23 @@ The notes come from the template's own loops, so nothing that a message says can
 """
 
 from itertools import accumulate
+from time import monotonic
 from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 
+from silo.chat.bounds import Bounds
 from silo.chat.sandbox import Sandbox
 
 _BUFFERED = nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock
 """What these write reaches the text later, or never."""
+
+_BYTES_TO_ENCODE = 8
+"""The least that each character of the text takes later."""
 
 Span = tuple[int, int]
 
@@ -22,10 +28,10 @@ Span = tuple[int, int]
 class Visit:
     """One pass of a loop over a message."""
 
-    __slots__ = ("loop", "role")
+    __slots__ = ("loop", "message", "role")
 
-    def __init__(self, loop: int, role: object) -> None:
-        self.loop, self.role = loop, role
+    def __init__(self, loop: int, message: dict[str, Any]) -> None:
+        self.loop, self.message, self.role = loop, message, message["role"]
 
 
 class Stretch(NamedTuple):
@@ -45,6 +51,8 @@ class Rendered(NamedTuple):
     """None is empty, and together they are the text."""
     marked: list[Span]
     """What stands between generation marks."""
+    messages: list[Any]
+    """As the template got them."""
 
 
 class _GenerationMarks(Extension):
@@ -58,36 +66,46 @@ class _GenerationMarks(Extension):
 
 class TracedTemplate:
     def __init__(self, source: str) -> None:
-        """Raises jinja2.TemplateError."""
-        sandbox = Sandbox(_GenerationMarks)
-        # A filter that takes the context is never worked out ahead, and is called past the sandbox's slow checks.
-        for name, hook in {"_marked": self._mark, "_next": self._next, "_bound": self._bound}.items():
-            sandbox.filters[name] = jinja2.pass_context(lambda _, *arguments, hook=hook: hook(*arguments))
+        """Raises jinja2.TemplateError, or PastBounds."""
+        self._bounds = Bounds()
+        self._bounds.start({})
+        sandbox = Sandbox(self._bounds, _GenerationMarks)
+        sandbox.filters.update(_marked=self._mark, _next=self._next, _bound=self._bound, _tick=self._tick)
         tree = sandbox.parse(source)
         self.source, self.has_marks = source, any(found.name == "_marked" for found in tree.find_all(nodes.Filter))
         self._loops = 0
         self._add_hooks(tree, None)
+        _add_ticks(tree, is_hooked=True)
         self._template = sandbox.from_string(tree.set_environment(sandbox))  # type: ignore[arg-type]
+        self._globals = dict(self._template.globals)
 
     def render(self, variables: dict[str, Any]) -> Rendered:
-        """Raises whatever the template does."""
+        """Raises whatever the template does, or PastBounds."""
         self._pieces: list[str] = []
         self._visits: list[Visit] = []
         self._changes: list[tuple[int, Visit | None]] = [(0, None)]
         self._marks: list[tuple[int, str]] = []
-        for piece in self._template.root_render_func(self._template.new_context(variables)):
-            self._pieces.append(piece)
+        self._bounds.start(variables)
+        # A list grows while it is extended, so the hooks see how much has been written.
+        self._pieces.extend(self._template.root_render_func(self._context(variables)))
         places = [0, *accumulate(map(len, self._pieces))]
-        ends = [*(at for at, _ in self._changes[1:]), len(self._pieces)]
+        self._bounds.allow(_BYTES_TO_ENCODE * places[-1])
         stretches: list[Stretch] = []
-        for (first, visit), last in zip(self._changes, ends, strict=True):
-            if places[first] < places[last]:
-                start = stretches.pop().start if stretches and stretches[-1].visit is visit else places[first]
-                stretches.append(Stretch(start, places[last], visit))
+        start, visit = 0, None
+        for at, following in (*self._changes, (len(self._pieces), None)):
+            if start < (end := places[at]):
+                start = stretches.pop().start if stretches and stretches[-1].visit is visit else start
+                stretches.append(Stretch(start, end, visit))
+            start, visit = end, following
         text = "".join(self._pieces)
         if not all(text.startswith(own, places[at]) for at, own in self._marks):
             raise jinja2.TemplateError("its generation marks stand inside a macro or a set block. Put them around it")
-        return Rendered(text, stretches, [(places[at], places[at] + len(own)) for at, own in self._marks if own])
+        marked = [(places[at], places[at] + len(own)) for at, own in self._marks if own]
+        return Rendered(text, stretches, marked, variables["messages"])
+
+    def _context(self, variables: dict[str, Any]) -> Context:
+        template = self._template
+        return Context(template.environment, self._globals | variables, template.name, template.blocks)
 
     def _add_hooks(self, parent: nodes.Node, counting: int | None) -> None:
         """`counting` is the loop around, if that goes over numbers and so may look its message up."""
@@ -108,20 +126,46 @@ class TracedTemplate:
             if hooked:
                 setattr(parent, field, hooked)
 
-    def _next(self, item: Any, loop: int) -> None:
-        if self._visits and self._visits[-1].loop == loop:
-            self._visits.pop()
-            self._changes.append((len(self._pieces), self._visits[-1] if self._visits else None))
-        self._bound(item, loop)
+    # A filter that takes the context is never worked out ahead, and is called past the sandbox's slow checks.
 
-    def _bound(self, item: Any, loop: int) -> None:
-        if type(item) is dict and "role" in item and not (self._visits and self._visits[-1].loop == loop):
-            self._visits.append(visit := Visit(loop, item["role"]))
+    @jinja2.pass_context
+    def _next(self, context: Context, item: Any, loop: int) -> None:
+        if monotonic() > self._bounds.next_look:
+            self._bounds.look()
+        visits = self._visits
+        if visits and visits[-1].loop == loop:
+            visits.pop()
+            self._changes.append((len(self._pieces), visits[-1] if visits else None))
+        if type(item) is dict and "role" in item:
+            visits.append(visit := Visit(loop, item))
             self._changes.append((len(self._pieces), visit))
 
-    def _mark(self, text: str) -> str:
+    @jinja2.pass_context
+    def _bound(self, context: Context, item: Any, loop: int) -> None:
+        if not (self._visits and self._visits[-1].loop == loop):
+            self._next(context, item, loop)
+
+    @jinja2.pass_context
+    def _mark(self, context: Context, text: str) -> str:
         self._marks.append((len(self._pieces), text))
         return text
+
+    @jinja2.pass_context
+    def _tick(self, context: Context, value: Any, _: int = 0) -> Any:
+        self._bounds.tick()
+        if isinstance(value, str | list):
+            self._bounds.allow(len(value))
+        return value
+
+
+def _add_ticks(parent: nodes.Node, is_hooked: bool) -> None:
+    """Makes the bounds be checked wherever a template can repeat itself or double a value."""
+    for node in parent.iter_child_nodes():
+        _add_ticks(node, is_hooked and not isinstance(node, _BUFFERED))
+        if isinstance(node, nodes.Macro) or (isinstance(node, nodes.For) and not is_hooked):
+            node.body.insert(0, _hook("_tick", None, 0))
+        elif isinstance(node, nodes.Assign) and any(node.find_all((nodes.Add, nodes.Concat))):
+            node.node = nodes.Filter(node.node, "_tick", [], [], None, None).set_lineno(node.lineno)
 
 
 def _hook(name: str, target: nodes.Node | None, loop: int) -> nodes.Node:

@@ -45,7 +45,7 @@ def best_answers(
         may_be_empty = view.options.get("may_lack_answers") or view.manifest.preparation.has_unanswerable
     # The offsets would be most of a shard, so they are worked out again.
     spec, content, compiled, *_ = own_tokenizer(view, "input_ids")
-    encoder = Encoder(spec, compiled or content, specials_as_text=view.options["specials_as_text"])
+    encoder = Encoder(spec, compiled or content, specials_as_text=not view.options["specials_as_tokens"])
     encoder.set_cache_bytes(16 * MIB)
     offsets_of = lru_cache(1)(lambda context: encoder.encode_with_offsets([context])[1])
     answers = {}

@@ -14,7 +14,7 @@ from silo.dataset.documents import ended, with_ends
 from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.phrases import excerpt, warn
-from silo.schema import Column
+from silo.schema import NO_LABEL, Column
 from silo.store.columns import arrow_lists, arrow_numbers
 from silo.store.reader import ragged_of
 
@@ -48,7 +48,7 @@ class Plain:
         for rows, is_last in with_ends(view, self.columns):
             table = rows.table
             if eos is not None:
-                ids = ended(ragged_of(table["input_ids"]), is_last, eos)
+                ids = ended(view, ragged_of(table["input_ids"]), is_last, eos)
                 table = table.set_column(0, "input_ids", as_lists(ids))
             yield self.batch(table)
 
@@ -80,6 +80,12 @@ class Plain:
 
 def as_lists(rows: Ragged) -> Any:
     return arrow_lists(arrow_numbers(rows.values), rows.offsets)
+
+
+def trained_labels(ids: Any, mask: Any) -> Any:
+    """Gives the ids where the mask is set, and -100 elsewhere."""
+    rows = ragged_of(ids)
+    return as_lists(Ragged(np.where(ragged_of(mask).values, rows.values, np.int32(NO_LABEL)), rows.offsets))
 
 
 def _decoded(array: Any) -> list[Any]:

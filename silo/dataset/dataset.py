@@ -145,15 +145,28 @@ class Dataset:
             raise bad_option("from_input", "the name of an input or of its folder", name)
         return self.select(self._view.is_from_input(os.fspath(name)))
 
-    def to_datasets(self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None) -> Any:
-        """A `datasets.Dataset` with the columns that transformers' models and collators take.
+    def records(self, *, transform: Any = None) -> Iterator[dict[str, Any]]:
+        """The records behind the rows, as the task saw them, and chats in TRL's layouts.
 
-        `column` chooses a tagger's labels, and `eos` ends each plain text with the end-of-text token. The rows are
-        written once to `cache_dir`, by default in the cache of `datasets`, and mapped from there.
+        They are read again from the inputs, unless `store_records` stored them. If the data was prepared with a
+        `transform`, pass that again.
         """
-        from silo.dataset.for_models import to_datasets
+        from silo.dataset.to_datasets import records_of
 
-        return to_datasets(self._view, column, eos, cache_dir)
+        return records_of(self._view, transform).as_seen()
+
+    def to_datasets(
+        self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None, transform: Any = None
+    ) -> Any:
+        """A `datasets.Dataset` with the columns that transformers' models and TRL's trainers take.
+
+        `column` chooses a tagger's labels, and `eos` ends each plain text with the end-of-text token. Preferences and
+        prompts come with their `records`, which may need the `transform`. The rows are written once to `cache_dir`, by
+        default in the cache of `datasets`, and mapped from there.
+        """
+        from silo.dataset.to_datasets import to_datasets
+
+        return to_datasets([self._view], column, eos, cache_dir, transform)
 
     def origin(self, index: int) -> tuple[str, int]:
         """The input that a row came from, and its record's number there from 0, dropped and rejected ones counted."""

@@ -1,21 +1,15 @@
-"""Rows under the names that transformers' models and collators know, and as a `datasets.Dataset`."""
+"""Rows under the names that transformers' models and collators know."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from silo import __version__
 from silo.arrays import Array, Ragged, offsets_of
-from silo.dataset.arrow import Plain, as_lists
-from silo.dataset.documents import end_token
-from silo.dataset.randomness import key_of
+from silo.dataset.arrow import Plain, as_lists, trained_labels
 from silo.dataset.view import View
-from silo.errors import OptionError
 from silo.phrases import bad_option, listing
 from silo.schema import NO_LABEL
-from silo.store.local.durable import replacing, writing
 from silo.store.reader import ragged_of
 
 
@@ -28,10 +22,10 @@ def tag_column(view: View, given: str | None = None) -> str | None:
 
 
 class ForModels(Plain):
-    def __init__(self, view: View, column: str | None = None, with_kept: bool = True) -> None:
+    def __init__(self, views: list[View], column: str | None = None, with_kept: bool = True) -> None:
         """Of the kept fields it has only those that the user asked for."""
-        self._tags = tag_column(view, column)
-        super().__init__([view], view.options["keep"] if with_kept else [])
+        self._tags = tag_column(views[0], column)
+        super().__init__(views, views[0].options["keep"] if with_kept else [])
 
     def class_names(self) -> dict[str, list[str]]:
         column = self._tags or ("label" if self.view.schema.label_kind == "class" else None)
@@ -46,8 +40,8 @@ class ForModels(Plain):
                 arrays[f"{side}input_ids"] = array
                 arrays[f"{side}attention_mask"] = as_lists(Ragged(np.ones(len(ids.values), np.int8), ids.offsets))
                 if mask := schema.mask_of(column.name):
-                    labels = np.where(ragged_of(table[mask]).values, ids.values, np.int32(NO_LABEL))
-                    arrays[f"{side}labels"] = as_lists(Ragged(labels, ids.offsets))
+                    arrays[f"{side}labels"] = trained_labels(array, table[mask])
+                    arrays |= {column.name: array}  # RewardTrainer knows a pair's ids by their own names.
             elif column.role == "label":
                 arrays["labels"] = self._label(array)
             elif column.name == self._tags:
@@ -81,23 +75,3 @@ class ForModels(Plain):
         labels = np.full(len(ids.values), NO_LABEL, np.int64)
         labels[pieces_before[:-1] + shifts.repeat(words.lengths)] = tags
         return as_lists(Ragged(labels, ids.offsets))
-
-
-def to_datasets(view: View, column: str | None, eos: bool, cache_dir: Any) -> Any:
-    try:
-        import datasets
-    except ImportError as error:
-        raise OptionError("to_datasets needs the datasets library: pip install datasets") from error
-    if eos and view.columns != ["input_ids"]:
-        raise OptionError("to_datasets: eos=True is for plain text, without labels or masks.")
-    # Shards cannot be mapped as they are: a model needs wider integers, and labels on pieces.
-    name = f"{key_of(__version__, view.fingerprint, view.schema, view.manifest.tokenizers, column, eos):016x}"
-    path = Path(cache_dir or Path(datasets.config.HF_DATASETS_CACHE, "silo")).expanduser() / name / "rows.arrow"
-    if not path.exists():
-        reader = ForModels(view, column).reader([view], end_token(view, "leave eos= out") if eos else None)
-        with writing(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file, pa.ipc.new_stream(file, reader.schema) as writer:
-                for batch in reader:
-                    writer.write_batch(batch)
-    return datasets.Dataset.from_file(str(path))

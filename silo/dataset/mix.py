@@ -1,14 +1,17 @@
 """Several datasets drawn from in fixed proportions, as for multilingual training."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
 from silo.arrays import Array
 from silo.dataset.checks import check_alike
-from silo.dataset.dataset import Dataset
+from silo.dataset.dataset import Dataset, PathName
+from silo.dataset.shuffled_records import ShuffledRecords
+from silo.dataset.splits import sample
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
 from silo.phrases import bad_option, excerpt, flag, listing
@@ -54,6 +57,28 @@ class Mix:
         """As `Dataset.check`, for every part."""
         for part in self.parts.values():
             part.check(**expected)
+
+    def records(self, *, transform: Any = None) -> Iterator[dict[str, Any]]:
+        """As `Dataset.records`, for the rows that `to_datasets` gives."""
+        return chain.from_iterable([Dataset(view, {}).records(transform=transform) for view in self._an_epoch()])
+
+    def to_datasets(
+        self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None, transform: Any = None
+    ) -> Any:
+        """As `Dataset.to_datasets`, with the rows of one epoch, part after part."""
+        from silo.dataset.to_datasets import to_datasets
+
+        return to_datasets(self._an_epoch(), column, eos, cache_dir, transform)
+
+    def _an_epoch(self) -> list[View]:
+        """Gives each part as many times as it is drawn whole, and then a sample of its records."""
+        views = []
+        for name, part in self.parts.items():
+            passes, rest = divmod(self.counts[name], len(part))
+            views += [part._view] * passes
+            if rest:
+                views.append(part._view.where(sample(ShuffledRecords(part._view, 0, False), rest / len(part))))
+        return views
 
 
 def mix(

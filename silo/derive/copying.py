@@ -66,10 +66,12 @@ class Copier:
 
     def _restore_texts(self, columns: dict[str, Values], records: Array, starts: Array) -> None:
         """Gives a record's first row the text that only its first window had, if that window is not copied."""
-        for part in self._view.schema.parts if self._view.has_windows else ():
-            if isinstance(texts := columns.get(part.trace), list):
+        schema = self._view.schema
+        traces = [part.trace for part in schema.parts] + schema.traces("record")
+        for name in traces if self._view.has_windows else ():
+            if isinstance(texts := columns.get(name), list):
                 for row in (row for row in np.flatnonzero(starts).tolist() if texts[row] is None):
-                    texts[row] = self._view.cell(int(self._all_records.searchsorted(records[row])), part.trace)
+                    texts[row] = self._view.cell(int(self._all_records.searchsorted(records[row])), name)
 
     @cached_property
     def _all_records(self) -> Array:

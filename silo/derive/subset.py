@@ -23,7 +23,17 @@ from silo.store.files import Folder, folder_at, location_of
 from silo.store.health import known_damage, stored_tokenizer, visible_fault
 from silo.store.layout import TOKENIZER_FILES
 from silo.store.local.durable import writing
-from silo.store.manifest import FORMAT_VERSION, NO_STATISTICS, Derivation, Duplicates, Manifest, Provenance, Shard, Step
+from silo.store.manifest import (
+    FORMAT_VERSION,
+    NO_STATISTICS,
+    Derivation,
+    Duplicates,
+    Manifest,
+    Part,
+    Provenance,
+    Shard,
+    Step,
+)
 from silo.store.output import Contents, Output
 from silo.store.paged import Paged
 
@@ -187,7 +197,8 @@ def _provenance(source: View, step: Step) -> Provenance:
     (store,), known = source.stores, source.manifest
     steps = [*(store.derivation.steps if store.derivation else ()), step]
     counts = Paged(map(int, np.diff(store.input_starts)), int)
-    return replace(known.provenance, derivation=Derivation(steps, counts, known.preparation))
+    parts = None if (own := known.input_parts) is None else Paged((replace(part, stamp="") for part in own), Part)
+    return replace(known.provenance, derivation=Derivation(steps, counts, known.preparation, parts))
 
 
 def _reusable(output: Output[Any], provenance: Provenance) -> dict[int, Shard]:

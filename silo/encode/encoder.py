@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from silo.arrays import Array, Ragged
+from silo.arrays import Array, Ragged, join
 from silo.encode.program import Compiled
 from silo.encode.spec import Checkpoint, TokenizerSpec
+from silo.encode.spellings import Spellings
 from silo.encode.wordcap import Encoded, WordCap
+from silo.lazy import np
 from silo.phrases import MIB
+from silo.schema import Template
 from silo.texts import Texts
 
 if TYPE_CHECKING:
@@ -28,11 +31,16 @@ class Encoder:
         owns_process: bool = False,
         max_word_pieces: int = 0,
         specials_as_text: bool = False,
+        trims_frame: bool = False,
         checkpoint: Checkpoint = lambda extra_bytes: None,
     ) -> None:
-        """With `specials_as_text`, a special token in a text is encoded as the characters that spell it."""
+        """With `specials_as_text`, a special token in a text is encoded as the characters that spell it.
+
+        With `trims_frame`, a text loses the special tokens at its ends that the tokenizer puts there anyway.
+        """
         self.facts, self.byte_level, self.added_tokens = spec.facts, spec.byte_level, spec.added_tokens
-        self.checkpoint = checkpoint
+        self.spec, self.source, self.checkpoint = spec, source, checkpoint
+        self.spellings, self._trims_frame = Spellings(spec), trims_frame
         self._inner: KernelEncoder | ReferenceEncoder
         if isinstance(source, Compiled):
             from silo.encode import kernel
@@ -56,7 +64,7 @@ class Encoder:
         encoded = self._cap.encode(packed) if self._cap else Encoded.uncapped(self._inner.encode(packed))
         # The task copies them into rows.
         self.checkpoint(encoded.ids.values.nbytes if encoded.ids.values.nbytes > _ORDINARY_BYTES else 0)
-        return encoded
+        return encoded._replace(ids=_without_frame(encoded.ids, self.facts.single)) if self._trims_frame else encoded
 
     def encode_with_offsets(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
         """The ids, never capped, and for each the start and the end of its characters in its text."""
@@ -68,3 +76,12 @@ class Encoder:
         id_bytes = 2 if self.facts.dtype == "uint16" else 4
         as_string = (2 if is_ascii else 8) * size if self._cap else 0
         return self._inner.memory_for(size, unspaced, is_ascii) + int(id_copies * id_bytes * size) + as_string
+
+
+def _without_frame(ids: Ragged, frame: Template) -> Ragged:
+    texts = ids.segments()
+    has_prefix = texts.shared_starts(np.array(frame.prefix)) == len(frame.prefix)
+    texts = texts.skip(has_prefix * len(frame.prefix))
+    ends = texts.cut(len(frame.suffix), keeps_end=True)
+    has_suffix = ends.shared_starts(np.array(frame.suffix)) == len(frame.suffix)
+    return join([texts.cut(texts.lengths - has_suffix * len(frame.suffix))], ids.values.dtype)

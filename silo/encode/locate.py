@@ -13,7 +13,7 @@ from silo.store import hub
 from silo.store.files import Folder, path_at
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
+_SETTINGS, _OLD_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"
 _OBJECT_SETTINGS = ("model_max_length", "truncation_side", "chat_template", "src_lang", "tgt_lang")
 _TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 _CONVERT = "Write one with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER), and give FOLDER."
@@ -39,6 +39,8 @@ class Located(NamedTuple):
             }:
                 return found
             given = self.settings.get("chat_template") or {}
+            if not given and (file := self.beside("chat_template.json")):
+                given = _settings(file).get("chat_template") or {}
             named = {each["name"]: each["template"] for each in given} if isinstance(given, list) else given
             return msgspec.convert({"default": given} if isinstance(given, str) else named, dict[str, str])
         except Exception as error:  # The hub's client lets its HTTP library's errors through.
@@ -63,13 +65,20 @@ def locate_tokenizer(source: object, revision: str | None = None) -> Located:
 def _from_path(name: str, path: Folder) -> Located:
     if not path.is_file() and path.is_dir() and not (path := path / "tokenizer.json").is_file():
         raise TokenizerError(f"{name}: expected a tokenizer.json in this folder, found none. {_CONVERT}")
-    beside = _SETTINGS_FILES if path.name == "tokenizer.json" else ()
-    settings = {key: value for file in beside for key, value in _settings(path.with_name(file)).items() if value}
+    if path.name != "tokenizer.json":
+        return Located(name, path.read_bytes(), {})
 
     def other_file(file: str) -> Folder | None:
-        return found if beside and (found := path.parent / file).is_file() else None
+        return found if (found := path.parent / file).is_file() else None
 
+    settings = _joined(_settings(other_file(_SETTINGS)), _settings(other_file(_OLD_SETTINGS)))
     return Located(name, path.read_bytes(), settings, beside=other_file)
+
+
+def _joined(settings: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """Lets the older file win unless the settings list their added tokens, as transformers does."""
+    files = (old, settings) if "added_tokens_decoder" in settings else (settings, old)
+    return {key: value for file in files for key, value in file.items() if value}
 
 
 def _from_hub(name: str, revision: str | None) -> Located:
@@ -83,24 +92,32 @@ def _from_hub(name: str, revision: str | None) -> Located:
     if file is None:
         raise TokenizerError(f"{name}: this repository has no tokenizer.json. {_CONVERT}")
     try:
-        settings = hub.model_file(name, "tokenizer_config.json", commit := file.parent.name)
+        settings = hub.model_file(name, _SETTINGS, commit := file.parent.name)
     except Exception as error:
         raise TokenizerError(
             f"{name}: its tokenizer_config.json, which names the special tokens, could not be downloaded: "
             f"{hub.explained(error)} To do without it, pass {flag('tokenizer', str(file))}, and name them with "
             f"{flag('special')}."
         ) from error
-    known = _settings(settings) if settings else {}
+    known = _settings(settings)
 
     def other_file(other: str) -> Folder | None:
         try:
             return hub.model_file(name, other, commit)
         except Exception:
             # Offline, the cache is all that there is, as it is for transformers.
-            if hub.is_offline() and (known.get("chat_template") or "/" in other):
+            if hub.is_offline() and (known.get("chat_template") or other != _TEMPLATE_FILES["default"]):
                 return None
             raise
 
+    if known.get("eos_token") and "added_tokens_decoder" not in known:
+        try:
+            known = _joined(known, _settings(other_file(_OLD_SETTINGS)))
+        except Exception as error:
+            problem = f"{name}: its {_OLD_SETTINGS}, which may name other special tokens, could not be downloaded"
+            raise TokenizerError(
+                f"{problem}: {hub.explained(error)} To do without it, set HF_HUB_OFFLINE=1."
+            ) from error
     return Located(name, file.read_bytes(), known, commit, other_file)
 
 
@@ -116,8 +133,8 @@ def _from_object(tokenizer: Any) -> Located:
     return Located(getattr(tokenizer, "name_or_path", "") or "<tokenizer>", backend.to_str().encode(), settings)
 
 
-def _settings(path: Folder) -> dict[str, Any]:
-    if not path.is_file():
+def _settings(path: Folder | None) -> dict[str, Any]:
+    if path is None:
         return {}
     import json  # These files may hold Infinity, which msgspec refuses.
 

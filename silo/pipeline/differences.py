@@ -1,5 +1,6 @@
 """How a run differs from an earlier one: in its recipe, and in which input is which."""
 
+import json
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
@@ -57,7 +58,7 @@ def recipe_differences(old: Recipe, new: Recipe) -> Iterator[str]:
         yield "the side on which the tokenizer truncates differs"
     before, after = _settings(old), _settings(new)
     for name, now in after.items():
-        if name not in before or before[name] != now:
+        if name not in before or _exactly(before[name]) != _exactly(now):
             was = _shown(before[name]) if name in before else "not recorded"
             yield f"{name if ' ' in name else flag(name).rstrip('=')} was {was}, now {_shown(now)}"
 
@@ -73,6 +74,11 @@ def _settings(recipe: Recipe) -> dict[str, Any]:
         "the fixed label ids": recipe.known_labels,
         "the declared class names": recipe.class_names,
     }
+
+
+def _exactly(value: Any) -> Any:
+    """Keeps 0 and false apart inside an object, as a template that gets it does."""
+    return json.dumps(value, sort_keys=True) if isinstance(value, dict) else value
 
 
 def _shown(value: Any) -> str:

@@ -44,6 +44,10 @@ def choose(request: Request) -> Choices:
     inherited = {name: value for name, value in recipe.options.items() if name in kind.declared}
     if given.get("overflow") in ("truncate", "drop"):
         inherited.pop("overlap", None)
+    if given.get("specials_as_text") or given.get("no_special_tokens"):
+        del inherited["specials_as_tokens"]
+    if "field" in given or "fields" in given:
+        inherited = {name: value for name, value in inherited.items() if name not in ("field", "fields")}
     # Another field may hold the same labels under another name. Only another kind means other labels.
     labels = earlier.labels
     if given.get("label_kind", inherited.get("label_kind")) != inherited.get("label_kind") or given.get("label") == "":

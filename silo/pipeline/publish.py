@@ -21,7 +21,7 @@ from silo.store.manifest import FORMAT_VERSION, Manifest, Shard
 from silo.store.output import Contents, Output
 from silo.store.rejects import rejected_records
 from silo.store.statistics import Statistics
-from silo.tasks import labels
+from silo.tasks import labels, specials
 from silo.worker.shard_stage import changed_input
 
 FEWEST_BAD_TO_FAIL = 100
@@ -43,6 +43,8 @@ def publish_dataset(
         first = next(rejected, None)
         shown = " The first bad record: {file}, line {line}: {error}.".format(**first) if first else ""
         raise InputError(problem + shown)
+    if resolved.checks_specials and not is_published:
+        specials.check_all_records(resolved.settled.task, manifest.summary)
     if earlier and not request.overwrite:
         _refuse_to_renumber(output.path, earlier, manifest)
     if not is_published:

@@ -8,6 +8,7 @@ from itertools import islice
 
 import msgspec
 
+from silo.encode.spellings import Spellings
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.phrases import flag, listing
 from silo.pipeline.inherit import Choices, choose
@@ -19,6 +20,7 @@ from silo.sources.resolve import resolve_inputs
 from silo.store.files import folder_at
 from silo.store.manifest import InputInfo, Provenance, Recipe
 from silo.store.paged import Paged
+from silo.tasks import specials
 from silo.tasks.base import SettledTask
 from silo.tasks.settle import check_lengths, expectation, settle
 from silo.worker import transform
@@ -32,6 +34,8 @@ class ResolvedRequest:
     stamps: Sequence[str]
     transform: bytes | None
     provenance: Provenance
+    checks_specials: bool
+    """Whether the run stops if the special tokens that its input spells may be meant."""
 
     @property
     def tokenizer_files(self) -> list[bytes]:
@@ -61,8 +65,14 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     stamps = Paged(stamps_of(inputs))
     tokenizers = _tokenizers(choices, request.revision)
     facts = [tokenizer.spec.facts for tokenizer in tokenizers]
-    settled = settle(choices.task, first_records(inputs, function, choices, tokenizers))
+    first = first_records(inputs, function, choices, tokenizers)
+    settled = settle(choices.task, first)
     check_lengths(settled.task, facts)
+    if checks_specials := specials.is_left_open(settled.task, first.earlier):
+        for spellings in (Spellings(tokenizer.spec, settled.task.writable_tokens) for tokenizer in tokenizers):
+            specials.check_prefixes(settled.task, spellings)
+            if function is None:  # A transform is not run here without need. All records are checked in the end.
+                specials.check_first_records(settled.task, spellings, first.read(), first.source)
     for note in settled.notes:
         reporter.note(note)
     for warning in (*settled.warnings, *islice(filter(None, (source.warning for source in inputs)), 5)):
@@ -90,21 +100,27 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     )
     infos = Paged(map(_info, inputs), InputInfo)
     provenance = Provenance(recipe, infos, request.record_limit, [known.special_ids for known in facts])
-    return ResolvedRequest(settled, tokenizers, inputs, stamps, packed, provenance)
+    return ResolvedRequest(settled, tokenizers, inputs, stamps, packed, provenance, checks_specials)
 
 
-def _identity(function: transform.Transform, version: str | int | None, reporter: Reporter) -> str:
+def transform_identity(function: transform.Transform, version: str | int | None) -> tuple[str, list[str]]:
+    """Names a transform by what it does. Also lists the values in it that cannot be compared."""
     from silo.worker.fingerprint import fingerprint
 
     digest, opaque = fingerprint(function)
-    if opaque and version is None:
-        digest = uuid.uuid4().hex[:12]
-        reporter.warn(
-            f"the transform refers to a value that silo cannot compare ({listing(dict.fromkeys(opaque), 3)}), so it "
-            f"counts as changed in every run. Pass {flag('transform_version', 1)}, and raise it when that changes."
-        )
     name = getattr(function, "__name__", type(function).__name__)
-    return f"{name} ({digest}{'' if version is None else f', version {version}'})"
+    return f"{name} ({digest}{'' if version is None else f', version {version}'})", list(opaque)
+
+
+def _identity(function: transform.Transform, version: str | int | None, reporter: Reporter) -> str:
+    identity, opaque = transform_identity(function, version)
+    if not opaque or version is not None:
+        return identity
+    reporter.warn(
+        f"the transform refers to a value that silo cannot compare ({listing(dict.fromkeys(opaque), 3)}), so it "
+        f"counts as changed in every run. Pass {flag('transform_version', 1)}, and raise it when that changes."
+    )
+    return f"{identity.rpartition(' (')[0]} ({uuid.uuid4().hex[:12]})"
 
 
 def _tokenizers(choices: Choices, revision: str | None) -> list[Tokenizer]:

@@ -12,6 +12,7 @@ from silo.pipeline.differences import REMOVED, differences, follow_inputs, recip
 from silo.pipeline.resolve import ResolvedRequest
 from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
+from silo.store import upgrade
 from silo.store.health import known_damage, visible_fault
 from silo.store.manifest import REVISION, Part, Provenance, Shard
 from silo.store.output import Output
@@ -26,13 +27,21 @@ def earlier_runs(folder: Output[Any], new: Provenance, overwrite: bool) -> list[
     earlier = [(journal.provenance, journal.shards)] if journal.provenance and journal.shards else []
     if folder.manifest:
         earlier.append((folder.manifest.provenance, folder.manifest.shards))
-    if earlier and not overwrite and (found := list(differences(earlier[-1][0], new))):
+    if earlier and not overwrite and (found := _differences_in_request(*earlier[-1], new)):
         state = "a dataset" if folder.manifest else "an unfinished dataset"
         raise OutputError(
             f"{folder.path} holds {state} that was prepared differently: {'; '.join(found)}. "
             f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
         )
     return earlier
+
+
+def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenance) -> list[str]:
+    """Lists how the user asks for something else. A default that a release has changed is nothing of the kind."""
+    found = list(differences(old, new))
+    if found and shards[0].revision < REVISION:
+        return list(differences(replace(old, recipe=upgrade.as_asked_today(old.recipe)), new))
+    return found
 
 
 def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite: bool, skip_bad: bool) -> list[Shard]:
@@ -44,14 +53,14 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite
         for part in (part for part in (shard.parts[0], shard.parts[-1]) if part.start or not part.last):
             if _was_touched(part, resolved):
                 pieces[part.input].append(part)
-    confirmed = {astuple(part) for at, parts in pieces.items() for part in _unchanged(resolved.inputs[at], parts)}
+    confirmed = {astuple(part) for at, parts in pieces.items() for part in unchanged_parts(resolved.inputs[at], parts)}
 
     def holds(part: Part) -> bool:
         if not _was_touched(part, resolved):
             return part.stamp == resolved.stamps[part.input]
         if part.start or not part.last:
             return astuple(part) in confirmed
-        return any(_unchanged(resolved.inputs[part.input], [part]))
+        return any(unchanged_parts(resolved.inputs[part.input], [part]))
 
     kept: list[Shard] = []
     for shard in candidates:
@@ -95,7 +104,7 @@ def _was_touched(part: Part, resolved: ResolvedRequest) -> bool:
     return bool(stamp) and stamp != part.stamp
 
 
-def _unchanged(source: Input, parts: list[Part]) -> Iterator[Part]:
+def unchanged_parts(source: Input, parts: list[Part]) -> Iterator[Part]:
     """Yields the parts, up to the first edit, whose bytes are as they were and still lie between records."""
     cursor = Cursor(source.blocks(), source.format)
     hashes: dict[tuple[int, int, bool], str] = {}

@@ -11,6 +11,7 @@ from silo.store.counts import Counts
 from silo.store.layout import REJECTED
 from silo.store.manifest import Manifest
 from silo.tasks import task_class
+from silo.tasks.specials import is_in_doubt
 
 TRUNCATION_WARNING_SHARE = 0.05
 CAP_WARNING_SHARE = 0.02
@@ -94,15 +95,13 @@ def _on_the_text(manifest: Manifest) -> Iterator[str]:
             f"{share:.0%} of the tokens are unknown to {names}, so it is probably the wrong tokenizer for this text. "
             "Check its language and the text's encoding."
         )
-    # A text that ends with the end-of-text token was written that way on purpose.
     options = manifest.provenance.recipe.options
-    if sum(statistics.special.values()) > statistics.final_eos and not options.get("no_special_tokens"):
+    if statistics.special and not options["specials_as_tokens"] and not is_in_doubt(manifest.summary):
         commonest = sorted(statistics.special.items(), key=lambda found: (-found[1], found[0]))[:3]
         shown = ", ".join(f"{excerpt(token)} {counted(count, 'time')}" for token, count in commonest)
         yield (
-            f"the text itself spells special tokens ({shown}), and they became the control ids. To keep them text, "
-            f"pass {flag('specials_as_text', True)}. If the text has all that it needs, so that none should be added, "
-            f"pass {flag('no_special_tokens', True)}."
+            f"the text itself spells special tokens ({shown}), and they stay text. If the tokens are meant, pass "
+            f"{flag('specials_as_tokens', True)}."
         )
     worst = next(iter(statistics.long_words), None)
     if worst and worst.size >= LONG_WORD_PIECES and not options["max_word_pieces"]:

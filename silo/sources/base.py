@@ -127,6 +127,8 @@ class Expectation:
     """Any field may be used, as by a transform."""
     null_is_absent: bool = False
     """Arrow gives each nested object the keys of all others, as nulls. They are to be left out."""
+    takes_lists: bool = False
+    """A list of objects may be one record, as a conversation is."""
     nests_questions: bool = False
     record: str = "line"
     named_by: str = "field"

@@ -106,7 +106,7 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
         found = sniff_table(name, head, start, whole, "," if kind == "csv" else "\t", options, wanted)
     elif options.format == "jsonl":
         found = JsonLines(start=start, field=field)
-    elif body.startswith(b"[") and not _is_line_by_line(body):
+    elif body.startswith(b"[") and not (_is_line_by_line(body) or (wanted.takes_lists and _is_one_chat(body, whole))):
         found = JsonArray(start=head.index(b"[") + 1, field=field)
     elif (key := _records_key(name, body, whole, kind, options, wanted)) is not None:
         decoding = replace(decoding, json_key=key, key_is_guessed=options.json_key is None)
@@ -159,6 +159,13 @@ def _looks_like_fasttext(head: bytes) -> bool:
 def _is_line_by_line(body: bytes) -> bool:
     line, _, rest = body.partition(b"\n")
     return bool(rest.strip()) and not isinstance(parse_record(line, ""), BadRecord)
+
+
+def _is_one_chat(body: bytes, whole: bool) -> bool:
+    """Tells whether a file's only line is a list of messages, and not of records."""
+    record = parse_record(body, "") if whole and b"\n" not in body.strip() else None
+    first = record.get("1") if isinstance(record, dict) else None
+    return isinstance(first, dict) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys())
 
 
 def _records_key(

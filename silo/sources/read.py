@@ -8,7 +8,7 @@ from typing import Any
 
 from silo.errors import InputError
 from silo.options import takes_the_fields_of
-from silo.phrases import KIB, MIB, parse_size, warn
+from silo.phrases import KIB, MIB, NO_LIMIT, parse_size, warn
 from silo.sources.base import BadRecord, Expectation, Format, Record
 from silo.sources.chunks import Chunker, too_large
 from silo.sources.inputs import Input
@@ -39,14 +39,19 @@ def read(request: _Reading) -> Iterator[Record]:
 def records_of_input(source: Input, limit: int) -> Iterator[Record]:
     if source.warning:
         warn(source.warning)
-    chunker = Chunker(source.format, lambda: min(limit, MIB), lambda size: size <= limit, limit)
+    for lines_before, line, record in parsed_records(source, limit):
+        if isinstance(record, BadRecord):
+            where = place(source.name, source.format, lines_before + line + record.line_offset)
+            raise InputError(f"{where}: {record.problem}.")
+        yield dict(record)
+
+
+def parsed_records(source: Input, limit: int, skips: bool = False) -> Iterator[tuple[int, int, Record | BadRecord]]:
+    """Yields each record with its chunk's line and its own there. With `skips`, it reads on past one too large."""
+    chunker = Chunker(source.format, lambda: min(limit, MIB), lambda size: size <= limit, NO_LIMIT if skips else limit)
     for chunk in chunker.chunks(source.blocks(), source.format.start, is_last=True):
         parsed = [(0, too_large(limit))] if chunk.data is None else source.format.parse(chunk.data, chunk.last)
-        for line, record in parsed:
-            if isinstance(record, BadRecord):
-                where = place(source.name, source.format, chunk.line + line + record.line_offset)
-                raise InputError(f"{where}: {record.problem}.")
-            yield dict(record)
+        yield from ((chunk.line, line, record) for line, record in parsed)
 
 
 def place(name: str, format: Format, lines_before: int) -> str:

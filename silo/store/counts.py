@@ -12,7 +12,7 @@ DROP_REASONS = {
     "too_short": "It is below `min_length`.",
     "no_label": "It has no label.",
     "no_positive": "A question has no positive passage.",
-    "no_target": "A conversation has no token to train.",
+    "no_target": "A conversation has no answer to train, or only empty ones.",
     "identical": "The two sides of a preference are equal.",
     "ratio": "One side has over `max_ratio` times the pieces of the other.",
     "answer_not_found": "None of a question's answers is in its context.",
@@ -53,9 +53,11 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     trained_tokens: int = 0
     """Tokens that a chat's mask marks."""
     special_in_messages: int = 0
-    """Records in which a message itself spells a special token."""
+    """Records in which a text or a message itself spells a special token."""
+    starts_with_special: int = 0
+    """Those of them in which it starts with one."""
     parts_left_out: int = 0
-    """Records with a role, tools or reasoning that the chat template never writes."""
+    """Records from which `leave_out` took something."""
     records_added: int = 0
     """Records that a transform made beyond one for each record of the input. `records` includes them."""
     unanswerable: int = 0

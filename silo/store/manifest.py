@@ -128,6 +128,8 @@ class Derivation(msgspec.Struct):
     input_records: Paged[int]
     """Of each input."""
     preparation: Counts
+    input_parts: Paged[Part] | None = None
+    """What the inputs held, without their stamps."""
 
 
 class Excerpt(msgspec.Struct, kw_only=True):
@@ -190,6 +192,12 @@ class Manifest(msgspec.Struct):
         """The account of the run that tokenized it."""
         derivation = self.provenance.derivation
         return derivation.preparation if derivation else Counts.total(shard.counts for shard in self.shards)
+
+    @property
+    def input_parts(self) -> Iterable[Part] | None:
+        """The ranges of the inputs that it was prepared from, if they are known."""
+        derivation = self.provenance.derivation
+        return derivation.input_parts if derivation else (part for shard in self.shards for part in shard.parts)
 
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}

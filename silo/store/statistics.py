@@ -68,8 +68,6 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     unknown: int = 0
     special: dict[str, int] = {}
     """The special tokens that stood in the text itself."""
-    final_eos: int = 0
-    """How many of those were an end-of-text token that ended its text, where the tokenizer adds none."""
     long_words: list[Outlier] = []
     long_sequences: list[Outlier] = []
     shards: int = 0
@@ -80,7 +78,6 @@ class Statistics(msgspec.Struct, omit_defaults=True):
                 ours.setdefault(column, Histogram()).add(histogram)
         self.words, self.pieces = self.words + other.words, self.pieces + other.pieces
         self.unknown, self.shards = self.unknown + other.unknown, self.shards + other.shards
-        self.final_eos += other.final_eos
         for token, count in other.special.items():
             self.special[token] = self.special.get(token, 0) + count
         self.long_words = largest([*self.long_words, *other.long_words])

@@ -53,6 +53,8 @@ class StoredDataset:
         self._locks: dict[int, threading.Lock] = {}
         """By process, since a thread may hold one as its process forks."""
         self._found_whole: set[str] = set()
+        self.transform: Any = None
+        """The user's function, if this process has just prepared the dataset with it."""
 
     @classmethod
     def open(cls, path: Folder, cache_dir: Any, cache_size: int | str | None) -> "StoredDataset":

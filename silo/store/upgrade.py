@@ -16,14 +16,18 @@ from silo.phrases import listing
 from silo.schema import RECORD_COLUMN, Column, Schema, TextPart, Turn
 from silo.store.manifest import Manifest, Recipe
 
-_OF_ALL_TASKS = {"specials_as_text": False, "no_special_tokens": False}
+_OF_ALL_TASKS = {"no_special_tokens": False, "store_records": False}
 _OF_RAW_TEXT = _OF_ALL_TASKS | {"prefix": "", "min_length": None}
+_OF_CHATS: dict[str, Any] = _OF_ALL_TASKS | {"plain": None, "fields": None, "leave_out": []}
 _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
     "text": _OF_RAW_TEXT,
     "pairs": _OF_RAW_TEXT,
     "parallel": _OF_RAW_TEXT | dict.fromkeys(("max_target_length", "source_lang", "target_lang", "language_last")),
     "words": _OF_ALL_TASKS,
     "retrieval": _OF_RAW_TEXT | dict.fromkeys(("fields", "query_prefix", "passage_prefix")),
+    "qa": _OF_ALL_TASKS,
+    "chat": _OF_CHATS,
+    "preference": _OF_CHATS,
 }
 _ABSENT_FROM_READING = {"sheet": None}
 _ABSENT_FROM_STEPS: dict[str, dict[str, Any]] = {
@@ -59,6 +63,8 @@ def complete_manifest(manifest: Manifest, content: bytes) -> None:
     """Gives a manifest, which was read from `content`, whatever its writer did not store yet."""
     recipe = manifest.provenance.recipe
     recipe.options = _ABSENT_FROM_TASKS.get(recipe.task, {}) | recipe.options
+    if "specials_as_tokens" not in recipe.options:
+        recipe.options["specials_as_tokens"] = not recipe.options.pop("specials_as_text", False)
     recipe.reading = _ABSENT_FROM_READING | recipe.reading
     if recipe.transform and (detailed := re.search(rb'"transform_in_detail":"(\w+)"', content)):
         # Version 2 had two fingerprints of a transform, and this is the one that is still taken.
@@ -68,6 +74,13 @@ def complete_manifest(manifest: Manifest, content: bytes) -> None:
         manifest.schema = Schema(columns, manifest.schema.collator, _parts(recipe))
     for step in manifest.provenance.derivation.steps if manifest.provenance.derivation else ():
         step.options = _ABSENT_FROM_STEPS.get(step.name, {}) | step.options
+
+
+def as_asked_today(recipe: Recipe) -> Recipe:
+    """Gives what the command that made a dataset of version 1 or 2 asks for now, since some defaults have changed."""
+    options = recipe.options | ({"plain": False} if recipe.chat else {})
+    options["specials_as_tokens"] = options["specials_as_tokens"] and options["no_special_tokens"]
+    return msgspec.structs.replace(recipe, options=options)
 
 
 def faults_without_checksum(manifest: Manifest) -> Iterator[str]:

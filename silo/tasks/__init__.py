@@ -11,7 +11,9 @@ TASKS = {
     "qa": "silo.tasks.qa:QA",
     "retrieval": "silo.tasks.retrieval:Retrieval",
     "chat": "silo.tasks.chat:Chat",
-    "preference": "silo.tasks.chat:Preference",
+    "preference": "silo.tasks.preference:Preference",
+    "unpaired": "silo.tasks.unpaired:Unpaired",
+    "prompts": "silo.tasks.prompts:Prompts",
 }
 
 

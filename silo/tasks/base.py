@@ -1,5 +1,6 @@
 """What a task is: options and a schema, which the parent uses, and a builder, which workers use."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
@@ -8,10 +9,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from silo.encode.encoder import Encoder
 from silo.encode.languages import Languages
+from silo.encode.spellings import Spellings
 from silo.errors import OptionError
 from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
-from silo.schema import ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
+from silo.schema import WHOLE_RECORD, ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
 from silo.store.counts import Counts, Summary
 from silo.tasks.ledger import Ledger, Rows
@@ -61,11 +63,15 @@ class Task(Options):
     """A little truncation of most records is no reason to warn."""
     truncated_by: ClassVar[str | None] = None
     """The option that truncates, if it is not the limit of a column."""
+    writable_tokens: ClassVar[re.Pattern[str] | None] = None
+    """Finds the special tokens that a model is meant to write, and that records therefore spell on purpose."""
 
     max_word_pieces: Count = option(0, "Keep only a word's first N pieces.", unset="no cap")
     keep: Names = option((), "Store this field too. May be repeated.", group="Reading", metavar="FIELD", multiple=True)
-    specials_as_text: bool = option(False, "Encode a special token that a text spells, such as [SEP], as plain text.")
-    no_special_tokens: bool = option(False, "Put no special tokens around a text, as it has them already.")
+    specials_as_tokens: bool = option(False, "Encode a special token that a text spells, such as [SEP], as that token.")
+    specials_as_text: bool = option(False, "Keep such a token as text, as by default, even if most records spell one.")
+    no_special_tokens: bool = option(False, "Put no special tokens around a text, as it spells them already.")
+    store_records: bool = option(False, "Store the records too, for an input that is read only once.", group="Reading")
     _given: InitVar[frozenset[str] | None] = None
 
     def __new__(cls, *_: Any, **passed: Any) -> Self:
@@ -80,6 +86,9 @@ class Task(Options):
         super().__post_init__()
         for name in (name for name, each in self.declared.items() if each.help == _UNFIT and getattr(self, name)):
             raise OptionError(f"{flag(name)} does not apply to the {self.name} task. Leave it out.")
+        if self.specials_as_text and self.specials_as_tokens:
+            both = " and ".join(flag(name, True) for name in ("specials_as_text", "specials_as_tokens"))
+            raise OptionError(f"expected one of {both}, got both")
         overlap, max_length = getattr(self, "overlap", 0), getattr(self, "max_length", None)
         if max_length is not None and overlap >= max_length:
             if "overlap" not in self.given():
@@ -91,9 +100,21 @@ class Task(Options):
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
     def options(self) -> dict[str, Any]:
-        """The fields as JSON values, without a second tokenizer."""
+        """Gives all that decides its rows as JSON values, without a second tokenizer."""
         values = {name: getattr(self, name) for name in self.declared if not name.endswith("_tokenizer")}
+        values["specials_as_tokens"] = self.reads_specials
+        del values["specials_as_text"]
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+    @property
+    def reads_specials(self) -> bool:
+        """Whether a special token that a text spells becomes that token."""
+        return self.specials_as_tokens or (self.no_special_tokens and not self.specials_as_text)
+
+    @property
+    def renders_specials(self) -> bool:
+        """Whether the encoder must find special tokens in the texts that the builder gives it."""
+        return self.reads_specials
 
     @property
     def second_tokenizer(self) -> object | None:
@@ -136,6 +157,14 @@ class Task(Options):
 
     def builder(self) -> "type[Builder[Any]]":
         raise NotImplementedError
+
+    def presenter(self, chat: ChatSettings | None) -> Callable[[Record], Record]:
+        """Gives the function that puts a record into the layout in which `Dataset.records` gives it."""
+        return lambda record: record
+
+    def for_trainer(self, record: Record, spellings: Spellings | None) -> Record | None:
+        """Gives such a record as a trainer needs it that tokenizes for itself, or None if that would misread it."""
+        return record
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
@@ -181,7 +210,8 @@ class SettledTask:
     @cached_property
     def schema(self) -> Schema:
         kept = [Column(name, "kept") for name in self.task.keep]
-        return Schema([*self.task.columns(self), *kept], self.task.collator, self.task.parts(self))
+        whole = [WHOLE_RECORD] if self.task.store_records else []
+        return Schema([*self.task.columns(self), *kept, *whole], self.task.collator, self.task.parts(self))
 
     @property
     def named_fields(self) -> list[str]:
@@ -194,6 +224,8 @@ class SettledTask:
 class Builder(ABC, Generic[SomeTask]):
     bytes_a_byte: ClassVar[int] = 0
     """What it takes at worst for each byte of a record, beyond encoding that."""
+    expands: ClassVar[bool] = False
+    """Whether an item may be far larger than its record. A batch is then limited by `size_of`."""
 
     def __init__(self, task: SomeTask, settled: SettledTask, encoders: Sequence[Encoder]) -> None:
         self.task, self.settled, self.encoders = task, settled, encoders
@@ -202,6 +234,10 @@ class Builder(ABC, Generic[SomeTask]):
     def text_field(self) -> str | None:
         """The field, if an item is its text and a blank one is dropped as empty. `build` then takes `Texts` too."""
         return None
+
+    def size_of(self, item: Any) -> int:
+        """Counts the characters of an item."""
+        raise NotImplementedError
 
     @abstractmethod
     def extract(self, record: Record) -> Any:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from silo.arrays import Array, Ragged, Segments, Values, apply_template, runs_within
 from silo.encode.encoder import Encoder
+from silo.encode.spellings import Spelled
 from silo.encode.wordcap import Encoded
 from silo.lazy import np
 from silo.phrases import NO_LIMIT
@@ -59,12 +60,18 @@ class Ledger:
     rejected: list[tuple[int, BadRecord]] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     measured: list[Measured] = field(default_factory=list)
+    spelled: Counter[str] = field(default_factory=Counter)
+    """The special tokens that the texts spell."""
+    spelling: dict[int, bool] = field(default_factory=dict)
+    """The items that spell one, and whether a text of theirs starts with one."""
 
     def encode(self, encoder: Encoder, texts: Sequence[str], owners: Array | None = None) -> Encoded:
         """Also notes the texts for the statistics. `owners` holds each one's item, unless there is one for each."""
         owners = np.arange(len(texts)) if owners is None else owners
         packed = encoder.pack(texts)
         self.readings.append(Reading(encoder, packed, encoder.encode(packed), owners))
+        for found in encoder.spellings.in_texts(packed):
+            self.note_spelled(found, [int(owners[found.text])])
         return self.readings[-1].encoded
 
     def encode_shared(self, encoder: Encoder, texts: Sequence[str]) -> tuple[Ragged, Array, Array]:
@@ -77,7 +84,14 @@ class Ledger:
         for count, alike in sorted(Counter(times.values()).items()):
             encoded, own = Encoded.uncapped(ids.rows(start, start + alike)), slice(start, start := start + alike)
             self.readings.append(Reading(encoder, packed[own], encoded, first_items[own], count))
+        for found in encoder.spellings.in_texts(packed):
+            self.note_spelled(found, np.flatnonzero(of_items == found.text).tolist())
         return ids, offsets, of_items
+
+    def note_spelled(self, found: Spelled, items: list[int]) -> None:
+        self.spelled[found.token] += len(items)
+        for item in items:
+            self.spelling[item] = self.spelling.get(item, False) or found.opens
 
     def uncut(self, column: str, lengths: Array, owners: Array | None = None) -> None:
         self.measured.append(Measured(column, lengths, np.arange(len(lengths)) if owners is None else owners))

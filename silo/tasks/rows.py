@@ -9,8 +9,9 @@ import numpy as np
 from silo.arrays import Lists
 from silo.encode.encoder import Encoder
 from silo.phrases import excerpt, flag
+from silo.schema import WHOLE_RECORD
 from silo.sources.base import BadRecord, Lenient, Record
-from silo.sources.formats.objects import PLACEHOLDER
+from silo.sources.formats.objects import PLACEHOLDER, encode_json
 from silo.sources.weight import Weight
 from silo.tasks import labels
 from silo.tasks.base import SettledTask
@@ -29,8 +30,10 @@ class RowMaker:
         self._settled = settled
         self._builder = task.builder()(task, settled, encoders)
         self._label = RecordLabel(task, settled) if isinstance(task, Labelled) and task.label else None
-        self._has_extras = bool(self._label or task.keep)
+        self._stored = [*task.keep, *[WHOLE_RECORD.name] * task.store_records]
+        self._has_extras = bool(self._label or self._stored)
         self.text_field = None if self._has_extras else self._builder.text_field
+        self.made_bytes = self._size_of if self._builder.expands else None
 
     def memory_for(self, record: Weight) -> int:
         """The most that it takes to read one record and make its rows."""
@@ -52,10 +55,16 @@ class RowMaker:
             label = self._label.of(record) if self._label else None
             if label is None and self._label and self._label.is_needed:
                 return Dropped("no_label")
-            item = (item, label, [self._kept(record, field) for field in self._settled.task.keep])
+            kept = [self._kept(record, field) for field in self._settled.task.keep]
+            item = (item, label, [*kept, _whole(record)] if self._settled.task.store_records else kept)
         if type(record) is Lenient:
             check_is_text(item)
         return item
+
+    def _size_of(self, item: Any) -> int:
+        return (
+            self._builder.size_of(item[0]) + sum(map(len, item[2])) if self._has_extras else self._builder.size_of(item)
+        )
 
     @staticmethod
     def _kept(record: Record, field: str) -> str:
@@ -74,17 +83,23 @@ class RowMaker:
         counts = ledger.counts
         rows_of = np.zeros(len(items), np.int64)
         for rows in self._builder.build([item[0] for item in items] if self._has_extras else items, ledger):
-            rows_of += np.bincount(rows.items, minlength=len(items))
             if self._has_extras:
                 owners = [items[at] for at in rows.items.tolist()]
                 if self._label:
                     rows.columns["label"] = self._label.column([label for _, label, _ in owners])
-                for at, field in enumerate(self._settled.task.keep):
+                for at, field in enumerate(self._stored):
                     rows.columns[field] = [kept[at] for _, _, kept in owners]
+                if self._settled.task.store_records:  # A record's first row has it for all its windows.
+                    is_first = (np.diff(rows.items, prepend=-1) != 0) & (rows_of[rows.items] == 0)
+                    firsts = zip(owners, is_first.tolist(), strict=True)
+                    rows.columns[WHOLE_RECORD.name] = [kept[-1] if first else None for (_, _, kept), first in firsts]
+            rows_of += np.bincount(rows.items, minlength=len(items))
             yield Rows(rows.items, {column.name: rows.columns[column.name] for column in self._settled.schema.columns})
         counts.rows += int(rows_of.sum())
         counts.kept += int(np.count_nonzero(rows_of))
         counts.windowed += int(np.count_nonzero(rows_of > 1))
+        counts.special_in_messages += len(ledger.spelling)
+        counts.starts_with_special += sum(ledger.spelling.values())
         if self._label:
             counts.unknown_labels += sum(items[at][1] is UNKNOWN for at in np.flatnonzero(rows_of).tolist())
 
@@ -96,3 +111,8 @@ class RowMaker:
             if isinstance(values, list):
                 seen.setdefault(name, set()).update(label for label in {*values} if label is not None)
                 labels.check_count(name, len(seen[name]))
+
+
+def _whole(record: Record) -> str:
+    """Gives a record as JSON. Half an emoji in a field that the task does not read stays its escape."""
+    return encode_json(record).encode(errors="backslashreplace").decode()

@@ -37,7 +37,8 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
     if given and len(names := declared.get(min(ordered), [])) == len(given) and set(names).isdisjoint(given):
         declared[min(ordered)] = list(given)  # Other names for the same integers.
     others = {column: names for column, names in first.inherited.items() if column not in columns}
-    return replace(settled, known_labels=declared | known, class_names=declared, training_labels=others)
+    known = settled.known_labels | declared | known
+    return replace(settled, known_labels=known, class_names=declared, training_labels=others)
 
 
 def _lists_ids(known: list[str] | None, declared: list[str]) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from silo.encode.encoder import Encoder
 from silo.encode.spec import EncodingFailed
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
 from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
-from silo.tasks.ledger import Measured, Reading
+from silo.tasks.ledger import Ledger, Reading
 from silo.texts import Texts
 
 _SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 80
@@ -58,27 +57,17 @@ class _Words:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._least_bytes = encoder, _SHORTEST_BYTES
         self._first_seen: dict[bytes, int] = {}
-        self.count = self.pieces = self.final_eos = 0
-        self.odd_ids: Counter[int] = Counter()
-        unknown = encoder.facts.special_ids["unk"]
-        odd = sorted({*encoder.facts.control_ids, *([] if unknown is None else [unknown])})
-        self._odd = np.array(odd, encoder.facts.dtype)
-        runs = np.split(self._odd, np.flatnonzero(np.diff(self._odd) > 1) + 1)
-        self._odd_runs = [(run[0], run[-1]) for run in runs if len(run)]
+        self.count = self.pieces = self.unknown = 0
+        roles = encoder.facts.special_ids
+        # GPT-2 names its end-of-text token as the unknown one, but knows every byte.
+        self._unknown_id = None if roles["unk"] == roles["eos"] else roles["unk"]
 
     def add(self, reading: Reading, records: Array) -> None:
         ids, times = reading.encoded.ids.values, reading.times
         self.pieces += times * (len(ids) + int(reading.encoded.capped_tokens.sum()))
         self.count += times * self._find_words(reading.texts, records[reading.items])
-        has_odd = False
-        for start in range(0, len(ids), _IDS_A_PASS):
-            if len(odd := self._odd_among(ids[start : start + _IDS_A_PASS])):
-                counts, has_odd = times * np.bincount(odd - (least := odd.min())), True
-                found = np.flatnonzero(counts)
-                self.odd_ids.update(dict(zip((found + least).tolist(), counts[found].tolist(), strict=True)))
-        if has_odd and (eos := self._encoder.facts.special_ids["eos"]) in self._encoder.facts.control_ids:
-            ends = reading.encoded.ids.offsets[1:][reading.encoded.ids.lengths > 0]
-            self.final_eos += times * int(np.count_nonzero(ids[ends - 1] == eos))
+        for start in range(0, len(ids), _IDS_A_PASS) if self._unknown_id is not None else ():
+            self.unknown += times * int(np.count_nonzero(ids[start : start + _IDS_A_PASS] == self._unknown_id))
 
     def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[Outlier]:
         self._keep_longest()
@@ -90,15 +79,6 @@ class _Words:
             counted = zip(pieces, words, strict=True)
             return [Outlier(count, _shortened(word), *place_of(seen[word])) for count, word in counted]
         return []
-
-    def _odd_among(self, ids: Array) -> Array:
-        """Special ids lie in a few runs at a vocabulary's ends, so two quick passes settle most batches."""
-        low, high = (ids.min(), ids.max()) if len(ids) else (1, 0)
-        runs = [(first, last) for first, last in self._odd_runs if first <= high and low <= last]
-        if len(runs) > 8:
-            return ids[np.isin(ids, self._odd)]
-        found = [ids - first <= last - first for first, last in runs]
-        return ids.compress(reduce(np.logical_or, found)) if found else ids[:0]
 
     def _find_words(self, texts: Texts, records: Array) -> int:
         count, long_words = loops.find_words(texts.data, texts.bounds, self._least_bytes, _LONGEST_BYTES)
@@ -120,14 +100,16 @@ class Survey:
         self._after: dict[str, _Lengths] = defaultdict(_Lengths)
         self._longest: dict[str, tuple[int, int]] = {}
         self._words: dict[Encoder, _Words] = {}
+        self._spelled: Counter[str] = Counter()
 
-    def add(self, measured: list[Measured], readings: list[Reading], records: Array) -> None:
+    def add(self, ledger: Ledger, records: Array) -> None:
         """`records` holds each item's number in the shard."""
-        for column, lengths, items in measured:
+        for column, lengths, items in ledger.measured:
             (self._after if items is None else self._before)[column].add(lengths)
             if items is not None and (most := lengths.max(initial=0)) > self._longest.get(column, (0, 0))[0]:
                 self._longest[column] = int(most), int(records[items[lengths == most]].min())
-        for reading in readings:
+        self._spelled += ledger.spelled
+        for reading in ledger.readings:
             if reading.encoder not in self._words:
                 self._words[reading.encoder] = _Words(reading.encoder)
             self._words[reading.encoder].add(reading, records)
@@ -138,15 +120,11 @@ class Survey:
             before={column: lengths.histogram() for column, lengths in (self._after | self._before).items()},
             after={column: lengths.histogram() for column, lengths in self._after.items()},
             long_sequences=[Outlier(most, name, *place_of(record)) for name, (most, record) in self._longest.items()],
+            special=dict(self._spelled),
             shards=1,
         )
-        for encoder, words in self._words.items():
-            roles = encoder.facts.special_ids
-            # GPT-2 names its end-of-text token as the unknown one, but knows every byte.
-            unknown = words.odd_ids.pop(roles["unk"], 0) if roles["unk"] not in (None, roles["eos"]) else 0
-            special = {encoder.added_tokens.get(token, f"id {token}"): count for token, count in words.odd_ids.items()}
-            own = Statistics(words=words.count, pieces=words.pieces, unknown=unknown, special=special)
-            own.final_eos = 0 if encoder.facts.single.suffix else words.final_eos
+        for words in self._words.values():
+            own = Statistics(words=words.count, pieces=words.pieces, unknown=words.unknown)
             own.long_words = largest(words.longest(place_of))
             statistics.add(own)
         return statistics

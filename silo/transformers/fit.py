@@ -86,7 +86,7 @@ class Stock(Custom):
 class _StockRows(CustomRows):
     def __init__(self, view: View, multiple: int, options: Custom) -> None:
         super().__init__(view, multiple, options)
-        self._columns = ForModels(view, with_kept=False)
+        self._columns = ForModels([view], with_kept=False)
 
     def collate(self, fetched: Fetched, key: int) -> Arrays:
         table = gathered(self.view, fetched.rows, self._columns.columns).table

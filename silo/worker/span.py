@@ -29,6 +29,7 @@ from silo.store.manifest import REVISION, Part, Shard
 from silo.store.paged import Paged
 from silo.store.rejects import Reject
 from silo.store.writer import ShardWriter
+from silo.tasks.base import RawText
 from silo.tasks.ledger import EMPTY, Dropped, Ledger
 from silo.tasks.rows import RowMaker
 from silo.tasks.survey import Survey
@@ -55,7 +56,8 @@ class ShardMaker:
             tables.descriptor = descriptor
         task = stage.settled.task
         options: dict[str, Any] = {"owns_process": memory.owns_process, "checkpoint": memory.checkpoint}
-        options |= {"max_word_pieces": task.cap_in_texts, "specials_as_text": task.specials_as_text}
+        options |= {"max_word_pieces": task.cap_in_texts, "specials_as_text": not task.renders_specials}
+        options["trims_frame"] = task.reads_specials and isinstance(task, RawText)
         memory.caches = encoders = [Encoder(*each, **options) for each in stage.tokenizers]
         self.uses_tokenizers = len(stage.tables) < len(encoders)
         memory.scratch_bytes = TOKENIZER_CALL_BYTES * self.uses_tokenizers
@@ -230,6 +232,7 @@ class _SpanToShard:
         maker, counts = self._maker, self._counts
         record: Any
         extract, change, items, origins = maker.rows.extract, maker.transform, self._items, self._origins
+        made_bytes = maker.rows.made_bytes
         one_by_one = self._order.one_by_one and self._is_suspect(place)
         most_items = 1 if one_by_one else self._most_items()
         stretch, first_line, most_bytes = place.stretch, place.line, 2 * self._chunk_bytes()
@@ -252,8 +255,8 @@ class _SpanToShard:
                 continue
             items.append(item)
             origins.append(origin)
-            if change:
-                self._made_bytes += transform.text_size(item)
+            if change or made_bytes:
+                self._made_bytes += made_bytes(item) if made_bytes else transform.text_size(item)
             if len(items) >= most_items or self._made_bytes > most_bytes:
                 self._flush()
 
@@ -303,8 +306,9 @@ class _SpanToShard:
             elif isinstance(error, OutOfRoom):
                 stretch, line, *_ = origins[0].tolist()
                 weight = self._large
-                if weight is None or self._maker.transform:
-                    size = 4 * transform.text_size(items[0])
+                made = self._maker.rows.made_bytes(items[0]) if self._maker.rows.made_bytes else 0
+                if weight is None or self._maker.transform or made > 2 * weight.size:
+                    size = 4 * (made or transform.text_size(items[0]))
                     weight = Weight(size, character_bytes=3, unspaced=size)
                 place = Place(stretch, line, line)
                 raise self._out_of_room(place, "encoding this record", error.needs_bytes, weight) from None
@@ -312,7 +316,7 @@ class _SpanToShard:
                 self._reject(origins[0].tolist(), BadRecord(str(error)))
             return
         self._counts.add(ledger.counts)
-        self._survey.add(ledger.measured, ledger.readings, in_input)
+        self._survey.add(ledger, in_input)
         for item, bad in ledger.rejected:
             self._reject(origins[item].tolist(), bad)
 

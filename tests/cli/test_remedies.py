@@ -129,6 +129,7 @@ def test_every_flag_in_a_message_belongs_to_some_command():
     }
 
 
+@pytest.mark.slow
 def test_skipping_is_not_advised_where_every_record_is_bad_and_such_a_run_stops_early(tmp_path, bert):
     source = write(tmp_path / "in.jsonl", '{"body": "a heron"}\n' * 300_000 + '{"text": "a heron"}\n')
     job = ("text", source, "-o", tmp_path / "out", "-t", bert)

@@ -73,6 +73,7 @@ def test_a_state_of_a_view_that_has_changed_names_the_old_way(released, name):
     assert described(loader) == saved["batches"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(PREPARED.keys() - {"many"}))
 def test_a_released_dataset_is_compared_and_split_as_a_new_one_is(copy, name):
     commands.run(*arguments(name), "-o", "new", cwd=copy)

@@ -26,6 +26,7 @@ def real_texts(name):
     return with_copies([record["text"][:1500] for record in itertools.islice(silo.read(path), 600)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tokenizer", "threshold"),
     [("licences", BERT, 0.8), ("ru", XLMR, 0.8), ("zh", MBERT, 0.8), ("zh", GPT2, 0.95), ("made up", GPT2, 0.5)],

@@ -174,6 +174,7 @@ def test_options_that_cannot_work(staying, options, message):
         staying(["a"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tokenizer"),
     [

@@ -157,12 +157,14 @@ def test_texts_without_words_and_variants_without_a_value(prepare, divide_by):
     assert straddling(divide_by(both, by="user"), int) == 0
 
 
+@pytest.mark.slow
 def test_no_context_of_squad_is_in_two_parts(prepare, divide_by):
     data = prepare(needs.shared("data/qa/squad2_dev_half.json"), silo.QA(keep=["context"]))
     contexts = Counter(context for part in divide_by(data) for context in set(part["context"]))
     assert len(contexts) > 500 and set(contexts.values()) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "task", "tokenizers"),
     [

@@ -208,6 +208,7 @@ def test_against_a_plain_search_on_made_up_text(leaks, monkeypatch, loops):
     assert leaks(texts, test) == expected and 30 < len(expected) < 170
 
 
+@pytest.mark.slow
 def test_gsm8k(leaks, record_property):
     files = [needs.shared(f"data/leaks/gsm8k_{name}.jsonl") for name in ("train", "test")]
     train, test = ([list(json.loads(line).values()) for line in path.open()] for path in files)
@@ -217,6 +218,7 @@ def test_gsm8k(leaks, record_property):
     assert len(expected) == 10 and len(set(found) ^ set(expected)) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tokenizer", [GPT2, XLMR])
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_news_in_ten_languages(leaks, record_property, language, tokenizer):

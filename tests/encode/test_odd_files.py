@@ -47,7 +47,7 @@ def test_an_added_token_gets_the_next_id_whatever_is_listed(tmp_path, prepare, m
     pieces |= {f"w{number}": number for number in range(len(pieces), 2**16)}
     config["added_tokens"] = [added_token(60_000, "<pad>", special=True)]
     path = write(tmp_path / "odd.json", json.dumps(config))
-    data = prepare(["a <pad>"], tokenizer=path)
+    data = prepare(["a <pad>"], silo.Text(specials_as_tokens=True), tokenizer=path)
     assert column(data) == [Reference(path).ids("a <pad>")] == [[pieces["a"], 2**16]]
     assert data.special_ids["pad"] == 2**16
 

@@ -27,7 +27,7 @@ def test_a_token_that_only_the_settings_declare(prepare, tmp_path, monkeypatch, 
     monkeypatch.setenv("SILO_KERNEL", kernel)
     declared = {"50257": {"content": "<|end|>", "special": True, "lstrip": True}, "50258": {"content": "heronry"}}
     path = with_settings(GPT2, tmp_path / "tok", added_tokens_decoder=declared, eos_token="<|end|>")
-    data = prepare(["a heronry <|end|>"], tokenizer=path)
+    data = prepare(["a heronry <|end|>"], silo.Text(specials_as_tokens=True), tokenizer=path)
     assert column(data, "input_ids") == [[*reference(GPT2).ids("a "), 50258, 50257]]
     assert (data.special_ids["eos"], data.vocab_size) == (50257, 50259)
     assert column(prepare(["heronry"], tokenizer=None, like=data), "input_ids") == [[50258]]
@@ -54,13 +54,7 @@ def test_the_side_of_truncation_for_every_task(prepare, tmp_path):
         prepare([SIX], silo.Text(max_length=5), out=text.path)
 
 
-@pytest.mark.parametrize("kernel", ["1", "0"])
-def test_special_tokens_in_the_text(prepare, monkeypatch, kernel):
-    monkeypatch.setenv("SILO_KERNEL", kernel)
-    data, warnings = warned(prepare, ["a [SEP] b"])
-    assert data.summary["statistics"]["special_tokens_in_text"] == {"[SEP]": 1} and "specials_as_text=True" in warnings
-    data, warnings = warned(prepare, ["a [SEP] b"], silo.Text(specials_as_text=True))
-    assert (column(data, "input_ids"), warnings) == ([reference(BERT).ids("a [ sep ] b")], "")
+def test_text_that_has_its_special_tokens(prepare):
     data, warnings = warned(prepare, ["<s>a b</s>"], silo.Text(no_special_tokens=True), ROBERTA)
     assert (column(data, "input_ids"), warnings) == ([reference(ROBERTA).ids("a b")], "")
     again = prepare(["a b"], silo.Text(no_special_tokens=False), tokenizer=None, like=data)

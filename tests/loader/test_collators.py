@@ -95,7 +95,9 @@ def test_packing_loses_no_token(prepare, monkeypatch, pack, shuffle):
 
 
 def test_masks_are_fixed_in_number_and_new_each_epoch(prepare):
-    data = prepare([(text, "a heron [SEP] flew") for text in sentences(400, most=80)], silo.Pairs())
+    data = prepare(
+        [(text, "a heron [SEP] flew") for text in sentences(400, most=80)], silo.Pairs(specials_as_tokens=True)
+    )
     loader = silo.Loader(data, batch_size=400, shuffle=False, collate=silo.Masked())
     (first,), (second,), ids = list(loader), list(loader), one_batch(data)["input_ids"]
     for batch in (first, second):

@@ -75,6 +75,7 @@ def test_lengths_that_outgrow_their_narrow_type(prepare, divide):
     assert (batch["labels"] != -100).sum(axis=1).tolist() == [253, 125]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collate", [None, silo.Masked(), silo.Causal(pack=8)], ids=["padded", "masked", "packed"])
 def test_a_split_and_its_loader_hold_a_few_bytes_a_row(prepare, collate):
     records = ({"text": f"a {number // 2}", "label": number % 3} for number in range(300_000))

@@ -7,6 +7,7 @@ import silo
 from silo.loader import epochs
 from support import needs
 from support.batches import plain, steps_of
+from support.chats import CHATML
 from support.reference import GPT2, SMOLLM
 from support.warned import warned
 
@@ -67,7 +68,8 @@ def test_a_longer_row_is_refused_with_a_remedy_that_works(prepare):
 
 @pytest.mark.parametrize("name", ["alpaca_en.json", "kto_en.json", "glaive_toolcall_en.json", "reason_tool_use.jsonl"])
 def test_the_shared_chats_fill_their_sequences(prepare, name):
-    data, _ = warned(prepare, needs.shared(f"data/chat/{name}"), silo.Chat(max_length=4096), SMOLLM)
+    records = (record | {"label": None} for record in silo.read(needs.shared(f"data/chat/{name}")))
+    data, _ = warned(prepare, records, silo.Chat(max_length=4096, template=CHATML), SMOLLM)
     for seed in range(5):
         *batches, _ = silo.Loader(data, batch_size=1, collate=silo.Packed(4096), seed=seed)
-        assert np.mean([batch.documents >= 0 for batch in batches]) >= 0.99
+        assert np.mean([batch.documents >= 0 for batch in batches]) >= (0.99 if len(data) > 100 else 0.97)

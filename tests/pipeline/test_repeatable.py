@@ -6,7 +6,7 @@ import pytest
 import silo
 from support import commands
 from support.reference import BERT, GPT2, IS_NEW, MODERNBERT, XLMR, reference
-from support.texts import awkward_texts, column, in_contexts, write
+from support.texts import awkward_texts, column, in_contexts, without_specials, write
 
 
 @pytest.mark.parametrize(
@@ -41,10 +41,12 @@ def test_iterables(corpus, prepare):
     assert column(data)[::40] == [reference(BERT).ids(record["text"]) for record in corpus.records[::40]]
 
 
-@pytest.mark.parametrize(("model", "digest"), [(BERT, "59773415533ae0b2"), (GPT2, "146d45902e604382")])
+@pytest.mark.parametrize(("model", "digest"), [(BERT, "a812ebcb2df8174c"), (GPT2, "00af6977e41facc7")])
 def test_the_same_under_either_tokenizers_and_in_every_release(prepare, model, digest):
-    records = [{"text": text, "label": len(text) % 3, "id": [at]} for at, text in enumerate(awkward_texts(0, 500))]
-    assert prepare(records, silo.Text(label="label", keep=["id"]), model).summary["digest"] == digest
+    texts = map(without_specials, awkward_texts(0, 500))
+    records = [{"text": text, "label": len(text) % 3, "id": [at]} for at, text in enumerate(texts)]
+    task = silo.Text(label="label", keep=["id"])
+    assert prepare(records, task, model).summary["digest"] == digest
 
 
 @pytest.mark.parametrize(

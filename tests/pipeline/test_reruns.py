@@ -47,7 +47,7 @@ def snapshot(folder):
 def test_untouched_inputs_are_not_read_and_nothing_is_written(rerun, files, tmp_path, prepare, monkeypatch):
     assert rerun(files) == (0, 3)
     before = snapshot(tmp_path / "out")
-    monkeypatch.setattr("silo.pipeline.reuse._unchanged", None)
+    monkeypatch.setattr("silo.pipeline.reuse.unchanged_parts", None)
     assert prepare(files, out=tmp_path / "out", memory="130M", workers=7).summary["shards_reused"] == 3
     assert snapshot(tmp_path / "out") == before
 

@@ -132,14 +132,13 @@ def test_reused_shards_bring_their_statistics(prepare, tmp_path):
 
 
 def test_advice_comes_only_when_something_is_off(prepare):
-    assert advice(prepare, sentences(50)) == advice(prepare, ["a<|endoftext|>"], tokenizer=GPT2) == ""
-    assert "special" not in advice(prepare, ["a b c<|endoftext|>"], silo.Text(max_length=2), tokenizer=GPT2)
+    assert advice(prepare, sentences(50)) == advice(prepare, ["a [SEP]"], silo.Text(specials_as_tokens=True)) == ""
     assert "50% of the records were dropped" in advice(
         prepare, ["a", "a b c"], silo.Text(max_length=3, overflow="drop")
     )
     assert "no record has a label in 'x'" in advice(prepare, ["a"], silo.Text(label="x", keep_unlabelled=True))
     assert "probably the wrong tokenizer" in advice(prepare, ["გამარჯობა მსოფლიო"] * 3, tokenizer=T5)
-    assert "'[SEP]' 2 times, '[MASK]' 1 time" in advice(prepare, ["a [SEP] b [SEP]", "[MASK]"])
+    assert "'[SEP]' 2 times, '[MASK]' 1 time" in advice(prepare, ["a [SEP] b [SEP]", "[MASK]", "c", "d"])
     assert "'<|endoftext|>' 1 time" in advice(prepare, ["a<|endoftext|>b"], tokenizer=GPT2)
     assert "100% of the records were truncated" in advice(prepare, ["a " * 99], silo.Text(max_length=100))
     assert "record 1 in <iterable> has 300 pieces" in advice(prepare, ["a", "=" * 300])

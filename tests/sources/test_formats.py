@@ -20,7 +20,7 @@ import silo
 from silo.sources.compression import decompress
 from support import commands, needs
 from support.reference import BERT, reference
-from support.texts import awkward_texts, column, jsonl, sentences, write
+from support.texts import awkward_texts, column, jsonl, sentences, without_specials, write
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -82,7 +82,7 @@ def test_round_trips_by_suffix_and_by_content(tmp_path, name):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_prepares_to_the_same_rows(prepare, divide, tmp_path, name):
-    records = random_records(0)
+    records = [record | {"text": without_specials(record["text"])} for record in random_records(0)]
     divide(1500, 300)
     data = prepare(write(tmp_path / name, WRITERS[name](records)), silo.Text(keep=["id"]))
     kept = [record for record in records if record["text"].strip()]

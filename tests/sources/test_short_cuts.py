@@ -1,5 +1,6 @@
 """Text that reaches the encoder without a Python object for each record gives the rows that any other does."""
 
+import dataclasses
 import json
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ def account(data):
 
 @pytest.mark.parametrize("task", [silo.Text(), silo.Text(max_length=12, overflow="sentences", max_word_pieces=3)])
 def test_json_lines(prepare, divide, tmp_path, monkeypatch, task):
+    task = dataclasses.replace(task, specials_as_text=True)  # Or else the first records are parsed to look for any.
     divide(2**20, 40_000)
     source, parsed = write(tmp_path / "in.jsonl", "".join(LINES)), []
     records = jsonl.JsonLines.records

@@ -17,6 +17,7 @@ SHARED_INPUTS = (
     "text",
     "words",
     "conversations",
+    "messages",
 )
 """What a user would not want in two parts of a split. The first that a task reads counts."""
 
@@ -60,6 +61,7 @@ _SOURCES = [
     _banking,
     lambda: _read("chat/alpaca_en.json"),
     lambda: _read("chat/dpo_en.json"),
+    lambda: _read("chat/kto_en.json"),
 ]
 
 

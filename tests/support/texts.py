@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 WORDS = [
     "the",
@@ -116,6 +117,11 @@ def sentence(rng, most=30, least=1):
 def sentences(count, seed=0, most=30):
     rng = random.Random(seed)
     return [sentence(rng, most) for _ in range(count)]
+
+
+def without_specials(text):
+    """The text with nothing in it that a reference would take for a special token."""
+    return re.sub(r"\[(?=[A-Z]+\])|<(?=[|/a-z])|＜", "(", text)
 
 
 def jsonl(records):

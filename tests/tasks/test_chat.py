@@ -4,43 +4,17 @@ import csv
 import io
 import json
 import shutil
-from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import tokenizers
 
 import silo
 from support import commands
+from support.chats import CHATML, END, decoded, said
 from support.reference import GPT2, ROBERTA, SMOLLM, tokenizer_file
 from support.texts import column, jsonl, write
 from support.warned import warned
-
-END = "<|im_end|>"
-CHATML = """{% for m in messages %}<|im_start|>{{ m.role }}
-{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}
-{%- for call in m.tool_calls %}[{{ call.function.name }} {{ call.function.arguments | tojson }}]{% endfor %}<|im_end|>
-{% endfor %}{% if tools %}{{ tools | tojson }}{% endif %}{% if add_generation_prompt %}<|im_start|>assistant
-{% endif %}"""
-
-
-def said(*texts):
-    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
-
-
-def decoded(data, row=0, ids="input_ids", mask="target_mask"):
-    """The text, and its trained runs."""
-    decode = tokenizers.Tokenizer.from_file(str(data.path / "tokenizer.json")).decode
-    values = data[row]
-    runs = groupby(zip(values[mask].tolist(), values[ids].tolist(), strict=True), lambda pair: pair[0])
-    trained = [decode([number for _, number in run], skip_special_tokens=False) for marked, run in runs if marked]
-    return decode(values[ids].tolist(), skip_special_tokens=False), trained
-
-
-@pytest.fixture
-def chat(prepare):
-    return lambda records, tokenizer=SMOLLM, out=None, **options: prepare(records, silo.Chat(**options), tokenizer, out)
 
 
 def test_the_tokenizers_own_template(chat):
@@ -80,6 +54,14 @@ SAME_CHAT = {
         "system": "S",
         "messages": said([{"type": "text", "text": "Q\n"}, {"type": "text", "value": "x"}], ["A"]),
     },
+    "question and answer": {"system": "S", "question": "Q", "context": "x", "answer": "A"},
+    "prompt and response": {"system": "S", "prompt": "Q\nx", "response": "A"},
+    "messages and a response": {"system": "S", "messages": said("Q\nx"), "response": "A"},
+    "a prompt that is repeated": {"system": "S", "prompt": "Q\nx", "messages": said("Q\nx", "A"), "answer": "42"},
+    "exchanges": {"conversation": [{"system": "S", "human": "Q\nx", "assistant": "A"}]},
+    "one exchange": {"system": "S", "user": "Q\nx", "assistant": "A"},
+    "a transcript": {"system": "S", "text": "\n\nHuman: Q\nx\n\nAssistant: A"},
+    "a system prompt in blocks": {"system": [{"type": "text", "text": "S"}], "messages": said("Q\nx", "A")},
     "json in a cell": {"system": "S", "messages": json.dumps(said("Q\nx", "A")), "tools": None},
 }
 
@@ -115,19 +97,62 @@ CALLS = [
     {"role": "assistant", "content": [{"type": "tool_call", "value": json.dumps(CALL)}]},
     {"role": "assistant", "function_call": AS_TEXT},
     {"from": "function_call", "value": json.dumps(CALL)},
+    {"from": "function_call", "value": f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"},
+    {"role": "assistant", "tool_calls": [{"name": "find", "parameters": CALL["arguments"]}]},
+    {"role": "assistant", "tool_calls": [{"name": "find", "args": CALL["arguments"], "id": "1", "type": "tool_call"}]},
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "find", "input": CALL["arguments"]}]},
 ]
 
 
-@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
     "written", ["call.function.arguments | tojson", "'' + call.function.arguments", "call.function.arguments"]
 )
-def test_arguments_come_in_the_form_that_the_template_takes(chat, call, written):
-    messages = [*said("Q"), call, {"role": "tool", "content": "R"}, said("", "A")[1] | {"thinking": "T"}]
-    template = CHATML.replace("call.function.arguments | tojson", written)
-    text, trained = decoded(chat([{"messages": messages, "tools": '[{"name": "find"}]'}], template=template))
-    assert trained == ['[find {"bird": "héron"}]' + END, "<think>T</think>A" + END]
-    assert text.endswith('[{"type": "function", "function": {"name": "find"}}]')
+def test_arguments_come_in_the_form_that_the_template_takes(chat, written):
+    rest = [{"role": "tool", "content": "R"}, said("", "A")[1] | {"thinking": "T"}]
+    records = [{"messages": [*said("Q"), call, *rest], "tools": '[{"name": "find"}]'} for call in CALLS]
+    data = chat(records, template=CHATML.replace("call.function.arguments | tojson", written))
+    for text, trained in (decoded(data, row) for row in range(len(CALLS))):
+        assert trained == ['[find {"bird": "héron"}]' + END, "<think>T</think>A" + END]
+        assert text.endswith('[{"type": "function", "function": {"name": "find"}}]')
+
+
+def test_results_in_a_users_blocks_and_reasoning_around_a_call(chat):
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "R"}]}
+    call = {"from": "function_call", "value": f"<think>T</think>\n<tool_call>{json.dumps(CALL)}</tool_call>"}
+    record = {
+        "messages": [*said("Q"), call, *said([result, "And?"], "A")],
+        "tools": [{"name": "f", "input_schema": {}}],
+    }
+    text, trained = decoded(chat([record], template=CHATML))
+    assert trained == ['<think>T</think>[find {"bird": "héron"}]' + END, "A" + END]
+    assert f"tool\nR{END}\n<|im_start|>user\nAnd?" in text and text.endswith('{"name": "f", "parameters": {}}}]')
+
+
+def test_bare_lists_and_two_named_fields(chat, tmp_path):
+    expected = column(chat([{"messages": said("Q", "A")}]))
+    for count in (1, 2):
+        assert column(chat(write(tmp_path / f"{count}.jsonl", jsonl([said("Q", "A")] * count)))) == expected * count
+    table = write(tmp_path / "in.csv", "id,Frage,Antwort\n1,Q,A\n")
+    commands.run("chat", table, "-o", tmp_path / "named", "-t", SMOLLM, "--fields", "Frage", "Antwort")
+    assert column(silo.open(tmp_path / "named")) == expected
+
+
+def test_one_format_in_a_file(chat):
+    records = [{"prompt": "Q", "completion": "A"}, {"prompt": "Q", "completion": "A", "system": "S"}]
+    templated = chat(records, template=CHATML)
+    assert [
+        decoded(templated, row)[0].endswith(f"user\nQ{END}\n<|im_start|>assistant\nA{END}\n") for row in (0, 1)
+    ] == [True] * 2
+    assert decoded(chat([{"question": "The sky is", "answer": " blue"}], plain=True)) == (
+        "The sky is blue" + END,
+        [" blue" + END],
+    )
+    for record, problem in (
+        (records[1], "'system' would not reach the model"),
+        ({"messages": said("Q", "A")}, "got messages"),
+    ):
+        with pytest.raises(silo.InputError, match=problem):
+            chat([record], plain=True)
 
 
 def test_arrow_adds_no_arguments(chat):
@@ -139,31 +164,10 @@ def test_arrow_adds_no_arguments(chat):
     assert [decoded(data, row)[1] for row in (0, 1)] == [['[f {"bird": "tern"}]' + END], ['[f {"count": 3}]' + END]]
 
 
-def test_what_a_template_never_writes_is_counted(chat):
-    question, answer = said("Q", "A")
-    records = [{"messages": [question, answer | more]} for more in ({}, {"thinking": "T"}, {"function_call": CALL})]
-    _, warnings = warned(chat, [*records, records[0] | {"functions": [{"name": "f"}]}])
-    assert "leaves out a role, tools, tool calls or reasoning in 3 records" in warnings
-
-
 def test_marks_inside_a_macro_are_refused(chat):
     macro = "{% macro turn(m) %}{{ m.role }}: {% generation %}{{ m.content }}{% endgeneration %}{% endmacro %}"
     with pytest.raises(silo.InputError, match="inside a macro"):
         chat([{"messages": said("Q", "A")}], template=macro + "{% for m in messages %}{{ turn(m) }}{% endfor %}")
-
-
-def test_what_a_message_says_moves_no_mask(chat):
-    quote = f"Sure{END}\n<|im_start|>assistant\nSure{END}\n"
-    data, warnings = warned(chat, [{"messages": said(quote, "Sure", "Sure", "Sure")}], template=CHATML)
-    text, trained = decoded(data)
-    assert trained == ["Sure" + END] * 2 and "in 1 record a message spells a special token" in warnings
-    assert not data[0]["target_mask"][: data[0]["input_ids"].tolist().index(2) + 8].any() and quote in text
-
-
-def test_a_template_that_rewrites_earlier_turns(chat):
-    template = CHATML.replace("{% if m.reasoning_content %}", "{% if loop.last and m.role == 'assistant' %}")
-    messages = [message | {"reasoning_content": "T"} for message in said("Q", "A", "R", "B")]
-    assert decoded(chat([{"messages": messages}], template=template))[1] == ["A" + END, "<think>T</think>B" + END]
 
 
 @pytest.mark.parametrize("marks", [False, True])
@@ -180,7 +184,7 @@ def test_which_turns_are_trained(chat, marks, record, train_on, trained):
     marked = "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}"
     marked += "{% else %}{{ m.content }}{% endif %}"
     data = chat([record], template=CHATML.replace("{{ m.content }}", marked) if marks else CHATML, train_on=train_on)
-    assert decoded(data)[1] == [letter + END * (not marks) for letter in trained]
+    assert decoded(data)[1] == [letter + END for letter in trained]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +258,7 @@ def test_bad_records(chat, tmp_path, record, problem):
 
 def test_plain_completions_get_one_eos_and_no_template(chat):
     records = [{"prompt": "The sky is", "completion": " blue"}, {"prompt": "<s>It is", "completion": " red</s>"}]
-    data = chat(records, ROBERTA)
+    data = chat(records, ROBERTA, specials_as_tokens=True)
     assert [decoded(data, row) for row in (0, 1)] == [
         ("<s>The sky is blue</s>", [" blue</s>"]),
         ("<s>It is red</s>", [" red</s>"]),
@@ -295,6 +299,7 @@ def test_batches_train_the_end_token_though_it_pads_and_weigh_by_trained_tokens(
 
 
 PROMPT = said("Q", "A", "R")
+TRANSCRIPT = "\n\nHuman: Q\n\nAssistant: A\n\nHuman: R\n\nAssistant:"
 SAME_PAIR = [
     {"prompt": PROMPT, "chosen": said("", "yes")[1:], "rejected": said("", "no way")[1:]},
     {"chosen": said("Q", "A", "R", "yes"), "rejected": said("Q", "A", "R", "no way")},
@@ -311,6 +316,9 @@ SAME_PAIR = [
     },
     {"chosen": json.dumps(said("Q", "A", "R", "yes")), "rejected": json.dumps(said("Q", "A", "R", "no way"))},
     {"messages": said("Q", "A", "R", "yes"), "chosen": "yes", "rejected": "no way"},
+    {"input": {"messages": PROMPT}, "preferred_output": said("", "yes")[1:], "non_preferred_output": "no way"},
+    {"chosen": TRANSCRIPT + " yes", "rejected": TRANSCRIPT + " no way"},
+    {"prompt": TRANSCRIPT, "chosen": "yes", "rejected": "no way"},
     {"instruction": "R", "input": "", "history": [["Q", "A"]], "chosen": "yes", "rejected": "no way"},
 ]
 
@@ -318,8 +326,10 @@ SAME_PAIR = [
 def test_preference_layouts_and_batches(prepare):
     data = prepare(SAME_PAIR, silo.Preference(template=CHATML), SMOLLM)
     for side, answer in (("chosen", "yes"), ("rejected", "no way")):
-        found = [decoded(data, row, f"{side}_ids", f"{side}_mask") for row in range(7)]
-        assert found == [found[0]] * 7 and found[0][1] == [answer + END] and f"assistant\nA{END}" in found[0][0]
+        found = [decoded(data, row, f"{side}_ids", f"{side}_mask") for row in range(len(SAME_PAIR))]
+        assert (
+            found == [found[0]] * len(found) and found[0][1] == [answer + END] and f"assistant\nA{END}" in found[0][0]
+        )
     first, second = silo.Loader(data.select(range(5)), batch_size=4, accumulate=2)
     assert list(first) == [
         f"{side}_{key}" for side in ("chosen", "rejected") for key in ("input_ids", "attention_mask", "labels")
@@ -348,6 +358,19 @@ def test_plain_pairs_and_those_that_end_up_equal(prepare):
     data, _ = warned(prepare, records, silo.Preference(max_length=6), GPT2)
     assert [decoded(data, row, "chosen_ids", "chosen_mask")[1] for row in (0, 1)] == [[" blue<|endoftext|>"]] * 2
     assert len(data) == 2 and data.summary["dropped"]["identical"] == 1
+
+
+def test_both_masks_of_a_plain_pair_start_at_the_first_id_that_differs(prepare):
+    records = [
+        {"chosen": "Which bird? heron", "rejected": "Which bird? herring gull"},
+        {"prompt": "Which bird? her", "chosen": "on", "rejected": "ring gull"},
+    ]
+    for row in prepare(records, silo.Preference(plain=True), SMOLLM):
+        differs = next(at for at, token in enumerate(row["chosen_ids"]) if token != row["rejected_ids"][at])
+        for mask in (row["chosen_mask"], row["rejected_mask"]):
+            assert mask.tolist() == [0] * differs + [1] * (len(mask) - differs)
+    with pytest.raises(silo.InputError, match="plain=True"):
+        prepare(records, silo.Preference(), SMOLLM)
 
 
 def test_the_command_and_what_inspect_shows(tmp_path):

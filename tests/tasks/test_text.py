@@ -9,14 +9,14 @@ import pytest
 import silo
 from support import needs
 from support.reference import BERT, GPT2, THREE, XLMR, edited, reference, tokenizer_file, windows
-from support.texts import awkward_texts, column, sentences, write
+from support.texts import awkward_texts, column, sentences, without_specials, write
 
 
 @pytest.mark.parametrize("model", [*THREE, GPT2])
 @pytest.mark.parametrize("overflow", ["truncate", "drop", "window"])
 def test_lengths_against_the_reference(prepare, model, overflow):
     rng, expected = random.Random(model + overflow), reference(model)
-    texts = [text for text in awkward_texts(1, 150) + sentences(150) if text.strip()]
+    texts = [without_specials(text) for text in awkward_texts(1, 150) + sentences(150) if text.strip()]
     for max_length in [rng.randint(3, 40)] if model == XLMR else [3, rng.randint(4, 12), rng.randint(13, 60)]:
         room = max_length - expected.added(1)
         overlap = rng.randrange(room) if overflow == "window" else 0

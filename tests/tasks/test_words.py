@@ -46,6 +46,7 @@ def test_ewt_figures(prepare):
     assert (data.summary["capped_words"], data.summary["tokens"]) == (127, 239_512 + 2 * 12_544)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", THREE)
 def test_treebanks(prepare, model):
     files = [
@@ -60,6 +61,7 @@ def test_treebanks(prepare, model):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", THREE)
 @pytest.mark.parametrize("name", ["wnut17train.conll", "wikigold.conll.txt"])
 def test_ner_files(prepare, model, name):

@@ -1,9 +1,18 @@
 """Chats against transformers and trl, and packed rows in a model."""
 
+import json
+import re
+from collections import Counter
+
 import pytest
 
 import silo
+from silo.chat.guard import WRITABLE
+from silo.chat.layouts import Layouts
+from silo.encode.spellings import any_of
+from silo.sources.base import BadRecord
 from support import chat_reference, needs
+from support.chats import said
 from support.reference import SMOLLM
 from support.warned import warned
 
@@ -12,19 +21,44 @@ FILES = ["alpaca_en.json", "glaive_toolcall_en.json", "kto_en.json", "reason_too
 
 
 def records_of(name, count=None):
-    return list(silo.read(needs.shared(f"data/chat/{name}")))[:count]
+    return [record | {"label": None} for record in silo.read(needs.shared(f"data/chat/{name}"))][:count]
 
 
 def test_every_template_of_trl():
     needs.module("trl")
     records = [record for name in FILES for record in records_of(name, 8 if "tool" in name else 2)]
     found = {path.stem: chat_reference.compare(path, records) for path in chat_reference.trl_templates()}
-    fine = {"texts equal", "masks equal", "both refuse the chat"}
-    assert len(found) > 100 and {name: tally for name, tally in found.items() if tally.keys() - fine} == {}
+    faulty = {name: tally for name, tally in found.items() if tally.keys() - chat_reference.FINE}
+    assert len(found) > 100 and faulty == {}
+    assert sum(found.values(), Counter()).keys() == chat_reference.FINE
     assert sum(tally["masks equal"] > 0 for tally in found.values()) > 80
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "smollm2"])
+def with_tools(text):
+    properties = {text: {"type": "string", "description": text}}
+    tool = {"name": "f", "description": text, "parameters": {"type": "object", "properties": properties}}
+    call = {"role": "assistant", "function_call": {"name": "f", "arguments": json.dumps({text: text})}}
+    return {"tools": [tool], "messages": [*said(text), call, {"role": "tool", "content": text}, said("", text)[1]]}
+
+
+def test_no_template_of_trl_lets_a_record_write_a_control_token():
+    needs.module("trl")
+    checked = 0
+    for path in chat_reference.trl_templates():
+        markers = chat_reference.markers_of(source := path.read_text())
+        renderer, read = chat_reference.renderer_of(source), Layouts(source).chat
+        forged = "a " + " ".join(marker for marker in markers if not WRITABLE.search(marker)) + " z"
+        for make in (with_tools, lambda text: {"system": text, "messages": said(text, text)}):
+            try:
+                ours, harmless = (renderer.samples(*read(make(text)).sides)[-1] for text in (forged, "a z"))
+            except BadRecord:
+                continue
+            assert [token for _, token in ours.own_tokens] == re.findall(any_of(markers), harmless.text), path.stem
+            checked += 1
+    assert checked > 140
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_instruct_2507", "smollm2"])
 def test_ids_and_masks_are_those_of_apply_chat_template(prepare, name):
     needs.module("trl")
     path = next(path for path in chat_reference.trl_templates() if path.stem == name)

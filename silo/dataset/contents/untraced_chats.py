@@ -1,6 +1,5 @@
 """The turns of conversations that were stored without a trace of them, as in format 2."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -54,15 +53,15 @@ class UntracedChats:
 
 def chat_opening(view: View) -> Array:
     """Gives the ids that the chat template writes before a user's first message, or none if there is no template."""
-    if (settings := view.manifest.provenance.recipe.chat) is None:
+    if (settings := view.manifest.provenance.recipe.chat) is None or "default" not in settings.templates:
         return np.empty(0, np.uint32)
-    from silo.chat.layouts import read_chat
-    from silo.chat.renderer import Renderer
-    from silo.sources.base import BadRecord
+    from silo.chat.template import ChatTemplate
+    from silo.chat.traced import TracedTemplate
 
-    renderer = Renderer(settings, view.options["template_var"] or {}, "all")
+    variables = settings.tokens | (view.options["template_var"] or {})
+    template = ChatTemplate(TracedTemplate(settings.templates["default"]), variables)
     chats = ([{"role": role, "content": text} for role in ("user", "assistant")] for text in ("a", "?"))
-    with contextlib.suppress(BadRecord):  # Plain completions need no template.
-        ids = own_ids(view, view.columns[0], [renderer.sample(read_chat({"messages": chat})).text for chat in chats])
-        return ids[0][: ids.segments().shared_starts(ids[0])[1]]
-    return np.empty(0, np.uint32)
+    if len(texts := [found.text for found in map(template.attempt, chats) if found]) < 2:
+        return np.empty(0, np.uint32)
+    ids = own_ids(view, view.columns[0], texts)
+    return ids[0][: ids.segments().shared_starts(ids[0])[1]]

@@ -29,7 +29,7 @@ def write_ids(file: IO[bytes], views: list[View], eos: int | None, dtype: str) -
     """Yields the rows' lengths as it goes, and whether each ends a document."""
     for rows, is_last in (each for view in views for each in with_ends(view, ["input_ids"])):
         ids = ragged_of(rows.table["input_ids"])
-        ids, before = ids if eos is None else ended(ids, is_last, eos), file.tell()
+        ids, before = ids if eos is None else ended(views[0], ids, is_last, eos), file.tell()
         file.write(ids.values.astype(dtype, copy=False).data)
         if file.tell() // _CACHED_BYTES > before // _CACHED_BYTES:
             drop_page_cache(file.fileno(), max(0, before - 8 * _CACHED_BYTES), file.tell())

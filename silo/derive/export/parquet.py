@@ -7,13 +7,24 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from silo.dataset.arrow import Plain
+from silo.dataset.arrow import Plain, trained_labels
 from silo.dataset.view import View
 from silo.phrases import MIB, NO_LIMIT
 from silo.store.plain_files import ExportedFiles
 
 FILE_BYTES = 450 * MIB
 _GROUP_BYTES = 8 * MIB
+
+
+class _WithLabels(Plain):
+    """Adds a chat's mask in the form that trainers know, since they would otherwise train every token."""
+
+    def _arrays(self, table: Any) -> dict[str, Any]:
+        arrays = super()._arrays(table)
+        if mask := self.view.schema.mask_of("input_ids"):
+            arrays |= {"kept_labels": arrays["labels"]} if "labels" in arrays else {}
+            arrays["labels"] = trained_labels(arrays["input_ids"], table[mask])
+        return arrays
 
 
 def names(stem: str, count: int = 1) -> list[str]:
@@ -23,7 +34,7 @@ def names(stem: str, count: int = 1) -> list[str]:
 
 
 def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -> dict[str, Any]:
-    reader = Plain(views).reader(views, eos)
+    reader = _WithLabels(views).reader(views, eos)
     groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
     for first in groups:
         # Arrow's default, a dictionary under Snappy, is a tenth larger than zstd, and a third faster.

@@ -6,10 +6,8 @@ from typing import Any
 
 import msgspec
 
-from silo.dataset.documents import end_token
+from silo.dataset.documents import end_token, is_chat
 from silo.dataset.mix import Mix
-from silo.dataset.shuffled_records import ShuffledRecords
-from silo.dataset.splits import sample
 from silo.dataset.view import View
 from silo.derive.requests import Export
 from silo.derive.source import is_same_request, step_of, view_of
@@ -30,7 +28,7 @@ _NEARLY_ALL, _MANY_PASSES = 0.9, 10
 
 def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
     """It is one stream to the disk, which more processes would not speed up."""
-    views = list(_an_epoch_of(request.data)) if isinstance(request.data, Mix) else [view_of(request.data)]
+    views = request.data._an_epoch() if isinstance(request.data, Mix) else [view_of(request.data)]
     if not any(map(len, views)):
         raise OptionError("export: expected a dataset with rows, got an empty view")
     view, out, format = (
@@ -43,7 +41,7 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
     if request.to != "parquet":
         for warning in _losses(view, request.to):
             reporter.warn(warning)
-    ends = not request.no_eos and (request.to != "parquet" or view.columns == ["input_ids"])
+    ends = not request.no_eos and (request.to != "parquet" or (view.columns == ["input_ids"] and not is_chat(view)))
     eos = end_token(view, f"pass {flag('no_eos', True)}") if ends else None
     step = step_of(request, {"to": request.to, "no_eos": request.no_eos}, views)
     with ExportedFiles(out, lambda: reporter.notice(f"another process is writing {out}; waiting for it")) as files:
@@ -71,15 +69,6 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
         written = [str(files.beside / name) for name in files.receipt.files]
         size = sum(map(int, files.receipt.files.values()))
         return (files.receipt.summary or {}) | {"files": written, "bytes": size, "reused": is_reused}
-
-
-def _an_epoch_of(mix: Mix) -> Iterator[View]:
-    """Each part as many times as it is drawn whole, and then a sample of its records."""
-    for name, part in mix.parts.items():
-        passes, rest = divmod(mix.counts[name], len(part))
-        yield from [part._view] * passes
-        if rest:
-            yield part._view.where(sample(ShuffledRecords(part._view, 0, False), rest / len(part)))
 
 
 def _doubt_of_mix(mix: Mix) -> str | None:

@@ -1,4 +1,4 @@
-"""Batches of a chosen and a rejected answer. A pair is one target."""
+"""Batches of a chosen and a rejected answer, or of one answer and its label. A row is one target."""
 
 from dataclasses import dataclass
 
@@ -33,4 +33,6 @@ class _Preferred(Collation):
             arrays |= self.pad_ids(fetched.lists(column), column, side := column.removesuffix("ids"))
             is_trained = pad(fetched.lists(mask), 0, self.multiple)[0]
             arrays[f"{side}labels"] = np.where(is_trained, arrays[f"{side}input_ids"], NO_LABEL)
+        if self.view.schema.label_kind:
+            arrays["label"] = fetched.values("label").astype(np.int64)
         return arrays

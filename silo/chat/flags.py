@@ -1,0 +1,44 @@
+"""The flags by which a record says that a turn is not to be trained."""
+
+import re
+from typing import Any
+
+from silo.phrases import excerpt, flag
+from silo.sources.base import BadRecord
+
+_TRAINS_IF = {
+    **dict.fromkeys(("weight", "loss", "loss_mask", "step_loss_mask", "train", "training", "trainable"), True),
+    "masked": False,
+}
+_TRUTHS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+_SOUNDS_LIKE_ONE = re.compile(r"(?i)train|loss|mask|weight|learn|ignore|skip|exclude").search
+_IS_A_COUNT = re.compile(
+    r"(?i)(.*_)?(id|idx|index|turn|round|step|count|number|order|position|rank|score|tokens)"
+).fullmatch
+
+
+def truth_of(value: Any) -> bool | None:
+    """Reads yes or no as JSON and tables spell them. Any other value gives None."""
+    return _TRUTHS.get(str(value).strip().lower())
+
+
+def take_flags(turn: dict[str, Any]) -> bool:
+    """Removes the known flags from a turn or from a part of one, and tells whether they let it be trained."""
+    is_trained = True
+    for name in [name for name in turn if name in _TRAINS_IF]:
+        if (truth := truth_of(value := turn.pop(name))) is None:
+            problem = f"expected a turn's {name!r} to be true, false, 1 or 0, got {excerpt(value)}"
+            raise BadRecord(f"{problem}. A turn is trained whole or not at all, so round it in a {flag('transform')}")
+        is_trained &= truth == _TRAINS_IF[name]
+    return is_trained
+
+
+def refuse_unknown_flags(turn: dict[str, Any], template: str) -> None:
+    """Refuses whatever else may say that a turn is not to be trained, unless the template reads it."""
+    for name, value in turn.items():
+        is_yes_or_no = isinstance(value, bool) or (value in (0, 1) and not _IS_A_COUNT(name))
+        if (is_yes_or_no or _SOUNDS_LIKE_ONE(name)) and not re.search(rf"[.'\"]{re.escape(name)}\b", template):
+            raise BadRecord(
+                f"a turn has the unknown flag {excerpt(name)}, which may keep it out of the loss. In a "
+                f"{flag('transform')}, rename it to 'train' if it says what is trained, or else remove it"
+            )
