@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from silo.chat.calls import parsed_arguments
 from silo.chat.conversation import REASONING, Conversation, Message, texts_in
-from silo.chat.traced import Rendered, Span
+from silo.chat.traced import Rendered, Span, Visit
 from silo.schema import Turn
 from silo.sources.base import BadRecord
 
@@ -73,10 +73,7 @@ class _Search:
         if (extent := self.extents.get(number)) is None:
             return False
         message = self._chat.messages[number]
-        content = message.get("content", "").strip()
-        is_simple = len(message) == 2 and len(content) >= _DISTINCTIVE and message["role"] not in _RESULTS
-        if is_simple and (start := self._text.rfind(content, *extent)) >= 0:
-            self._note((start, start + len(content)), self._turn_of(number))
+        if len(message) == 2 and self._finds_at_once(number, message, extent):
             return True
         losses = list(self._find(number, extent))
         if message["role"] == "assistant":
@@ -85,6 +82,17 @@ class _Search:
             return False
         if message["role"] in _RESULTS or "tool_calls" in message:
             self.calls.append((*extent, Turn.CALLS))
+        return True
+
+    def _finds_at_once(self, number: int, message: Message, extent: Span) -> bool:
+        """Settles the usual case: a message that is only a text, which stands there once and as it is."""
+        content = message.get("content", "").strip()
+        start = self._text.find(content, *extent) if len(content) >= _LEAST_INSIDE_A_WORD else -1
+        if start < 0 or (len(content) < _DISTINCTIVE and self._text.rfind(content, *extent) != start):
+            return False
+        self._note((start, start + len(content)), turn := self._turn_of(number))
+        if turn is Turn.CALLS:
+            self.calls.append((*extent, turn))
         return True
 
     def find_anywhere(self, number: int) -> None:
@@ -140,6 +148,8 @@ class _Search:
         return all(self._place(piece, (0, len(self._text))) for piece in pieces if piece)
 
     def _stands_in(self, text: str, within: Span) -> bool:
+        if self._text.find(text, *within) >= 0:
+            return True
         return any(self._text.find(form, *within) >= 0 for form in _forms(text)) or bool(self._place(text, within))
 
     def _takes(self, text: str, within: Span, turn: Turn) -> bool:
@@ -197,17 +207,20 @@ class _Search:
 
 def _extents(rendered: Rendered) -> dict[int, Span]:
     """Gives each message's stretch: of the loops that write something at it, that of the one which writes most."""
+    of_visits: dict[Visit, Span] = {}
+    for stretch in rendered.stretches:
+        if (visit := stretch.visit) is not None:
+            of_visits[visit] = of_visits[visit][0] if visit in of_visits else stretch.start, stretch.end
     numbers = {id(message): number for number, message in enumerate(rendered.messages)}
-    of_visits: dict[Any, Span] = {}
-    for start, end, visit in rendered.stretches:
-        if visit:
-            of_visits[visit] = of_visits.get(visit, (start,))[0], end
     extents: dict[int, Span] = {}
-    for visit, (start, end) in of_visits.items():
+    for visit, extent in of_visits.items():
         if (number := numbers.get(id(visit.message))) is not None:
-            other = extents.get(number)
-            extents[number] = (start, end) if other is None or other[1] - other[0] < end - start else other
+            extents[number] = max(extents[number], extent, key=_length) if number in extents else extent
     return extents
+
+
+def _length(span: Span) -> int:
+    return span[1] - span[0]
 
 
 def _forms(text: str) -> Iterator[str]:

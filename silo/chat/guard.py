@@ -35,8 +35,9 @@ class Guard:
 
     def spoilt(self, chat: Conversation) -> Conversation | None:
         """Gives a copy of the same length that spells no control token, or None if it spells none anyway."""
-        messages = [self._message(message) for message in chat.messages]
-        rest = self._value(settings) if any(settings := [chat.tools, chat.documents, chat.variables]) else settings
+        messages = [self._message(message) if self._may_spell(message) else message for message in chat.messages]
+        settings: list[Any] = [chat.tools, chat.documents, chat.variables]
+        rest = [self._value(value) if value and self._may_spell(value) else value for value in settings]
         return None if messages == chat.messages and rest == settings else Conversation(messages, chat.given, *rest)
 
     def spoilt_answer(self, text: str) -> str:
@@ -52,9 +53,15 @@ class Guard:
             )
         return own
 
+    def _may_spell(self, value: Any) -> bool:
+        """Rules out most values without a look at their parts."""
+        is_a_text = isinstance(value, dict) and len(value) == 2 and "role" in value and "content" in value
+        text = value["content"] if is_a_text and isinstance(value["content"], str) else repr(value)
+        if any(map(text.__contains__, self._first_characters)):
+            return True
+        return not is_a_text and not self._cores.isdisjoint(text.split("'"))
+
     def _message(self, message: Message) -> Message:
-        if len(message) == 2 and not any(map(message.get("content", "<").__contains__, self._first_characters)):
-            return message
         written = ("content", REASONING, "thinking", "reasoning") if message["role"] == "assistant" else ()
         spoilt = {}
         for key, value in message.items():

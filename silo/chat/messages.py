@@ -16,7 +16,8 @@ _ROLES = {
     **dict.fromkeys(("observation", "function", "function_response"), "tool"),
     "human": "user",
 }
-_USUAL_ROLES = ("user", "assistant", "system")
+_USUAL_ROLES = ("user", "assistant", "system", "tool")
+_USUAL_SPEAKERS = ("human", "gpt", "system", "observation")
 _SIDES_OF_AN_EXCHANGE = {
     "system": "system",
     **dict.fromkeys(("human", "user", "input"), "user"),
@@ -57,9 +58,11 @@ def read_messages(value: Any, role: str | None = None, template: str = "") -> li
         raise BadRecord(f"expected a list of messages, got {excerpt(value)}")
     messages: list[Message] = []
     for given in value:
-        is_usual = type(given) is dict and len(given) == 2 and given.get("role") in _USUAL_ROLES
-        if is_usual and type(given.get("content")) is str:
+        is_pair = type(given) is dict and len(given) == 2
+        if is_pair and type(given.get("content")) is str and given.get("role") in _USUAL_ROLES:
             messages.append(given)
+        elif is_pair and type(given.get("value")) is str and given.get("from") in _USUAL_SPEAKERS:
+            messages.append({"role": _ROLES[given["from"]], "content": given["value"]})
         else:
             messages += _messages_of(given, template)
     return messages

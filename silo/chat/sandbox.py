@@ -17,6 +17,8 @@ TODAY = datetime(2024, 7, 26)
 """What a template gets for the date. Llama 3.1 has the same day written in."""
 _OF_LOOPS = frozenset(("index", "index0", "first", "last"))
 _OF_DICTS = frozenset(dir(dict))
+_HARMLESS = frozenset(("strip", "lstrip", "rstrip", "split", "startswith", "endswith", "get", "items"))
+_OF_JINJA = ("_loop_vars", "_block_vars")
 _GROWING = frozenset(
     ("batch", "center", "expandtabs", "format", "format_map", "indent", "join", "ljust", "replace", "rjust", "slice")
 ) | {"tojson", "zfill"}
@@ -48,7 +50,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if (name := getattr(function, "__name__", None)) in _GROWING:
+        name = getattr(function, "__name__", None)
+        if name in _HARMLESS and type(getattr(function, "__self__", None)) in (str, dict):
+            return function(*arguments, **{key: item for key, item in keywords.items() if key not in _OF_JINJA})
+        if name in _GROWING:
             owner = getattr(getattr(function, "__wrapped__", function), "__self__", "")
             self._bounds.allow(_size_of_result(name, owner, [*arguments, *keywords.values()]))
         return super().call(context, function, *arguments, **keywords)
@@ -62,7 +67,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             if name == "join":
                 value = list(value)
                 arguments = (*arguments[:first], value, *others)
-            if others or keywords or name == "join":
+            if others or name == "join" or any(type(each) is not bool for each in keywords.values()):
                 self._bounds.allow(_size_of_result(name, value, [*others, *keywords.values()]))
             return function(*arguments, **keywords)
 
@@ -72,6 +77,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         """Short cuts for what is always safe, since Jinja's checks of it are much of a template's time."""
         if type(obj) is dict and attribute not in _OF_DICTS:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is str and attribute in _HARMLESS and attribute not in _OF_DICTS:
+            return getattr(obj, attribute)
         if type(obj) is LoopContext and attribute in _OF_LOOPS:
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)

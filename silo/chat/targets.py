@@ -66,7 +66,7 @@ class Targets:
     def _of_turn(self, rendered: Rendered, turn: list[int]) -> list[Span]:
         text, stretches, spans = rendered.text, rendered.stretches, []
         for number in turn:
-            start, end, _ = stretches[number]
+            start, end = stretches[number].start, stretches[number].end
             if number == turn[0]:
                 start = self._after_opening(text, stretches[number], stretches[number - 1].role if number else None)
             after = stretches[number + 1] if number + 1 < len(stretches) else None

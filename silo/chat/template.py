@@ -85,8 +85,12 @@ class ChatTemplate:
     def in_form(self, messages: list[Message]) -> list[Message]:
         """Gives the messages as this template takes them."""
         form, formed = self._form, []
+        is_as_given = not (form.content_in_parts or form.needs_call_ids)
         unanswered: list[str] = []
         for number, message in enumerate(messages):
+            if is_as_given and len(message) == 2 and "content" in message:
+                formed.append(message)
+                continue
             if has_calls := "tool_calls" in message:
                 message = self._with_arguments(message)
                 message = _with_call_ids(message, number) if form.needs_call_ids else message

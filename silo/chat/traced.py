@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import jinja2
+import msgspec
 from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
@@ -25,16 +26,15 @@ _BYTES_TO_ENCODE = 8
 Span = tuple[int, int]
 
 
-class Visit:
+class Visit(msgspec.Struct, eq=False, gc=False):
     """One pass of a loop over a message."""
 
-    __slots__ = ("loop", "message", "role")
+    loop: int
+    message: dict[str, Any]
+    role: object
 
-    def __init__(self, loop: int, message: dict[str, Any]) -> None:
-        self.loop, self.message, self.role = loop, message, message["role"]
 
-
-class Stretch(NamedTuple):
+class Stretch(msgspec.Struct, gc=False):
     start: int
     end: int
     visit: Visit | None
@@ -98,7 +98,7 @@ class TracedTemplate:
                 stretches.append(Stretch(start, end, visit))
             start, visit = end, following
         text = "".join(self._pieces)
-        if not all(text.startswith(own, places[at]) for at, own in self._marks):
+        if self._marks and not all(text.startswith(own, places[at]) for at, own in self._marks):
             raise jinja2.TemplateError("its generation marks stand inside a macro or a set block. Put them around it")
         marked = [(places[at], places[at] + len(own)) for at, own in self._marks if own]
         return Rendered(text, stretches, marked, variables["messages"])
@@ -137,7 +137,7 @@ class TracedTemplate:
             visits.pop()
             self._changes.append((len(self._pieces), visits[-1] if visits else None))
         if type(item) is dict and "role" in item:
-            visits.append(visit := Visit(loop, item))
+            visits.append(visit := Visit(loop, item, item["role"]))
             self._changes.append((len(self._pieces), visit))
 
     @jinja2.pass_context
