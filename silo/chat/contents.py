@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from silo.chat.calls import parsed_arguments
-from silo.chat.conversation import REASONING, Conversation, Message, texts_in
+from silo.chat.conversation import OTHER_CONTENT, REASONING, Conversation, Message, texts_in
 from silo.chat.traced import Rendered, Span, Visit
 from silo.schema import Turn
 from silo.sources.base import BadRecord
@@ -110,8 +110,9 @@ class _Search:
         chat = self._chat
         for tool in chat.tools or ():
             function = tool["function"] if isinstance(tool.get("function"), dict) else tool
-            if not self._has_all([function.get("name"), function.get("description")]):
-                self.losses.append(Loss(None, "the tool", str(function.get("name")), "tools"))
+            name = function.get("name") or function.get("type")
+            if not self._has_all([name, function.get("description")]):
+                self.losses.append(Loss(None, "the tool", str(name), "tools"))
         for document in chat.documents or ():
             if not self._has_all(longest := max(texts_in(document), key=len, default="")):
                 self.losses.append(Loss(None, "the document", longest, "documents"))
@@ -122,14 +123,18 @@ class _Search:
     def _find(self, number: int, within: Span) -> Iterator[Loss]:
         message, turn = self._chat.messages[number], self._turn_of(number)
         role, content = message["role"], message.get("content", "").strip()
+        # Each text takes its last free place, and so what is written last is looked for first.
+        if content and not self._takes(content, within, turn):
+            pieces = _SWITCHES.split(content)
+            for piece, following in reversed(list(zip(map(str.strip, pieces[::2]), [*pieces[1::2], ""], strict=True))):
+                if piece and not self._takes(piece, within, turn):
+                    yield _loss_of_content(number, message, piece, following)
         reasoning = message.get(REASONING, "").strip() if role == "assistant" else ""
         if reasoning and not self._takes(reasoning, within, turn):
             yield Loss(number, "the reasoning", reasoning, "reasoning")
-        if content and not self._takes(content, within, turn):
-            pieces = _SWITCHES.split(content)
-            for piece, following in zip(map(str.strip, pieces[::2]), [*pieces[1::2], ""], strict=True):
-                if piece and not self._takes(piece, within, turn):
-                    yield _loss_of_content(number, message, piece, following)
+        for key in sorted(message.keys() & OTHER_CONTENT):
+            if not self._has_all(max(texts_in(message[key]), key=len, default="")):
+                yield Loss(number, "the field", key, OTHER_CONTENT[key])
         for call in message.get("tool_calls", ()):
             name = str(call["function"]["name"])
             is_called = self._takes(name, within, Turn.CALLS)
@@ -226,6 +231,7 @@ def _length(span: Span) -> int:
 def _forms(text: str) -> Iterator[str]:
     yield text
     quoted = json.dumps(text, ensure_ascii=False), json.dumps(text), repr(text)
+    yield text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n").replace("\r", "\\r")
     yield from dict.fromkeys(form[1:-1] for form in quoted if form[1:-1] != text)
 
 

@@ -7,6 +7,12 @@ Message = dict[str, Any]
 """In OpenAI's layout. Its content is text, and its `weight` is 0 if it is not to be trained."""
 
 REASONING = "reasoning_content"
+OTHER_CONTENT = {
+    **dict.fromkeys(("tools", "functions", "function_calls"), "tools"),
+    **dict.fromkeys(("context", "instruction")),
+    "documents": "documents",
+}
+"""The keys of a message that only some templates write, each with its name for `leave_out`."""
 
 
 class Conversation(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 from silo.chat.calls import unpacked
 from silo.chat.conversation import Message, texts_in
+from silo.chat.flags import FLAGS
 from silo.chat.messages import REASONING_KEYS, read_messages
 from silo.phrases import excerpt, flag, listing
 from silo.sources.base import BadRecord, Record
@@ -16,11 +17,11 @@ ASKING = ("instruction", "problem", "question", "query", "input", "context")
 ANSWERS = ("completion", "output", "response", "solution", "answer")
 CHOSEN, REJECTED = ("chosen", "preferred_output"), ("rejected", "non_preferred_output")
 VERDICTS = ("label", "kto_tag")
-SETTINGS = ("system", "system_prompt", "tools", "functions", "documents", "chat_template_kwargs")
-_PICTURES = ("image", "images")
-_MUST_BE_READ = frozenset((*LISTS, *ASKING, *ANSWERS[:3], *SETTINGS, *REASONING_KEYS, *_PICTURES, "prompt", "history"))
+SETTINGS = ("system", "system_prompt", "system_message", "tools", "functions", "documents", "chat_template_kwargs")
+_NEVER_READ = ("image", "images", "choices", "options", "passage", "instructions", "thinking_trajectories")
+_MUST_BE_READ = {*LISTS, *ASKING, *ANSWERS[:3], *SETTINGS, *REASONING_KEYS, *_NEVER_READ, "prompt", "history"}
 """A `solution` or an `answer` beside another answer is only a reference."""
-KNOWN = (*sorted(_MUST_BE_READ), *ANSWERS[3:], *CHOSEN, *REJECTED, *VERDICTS)
+KNOWN = (*sorted(_MUST_BE_READ), *ANSWERS[3:], *CHOSEN, *REJECTED, *VERDICTS, *FLAGS)
 ANSWERED_LAYOUTS = (
     *((name,) for name in LISTS),
     *((asked, answer) for asked in ("prompt", *ASKING[:-1]) for answer in ANSWERS),
@@ -41,6 +42,11 @@ def if_messages(value: Any) -> Any:
             if first.keys() & {"role", "from"} and first.keys() & {"content", "value", "tool_calls"}:
                 return found
     return value
+
+
+def is_a_switch(reasoning: Any) -> bool:
+    """Tells whether a record's `reasoning` is only a setting, such as "on" or "high"."""
+    return not isinstance(reasoning, str) or bool(re.fullmatch(r"\s*[A-Za-z]{0,8}\s*", reasoning))
 
 
 class Fields:
@@ -72,13 +78,13 @@ class Fields:
         """Refuses a known field that was not read, unless it only repeats what the messages say."""
         for name in (name for name in self.unread if name in _MUST_BE_READ and name not in excused):
             said = [text.strip() for message in messages for text in texts_in(message)]
-            asked = next((turn.get("content", "").strip() for turn in messages if turn["role"] == "user"), "")
             for text in map(str.strip, _texts_of(name, self.unread[name])):
-                is_formatted_prompt = name == "prompt" and asked and asked in text
-                if text and not is_formatted_prompt and not any(text in other for other in said):
+                is_formatted = name == "prompt" and "### Instruction" in text and "instruction" in self._record
+                is_harmless = not text or is_formatted or (name in REASONING_KEYS and is_a_switch(text))
+                if not is_harmless and not any(text in other for other in said):
                     raise BadRecord(
                         f"the field {excerpt(name)} would not reach the model, as this layout has no place for it. "
-                        f"Put it into a message in a {flag('transform')}. If the model does not need it, pass "
+                        f"Put it into a message in a {flag('transform')}. If the model does not need it, give the task "
                         f"{flag('keep', name)}"
                     )
 

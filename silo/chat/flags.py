@@ -1,6 +1,7 @@
 """The flags by which a record says that a turn is not to be trained."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from silo.phrases import excerpt, flag
@@ -10,6 +11,8 @@ _TRAINS_IF = {
     **dict.fromkeys(("weight", "loss", "loss_mask", "step_loss_mask", "train", "training", "trainable"), True),
     "masked": False,
 }
+_ONLY_DESCRIBING = ("toxic", "redacted")
+FLAGS = tuple(_TRAINS_IF)
 _TRUTHS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _SOUNDS_LIKE_ONE = re.compile(r"(?i)train|loss|mask|weight|learn|ignore|skip|exclude").search
 _IS_A_COUNT = re.compile(
@@ -20,6 +23,14 @@ _IS_A_COUNT = re.compile(
 def truth_of(value: Any) -> bool | None:
     """Reads yes or no as JSON and tables spell them. Any other value gives None."""
     return _TRUTHS.get(str(value).strip().lower())
+
+
+def refuse_flagged_record(record: dict[str, Any], kept: Collection[str]) -> None:
+    """Refuses a record that has a turn's flag itself, and may mean by it that it is not to be trained."""
+    for name in record.keys() & _TRAINS_IF.keys():
+        if truth_of(record[name]) == (not _TRAINS_IF[name]) and name not in kept:
+            problem = f"its {name!r} is {excerpt(record[name])}, which may mean that it is not to be trained"
+            raise BadRecord(f"{problem}. Drop it in a {flag('transform')}, or else give the task {flag('keep', name)}")
 
 
 def take_flags(turn: dict[str, Any]) -> bool:
@@ -36,7 +47,9 @@ def take_flags(turn: dict[str, Any]) -> bool:
 def refuse_unknown_flags(turn: dict[str, Any], template: str) -> None:
     """Refuses whatever else may say that a turn is not to be trained, unless the template reads it."""
     for name, value in turn.items():
-        is_yes_or_no = isinstance(value, bool) or (value in (0, 1) and not _IS_A_COUNT(name))
+        is_yes_or_no = str(value).lower() in ("true", "false") or (value in (0, 1) and not _IS_A_COUNT(name))
+        if name in _ONLY_DESCRIBING:
+            continue
         if (is_yes_or_no or _SOUNDS_LIKE_ONE(name)) and not re.search(rf"[.'\"]{re.escape(name)}\b", template):
             raise BadRecord(
                 f"a turn has the unknown flag {excerpt(name)}, which may keep it out of the loss. In a "

@@ -9,26 +9,31 @@ from collections.abc import Collection
 from itertools import groupby
 from typing import Any
 
-from silo.chat.conversation import REASONING, Conversation, Message
+from silo.chat.conversation import REASONING, Completion, Conversation, Message
 from silo.encode.spellings import any_of
 from silo.phrases import flag
 from silo.sources.base import BadRecord
 
 WRITABLE = re.compile(r"(?i)think|thought|reasoning|tool.?call|function.?call|python_tag|\[ARGS\]|arg_key|arg_value")
 """Finds the tags of reasoning and of calls, which a model is meant to write."""
+_WORDS = ("content", REASONING, "thinking", "reasoning")
 _BARS = ("<|", "<｜")
-_READ_BY_TEMPLATES = {"type", "function", "name", "description", "parameters", "arguments", "required", "enum"}
+_READ_BY_TEMPLATES = {
+    *("type", "function", "name", "description", "parameters", "arguments", "required", "enum"),
+    *("object", "array", "string", "number"),
+}
 _BROKEN_OFF = r"(?=\s*(?:<|\Z))"
 """Where a template may go on with what a text has begun: at its end, or at a tag that it removes."""
 
 
 class Guard:
-    def __init__(self, tokens: Collection[str]) -> None:
+    def __init__(self, control: Collection[str], tags: Collection[str]) -> None:
+        """`tags` are the template's other tokens. They stay text in tools, calls and results, which they enclose."""
+        tokens = {*control, *tags}
         self.tokens = re.compile(any_of(tokens))
-        suspects = _starts_of(sorted({*_BARS, *(token for token in tokens if not token.startswith(_BARS))}))
-        writable = any_of(filter(WRITABLE.search, tokens))
-        self._suspect = re.compile(suspects)
-        self._suspect_in_answer = re.compile(f"(?!{writable})(?:{suspects})")
+        self._suspect = _suspects(tokens, ())
+        self._suspect_in_message = _suspects(control, tags)
+        self._suspect_in_answer = _suspects(control, [*tags, *filter(WRITABLE.search, control)])
         self._first_characters = {token[0] for token in (*tokens, *_BARS)}
         self._cores = {token[1:-1] for token in tokens if token[1:-1]} - _READ_BY_TEMPLATES
         """A template may put a key between brackets."""
@@ -40,12 +45,14 @@ class Guard:
         rest = [self._value(value) if value and self._may_spell(value) else value for value in settings]
         return None if messages == chat.messages and rest == settings else Conversation(messages, chat.given, *rest)
 
-    def spoilt_answer(self, text: str) -> str:
-        return self._text(text, self._suspect_in_answer)
+    def spoilt_text(self, chat: Completion) -> str:
+        return self._text(chat.prompt, self._suspect_in_message) + self._text(chat.completion, self._suspect_in_answer)
 
     def own_tokens(self, text: str, spoilt: str) -> list[tuple[int, str]]:
         """Gives each control token that the template wrote, with its start. Raises BadRecord."""
-        own = [(found.start(), found[0]) for found in self.tokens.finditer(spoilt)]
+        own, found = ([(token.start(), token[0]) for token in self.tokens.finditer(each)] for each in (spoilt, text))
+        if [token for _, token in own] == [token for _, token in found]:  # The template has made them harmless.
+            return found
         if len(text) != len(spoilt) or not all(text.startswith(token, start) for start, token in own):
             raise BadRecord(
                 "the chat template acts on a special token that the record spells, so that cannot stay text. Remove it "
@@ -62,26 +69,31 @@ class Guard:
         return not is_a_text and not self._cores.isdisjoint(text.split("'"))
 
     def _message(self, message: Message) -> Message:
-        written = ("content", REASONING, "thinking", "reasoning") if message["role"] == "assistant" else ()
-        spoilt = {}
+        role, spoilt = message["role"], {}
+        in_words = self._suspect_in_answer if role == "assistant" else self._suspect_in_message
         for key, value in message.items():
-            is_written = key in written and isinstance(value, str)
-            spoilt[key] = value if key == "role" else self.spoilt_answer(value) if is_written else self._value(value)
+            if key in _WORDS and isinstance(value, str) and role not in ("tool", "ipython"):
+                spoilt[key] = self._text(value, in_words)
+            else:
+                spoilt[key] = value if key == "role" else self._value(value)
         return spoilt
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._text(value, self._suspect)
+            return value.swapcase() if value in self._cores else self._text(value, self._suspect)
         if isinstance(value, dict):
-            return {self._key(key): self._value(inner) for key, inner in value.items()}
+            return {self._value(key): self._value(inner) for key, inner in value.items()}
         return list(map(self._value, value)) if isinstance(value, list) else value
-
-    def _key(self, key: str) -> str:
-        return _spoil(key) if key in self._cores else self._value(key)
 
     @staticmethod
     def _text(text: str, suspect: re.Pattern[str]) -> str:
         return suspect.sub(lambda found: _spoil(found[0]), text)
+
+
+def _suspects(tokens: Collection[str], allowed: Collection[str]) -> re.Pattern[str]:
+    starts = _starts_of(sorted({*_BARS, *(token for token in tokens if not token.startswith(_BARS))}))
+    first = re.escape("".join(sorted({token[0] for token in (*tokens, *_BARS)})))
+    return re.compile(f"(?=[{first}])(?!{any_of(allowed)})(?:{starts})")
 
 
 def _spoil(spelling: str) -> str:

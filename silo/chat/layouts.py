@@ -8,14 +8,27 @@ from typing import Any, NamedTuple
 
 from silo.chat.calls import read_objects, read_tool, unpacked
 from silo.chat.conversation import REASONING, Completion, Conversation, Message, with_reasoning
-from silo.chat.fields import ANSWERS, ASKING, CHOSEN, LISTS, REJECTED, SETTINGS, VERDICTS, Fields, if_messages
-from silo.chat.flags import truth_of
+from silo.chat.fields import (
+    ANSWERS,
+    ASKING,
+    CHOSEN,
+    LISTS,
+    REJECTED,
+    SETTINGS,
+    VERDICTS,
+    Fields,
+    if_messages,
+    is_a_switch,
+)
+from silo.chat.flags import FLAGS, refuse_flagged_record, truth_of
 from silo.chat.leave_out import leave_out
 from silo.chat.messages import REASONING_KEYS, as_text, read_messages, read_transcript
 from silo.phrases import excerpt, flag
 from silo.sources.base import BadRecord, Record
 
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
+_UNDESIRABLE, _MAYBE_A_CLASS = ("false", "undesirable"), ("0", "0.0", "-1")
+_CALLS = ("tool_calls", "function_calls")
 _FIELDS_OF_KINDS = {"tools": ("tools", "functions"), "reasoning": REASONING_KEYS, "documents": ("documents",)}
 
 
@@ -40,14 +53,17 @@ class Layouts:
     """None for data of version 2, which joined the texts of just those records that had nothing else."""
     leave_out: Sequence[str] = ()
     keep: Sequence[str] = ()
+    refuses: bool = True
+    """False for records that have been prepared already, perhaps by a release that let more pass."""
 
     def chat(self, record: Record, named: Sequence[Any] = ()) -> Read:
         fields = Fields(record)
-        for name in (name for name in VERDICTS if name in fields.unread):
-            value = fields.unread[name]
-            may_be_a_class = name in self.keep and str(value).strip() == "0"
-            if truth_of(value) is False and not may_be_a_class:
-                raise _undesirable(name, value)
+        if self.refuses and fields.has(*VERDICTS, *FLAGS):
+            refuse_flagged_record(fields.unread, self.keep)
+            for name in (name for name in VERDICTS if name in fields.unread):
+                verdict = str(fields.unread[name]).strip().lower()
+                if verdict in _UNDESIRABLE or (verdict in _MAYBE_A_CLASS and name not in self.keep):
+                    raise _undesirable(name, fields.unread[name])
         return self._finished(fields, [self._answered(fields, named)], named)
 
     def unpaired(self, record: Record, named: Sequence[Any] = ()) -> Read:
@@ -66,12 +82,16 @@ class Layouts:
     def prompt(self, record: Record, named: Sequence[Any] = ()) -> Read:
         """Reads a prompt alone. An answer that the record has stays among its other fields."""
         fields = Fields(record)
+        has_own_field = not named and fields.has("prompt") and not fields.has(*LISTS)
         may_be_plain = bool(named) or fields.has("prompt")
         if (prompt := if_messages(named[0]) if named else self._whole(fields) or self._asked(fields)) is None:
             raise fields.lacks("a prompt, a question or messages", f"Name the prompt's field with {flag('field')}")
         if self._is_joined(fields, may_be_plain, prompt):
             return self._finished(fields, [Completion(prompt, "")], named, ANSWERS)
         messages = self._prompt_messages(fields, prompt)
+        if has_own_field and messages and messages[-1]["role"] == "assistant":
+            problem = "expected a prompt that ends before the assistant's turn, got one with the start of an answer"
+            raise BadRecord(f"{problem}. Remove that in a {flag('transform')}")
         while messages and messages[-1]["role"] == "assistant":
             fields.unread.setdefault("answer", messages.pop().get("content"))
         return self._finished(fields, [Conversation(messages, len(messages))], named, (*ANSWERS, *REASONING_KEYS))
@@ -89,6 +109,8 @@ class Layouts:
         if self._is_joined(fields, may_be_plain, "" if prompt is None else prompt, *sides):
             return self._finished(fields, _plain_pair(prompt, sides), named)
         asked = [] if prompt is None else self._prompt_messages(fields, prompt)
+        if isinstance(prompt, str) and read_transcript(prompt):  # The space after "Assistant:" is no part of an answer.
+            sides = [side.strip() if isinstance(side, str) else side for side in sides]
         chosen, rejected = (self._messages(_if_transcript(side), "assistant") for side in sides)
         return self._finished(fields, _pair_of_chats(fields, asked, chosen, rejected), named)
 
@@ -144,8 +166,10 @@ class Layouts:
 
     def _answer(self, fields: Fields, answer: Any) -> list[Message]:
         messages = self._messages(str(answer) if type(answer) in (int, float) else answer, "assistant")
-        if isinstance(answer, str) and (reasoning := fields.take(*REASONING_KEYS)):
-            return [with_reasoning(messages[0], as_text(reasoning))]
+        if isinstance(answer, str) and "</think>" not in answer:
+            names = (name for name in REASONING_KEYS if name not in self.keep)
+            if reasoning := fields.take(*(name for name in names if not is_a_switch(fields.unread.get(name)))):
+                return [with_reasoning(messages[0], reasoning)]
         return messages
 
     def _messages(self, value: Any, role: str | None = None) -> list[Message]:
@@ -172,9 +196,9 @@ class Layouts:
             sides = [leave_out(side, self.leave_out) for side in whole] if self.leave_out else whole
             is_reduced = sides != whole
             sides = list(map(_without_empty_answers, sides))
-        if fields.unread:
+        if fields.unread and self.refuses:
             left_out = (name for kind in self.leave_out for name in _FIELDS_OF_KINDS[kind])
-            chosen_among = (*LISTS, *ASKING, *ANSWERS, "prompt") if named else ()
+            chosen_among = (*LISTS, *ASKING[:-2], *ANSWERS, "prompt") if named else ()
             messages = [message for side in sides for message in _as_messages(side)]
             fields.refuse_unread(messages, (*excused, *self.keep, *left_out, *chosen_among))
         return Read(sides, fields.unread, None, is_reduced)
@@ -183,7 +207,9 @@ class Layouts:
 def _undesirable(name: str, value: Any) -> BadRecord:
     problem = f"its {name!r} is {excerpt(value)}, which marks an answer as undesirable, and chat would train it"
     remedy = f"Prepare such data for KTO with the task 'unpaired', or drop those records in a {flag('transform')}"
-    otherwise = f". If it is a class, pass {flag('keep', name)}" if str(value).strip() == "0" else ""
+    otherwise = (
+        f". If it is a class, give the task {flag('keep', name)}" if str(value).strip() in _MAYBE_A_CLASS else ""
+    )
     return BadRecord(f"{problem}. {remedy}{otherwise}")
 
 
@@ -242,7 +268,7 @@ def _pair_of_chats(
         if not count:
             raise BadRecord("expected 'chosen' and 'rejected' to be both answers, or conversations that start alike")
         system = [message for message in asked[:1] if message["role"] == "system" != chosen[0]["role"]]
-        if repeated := [message for message in asked if message["role"] == "user"]:
+        if repeated := [message for message in asked if message["role"] != "assistant"]:
             fields.unread["prompt"] = repeated  # It must say nothing that the conversations lack.
         return [Conversation(system + side, len(system) + count) for side in (chosen, rejected)]
     if not asked:
@@ -259,11 +285,7 @@ def _with_settings(fields: Fields, sides: Sequence[Conversation]) -> list[Conver
     tools = tools or read_objects(fields.take("functions"), "functions")
     documents = read_objects(variables.pop("documents", None) or fields.take("documents"), "documents")
     system: list[Message] = []
-    if (
-        sides[0].messages
-        and sides[0].messages[0]["role"] != "system"
-        and (text := fields.take("system", "system_prompt"))
-    ):
+    if sides[0].messages and sides[0].messages[0]["role"] != "system" and (text := fields.take(*SETTINGS[:3])):
         system = read_messages([{"role": "system", "content": text}])
     return [
         Conversation(
@@ -290,7 +312,7 @@ def _without_empty_answers(chat: Conversation) -> Conversation:
     messages = list(chat.messages)
     for number, turn in enumerate(chat.messages):
         content = turn.get("content")
-        if (not content or content.isspace()) and turn["role"] == "assistant" and "tool_calls" not in turn:
+        if (not content or content.isspace()) and turn["role"] == "assistant" and turn.keys().isdisjoint(_CALLS):
             following = messages[number + 1 : number + 2]
             if not (REASONING in turn and following and following[0]["role"] == "assistant"):
                 messages[number] = turn | {"weight": 0}

@@ -26,6 +26,9 @@ class Markers:
         """A model's makers may have left its roles as text, so of its own template only the stop must be a token."""
         self.control = {*special}
         """The special tokens, and any others with which a text could open or close a turn."""
+        sources = " ".join(template.traced.source for template, _ in templates)
+        self.tags = {token for token in added if _TAG.fullmatch(token) and token in sources}
+        """The templates' other tokens, such as those around a call."""
         markers: set[str] = set()
         for template, stops in templates:
             trials = [template.attempt(messages) for messages in ([_SYSTEM, ASKED, ANSWERED], [ASKED, ANSWERED, ASKED])]
@@ -36,8 +39,8 @@ class Markers:
             if not are_the_tokenizers:
                 calls = found.text if (found := template.attempt([ASKED, *CALLED])) else ""
                 markers |= {*_WITH_A_BAR.findall(f"{plain} {calls} {template.traced.source}")}
-        tags = [token for token in added if len(token) > 2]
-        lacking = [marker for marker in markers if not any(token in marker for token in tags)]
+        self.tags -= self.control
+        lacking = [marker for marker in markers if not any(len(token) > 2 and token in marker for token in added)]
         self._lacking = re.compile(any_of(lacking)) if lacking else None
 
     def refuse_lacking(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import groupby
 from typing import Any
 
 from silo.chat.calls import read_calls, unpacked, without_tags
@@ -65,13 +66,13 @@ def read_messages(value: Any, role: str | None = None, template: str = "") -> li
             messages.append({"role": _ROLES[given["from"]], "content": given["value"]})
         else:
             messages += _messages_of(given, template)
-    return messages
+    return _with_results_in_order(messages) if any("tool_call_id" in each for each in messages) else messages
 
 
 def _messages_of(given: Any, template: str) -> list[Message]:
     """Reads one item of a list, which may stand for several messages."""
     if not isinstance(given, dict):
-        raise BadRecord(f"expected a message with a role and content, got {excerpt(given)}")
+        raise BadRecord(f"expected a message with a role and content, got {excerpt(given)}. {_remedy()}")
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and "from" not in message and (sides := message.keys() & _SIDES_OF_AN_EXCHANGE):
         rest = {key: value for key, value in message.items() if key not in sides}
@@ -79,14 +80,14 @@ def _messages_of(given: Any, template: str) -> list[Message]:
         turns = [{"role": role, "content": content} | (rest if role == "assistant" else {}) for role, content in said]
         return read_messages([turn for turn in turns if turn["content"] or turn["role"] == "assistant"], None, template)
     is_trained = take_flags(message)
-    _take_role(message)
+    _take_role(message, template)
     results = _take_content(message, template)
-    if "tool_calls" in message and (calls := read_calls(message.pop("tool_calls"))):
+    if "tool_calls" in message and (calls := read_calls(message.pop("tool_calls") or [])):
         message["tool_calls"] = calls
-    if (reasoning := first_of(message, *REASONING_KEYS)) is not None:
-        message = with_reasoning(message, as_text(reasoning))
+    if message.keys() & REASONING_KEYS:
+        message = with_reasoning(message, _reasoning_of(message))
     elif not message.keys() & {"content", "tool_calls"} and not given.keys() & {"content", "value"}:
-        raise BadRecord(f"expected content in a message, found the keys {listing(given)}")
+        raise BadRecord(f"expected content in a message, found the keys {listing(given)}. {_remedy()}")
     if message["role"] == "assistant":
         refuse_unknown_flags({key: value for key, value in message.items() if key not in _SAID}, template)
     if not is_trained:
@@ -94,18 +95,43 @@ def _messages_of(given: Any, template: str) -> list[Message]:
     return results if results and not message.get("content") else [*results, message]
 
 
-def _take_role(message: Message) -> None:
+def _remedy() -> str:
+    return f"Make it one of role and content in a {flag('transform')}"
+
+
+def _reasoning_of(message: Message) -> str:
+    texts = {as_text(message[key]) for key in REASONING_KEYS if message.get(key)}
+    if len({text.strip() for text in texts}) > 1:
+        raise BadRecord(f"expected one reasoning in a message, got several. Choose one in a {flag('transform')}")
+    return max(texts, default="")
+
+
+def _with_results_in_order(messages: list[Message]) -> list[Message]:
+    """Puts the results of parallel calls in the order of the calls, since most templates write no ids."""
+    ordered: list[Message] = []
+    for are_results, run in groupby(messages, lambda message: message["role"] in ("tool", "ipython")):
+        own, calls = list(run), ordered[-1].get("tool_calls", ()) if ordered and are_results else ()
+        places = {str(call["id"]): at for at, call in enumerate(calls) if "id" in call}
+        if len(places) == len(calls) > 1 and all(str(each.get("tool_call_id")) in places for each in own):
+            own.sort(key=lambda result: places[str(result["tool_call_id"])])
+        ordered += own
+    return ordered
+
+
+def _take_role(message: Message, template: str) -> None:
     said_by = message["role"] if "role" in message else message.pop("from", None)
     if not isinstance(said_by, str) or (role := _ROLES.get(said_by.lower())) is None:
         raise BadRecord(f"expected one of the roles {listing(_ROLES)}, got {excerpt(said_by)}")
-    message["role"] = role
+    message["role"] = "system" if role == "developer" and role not in template else role
     if "content" not in message and "value" in message:
         message["content"] = message.pop("value")
     if said_by == "function_call":
         reasoning, message["tool_calls"] = without_tags(message.pop("content", None))
         message |= {REASONING: reasoning} if reasoning else {}
     elif "function_call" in message:
-        message["tool_calls"] = message.pop("function_call")
+        calls, old_calls = read_calls(message.get("tool_calls") or []), read_calls(message.pop("function_call") or [])
+        known = [call["function"] for call in calls]
+        message["tool_calls"] = calls + [call for call in old_calls if call["function"] not in known]
 
 
 def _take_content(message: Message, template: str) -> list[Message]:

@@ -71,8 +71,8 @@ class Renderer:
         except BadRecord as bad:
             raise OptionError(f"{bad.problem}.") from None
         self._markers = Markers([(frame.template, frame.stops) for frame in frames], *vocabulary)
-        self.control_tokens = self._markers.control
-        self._guard, self._guards = Guard(self.control_tokens), guards
+        self.control_tokens = self._markers.control | self._markers.tags
+        self._guard, self._guards = Guard(self._markers.control, self._markers.tags), guards
 
     def samples(self, chat: Conversation | Completion, most_rows: int | None = None) -> list[Sample]:
         """Gives the rows in which each turn is trained once, and whole. Raises BadRecord.
@@ -83,11 +83,13 @@ class Renderer:
             return [self._plain(chat)]
         frame = self._frame_of(chat)
         chat = frame.template.with_arguments(chat)  # An escape in their JSON may spell a control token.
+        if not self._guards and frame.stops:
+            chat = frame.stops.without_own(chat)
         if self._train_on == "last":
             answers = (at for at, turn in enumerate(chat.messages) if turn["role"] == "assistant")
             chat = chat._replace(given=max(chat.given, max(answers, default=0)))
         rendered = frame.template.render(chat, as_prompt=self._train_on == "nothing")
-        contents = find_contents(chat, rendered, self._guard.tokens)
+        contents = self._contents(chat, rendered)
         if not contents.losses:
             return [self._sample(frame, chat, rendered, contents, 0)]
         samples, repeated = [], 0
@@ -100,6 +102,15 @@ class Renderer:
         if most_rows and len(samples) > most_rows:
             raise _lost(contents.losses)
         return samples
+
+    def _contents(self, chat: Conversation, rendered: Rendered) -> Contents:
+        """Finds what a conversation says. Reasoning that is not trained may go, as it will when the model is used."""
+        contents = find_contents(chat, rendered, self._guard.tokens)
+        if not contents.losses:
+            return contents
+        trained = {*(chat._replace(given=0) if self._train_on == "all" else chat).trained_turns()}
+        losses = [loss for loss in contents.losses if loss.kind != "reasoning" or loss.message in trained]
+        return contents._replace(losses=losses)
 
     def _starts(
         self, frame: _Frame, chat: Conversation, rendered: Rendered, contents: Contents
@@ -119,7 +130,7 @@ class Renderer:
                 rendered = frame.template.render(chat)
             except BadRecord as bad:
                 raise bad if bad.fatal else _lost(losses) from None
-            contents = find_contents(chat, rendered, self._guard.tokens)
+            contents = self._contents(chat, rendered)
         return [*starts, (chat, 0, rendered, contents)]
 
     def _sample(
@@ -150,7 +161,7 @@ class Renderer:
         turns = [(0, start, Turn.PROMPT), (start, len(text), Turn.ANSWER)]
         own = None
         if self._guards and self._guard.tokens.search(text):
-            own = self._guard.own_tokens(text, " " * start + self._guard.spoilt_answer(chat.completion))
+            own = self._guard.own_tokens(text, self._guard.spoilt_text(chat))
         return Sample(text, spans, [turn for turn in turns if turn[0] < turn[1]], own, is_plain=True)
 
     def in_form(self, chat: Conversation) -> list[Any]:

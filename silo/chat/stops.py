@@ -49,6 +49,15 @@ class Stops:
         last = chat.messages[-1]
         return text + self._to_add["tool_calls" in last] if self._to_add and last["role"] == "assistant" else text
 
+    def without_own(self, chat: Conversation) -> Conversation:
+        """Takes from each answer a stop token that it ends with itself, since the template writes one."""
+        messages = []
+        for turn in chat.messages:
+            content = turn.get("content", "").rstrip() if turn["role"] == "assistant" else ""
+            own = next(filter(content.endswith, sorted(self.tokens)), None)
+            messages.append(turn | {"content": content.removesuffix(own)} if own else turn)
+        return chat._replace(messages=messages)
+
     def _with_stop(self, text: str, end: int) -> int:
         following = self._next.match(text, end)
         return following.end() if following and following[1] in self.tokens else end

@@ -54,8 +54,9 @@ class ChatTemplate:
         try:
             return self.traced.render(variables)
         except PastBounds as past:
-            problem = f"the chat template {past} for one conversation. Mend it, and pass it with {flag('template')}"
-            raise BadRecord(problem, fatal=True) from None
+            problem = f"the chat template {past} for one conversation"
+            remedy = f"Shorten a very long one in a {flag('transform')}, or pass another {flag('template')}"
+            raise BadRecord(f"{problem}. {remedy}", fatal=True) from None
         except MemoryError:
             raise
         except Exception as error:  # A template is a program, and may fail in any way.

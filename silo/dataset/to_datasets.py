@@ -47,7 +47,11 @@ def to_datasets(views: list[View], column: str | None, eos: bool, cache_dir: Any
             with replacing(path) as file, pa.ipc.new_stream(file, reader.schema) as writer:
                 for batch in reader:
                     writer.write_batch(batch)
-    return datasets.Dataset.from_file(str(path))
+    if not texts:
+        return datasets.Dataset.from_file(str(path))
+    from silo.dataset.exact_json import with_exact_json
+
+    return with_exact_json(path)
 
 
 def _is_pair(view: View) -> bool:

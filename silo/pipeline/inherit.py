@@ -46,6 +46,8 @@ def choose(request: Request) -> Choices:
         inherited.pop("overlap", None)
     if given.get("specials_as_text") or given.get("no_special_tokens"):
         del inherited["specials_as_tokens"]
+    if given.get("template") or given.get("plain"):
+        inherited |= {"template": None, "plain": False}
     if "field" in given or "fields" in given:
         inherited = {name: value for name, value in inherited.items() if name not in ("field", "fields")}
     # Another field may hold the same labels under another name. Only another kind means other labels.

@@ -12,9 +12,10 @@ from silo.arrays import Array
 from silo.dataset.decoder import own_tokenizer
 from silo.dataset.view import View
 from silo.encode.spellings import Spellings
+from silo.errors import DatasetError
 from silo.pipeline.reread import Rereader
 from silo.schema import WHOLE_RECORD
-from silo.sources.base import Record
+from silo.sources.base import BadRecord, Record
 from silo.tasks import task_class
 from silo.tasks.base import Task
 
@@ -29,7 +30,14 @@ class RecordsOfView:
 
     def as_seen(self) -> Iterator[Record]:
         """Gives each record once, where its first row is, and chats in TRL's layouts."""
-        return map(self._task.presenter(self._view.manifest.provenance.recipe.chat), self._raw())
+        return self._presented(self._raw())
+
+    def _presented(self, records: Iterator[Record]) -> Iterator[Record]:
+        try:
+            yield from map(self._task.presenter(self._view.manifest.provenance.recipe.chat), records)
+        except BadRecord as bad:
+            problem = f"{self._view.stores[0].path}: has a record that this release refuses, and must be prepared again"
+            raise DatasetError(f"{problem}: {bad.problem}.") from None
 
     def for_trainer(self) -> Iterator[Record | None]:
         """Gives what a trainer needs that tokenizes for itself. None stands for a record that it would misread."""

@@ -81,9 +81,8 @@ class Rereader:
         if set(info.location.split(" + ")) & set(_READ_ONCE):
             raise self._refusal(f"its input {info.name} cannot be read twice")
         is_aligned = self._task.takes_two_files(self._function is not None) and " + " in info.location
-        source = self._resolved(info, self._wanted, is_aligned)
-        if with_all_fields and isinstance(source, ColumnarFile):
-            source = self._resolved(info, replace(self._wanted, open_ended=True), is_aligned)
+        wanted = replace(self._wanted, all_columns=True) if with_all_fields else self._wanted
+        source = self._resolved(info, wanted, is_aligned)
         source.name = info.name
         return source
 
@@ -101,6 +100,8 @@ class Rereader:
             return
         try:
             is_same = len(list(unchanged_parts(source, parts))) == len(parts)
+            if isinstance(source, ColumnarFile):  # Its hashes cover only the columns that were read.
+                is_same &= source.likeness() == self._provenance.inputs[number].likeness
         except InputError:
             is_same = False
         if not is_same:

@@ -125,6 +125,8 @@ class Expectation:
     optional: tuple[str, ...] = ()
     open_ended: bool = False
     """Any field may be used, as by a transform."""
+    all_columns: bool = False
+    """A table's other columns are wanted too, though they do not decide how it is read."""
     null_is_absent: bool = False
     """Arrow gives each nested object the keys of all others, as nulls. They are to be left out."""
     takes_lists: bool = False

@@ -4,7 +4,7 @@ import json
 import os
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -167,7 +167,6 @@ class Conversations(Task):
         from silo.chat.renderer import Vocabulary
 
         chat = first.chat(self.template)  # type: ignore[arg-type]
-        chat = ChatSettings({}, chat.tokens) if self.plain else chat
         self.renderer(chat, Vocabulary())
         return SettledTask(self, chat=chat)
 
@@ -175,6 +174,7 @@ class Conversations(Task):
         from silo.chat.renderer import Renderer
 
         variables: Any = self.template_var or {}
+        chat = ChatSettings({}, chat.tokens) if self.plain else chat
         return Renderer(chat, variables, self.trained, vocabulary, guards=not self.reads_specials)
 
     def reader(self, chat: ChatSettings) -> Layouts:
@@ -213,7 +213,7 @@ class Conversations(Task):
         from silo.chat.renderer import Vocabulary
 
         assert chat is not None
-        layouts, renderer = self.reader(chat), self.renderer(chat, Vocabulary())
+        layouts, renderer = replace(self.reader(chat), refuses=False), self.renderer(chat, Vocabulary())
         return lambda record: in_trl_layout(self.read(layouts, record), self.answer_names, renderer.in_form)
 
     def for_trainer(self, record: Record, spellings: Spellings | None) -> Record | None:
@@ -237,7 +237,8 @@ class Conversations(Task):
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
         if lost := summary.dropped.get("no_target"):
+            left_out = f", or none beside what {flag('leave_out')} took" if summary.parts_left_out else ""
             yield (
                 f"{counted(lost, 'record')} dropped for having nothing to train on: no answer, an empty one, or none "
-                f"within {flag('max_length')}."
+                f"within {flag('max_length')}{left_out}."
             )

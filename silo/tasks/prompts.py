@@ -1,7 +1,7 @@
 """The task for prompts without answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from silo.chat.fields import ASKING, LISTS
@@ -9,7 +9,7 @@ from silo.chat.for_trl import TRL_NAMES
 from silo.chat.layouts import Layouts, Read
 from silo.options import Name, option
 from silo.schema import TextPart
-from silo.sources.base import Record
+from silo.sources.base import Expectation, Record
 from silo.tasks.base import SettledTask
 from silo.tasks.conversations import Conversations, parts_of_one_side
 
@@ -32,6 +32,9 @@ class Prompts(Conversations):
     @property
     def trained(self) -> str:
         return "nothing"
+
+    def expectation(self) -> Expectation:
+        return replace(super().expectation(), all_columns=True)
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         return [part for part in parts_of_one_side("input_ids") if part.use != "answer"]

@@ -14,7 +14,8 @@ def expectation(task: Task, has_transform: bool) -> Expectation:
     own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *task.keep)
     # A transform may make any field out of a line of text.
     shape = "text" if has_transform and own.shape == "table" else own.shape
-    return replace(own, shape=shape, explicit=explicit, open_ended=has_transform)
+    all_columns = own.all_columns or task.store_records
+    return replace(own, shape=shape, explicit=explicit, open_ended=has_transform, all_columns=all_columns)
 
 
 def settle(task: Task, first: FirstRecords) -> SettledTask:

@@ -41,6 +41,11 @@ def test_tables_and_aligned_files_are_read_again(prepare, tmp_path):
     pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "in.parquet")
     data = silo.save(prepare(tmp_path / "in.parquet"), tmp_path / "saved")
     assert list(data.records()) == behind(data) and list(data[[1, 1]].records()) == [RECORDS[2]] * 2
+    stored = prepare(pa.Table.from_pylist(RECORDS), silo.Text(store_records=True))
+    assert list(stored.records()) == behind(stored)
+    pq.write_table(pa.Table.from_pylist([record | {"id": 0} for record in RECORDS]), tmp_path / "in.parquet")
+    with pytest.raises(silo.DatasetError, match="has changed"):
+        data.records()
     sides = [write(tmp_path / "in.en", "heron\ngull\n"), write(tmp_path / "in.de", "Reiher\nMöwe\n")]
     assert list(prepare(sides, silo.Parallel())[1:].records()) == [{"source": "gull", "target": "Möwe"}]
 
@@ -142,12 +147,12 @@ def test_to_datasets_keeps_each_call_as_it_is_and_passes_on_the_template(prepare
 def test_prompts_reach_a_trainer_with_all_their_fields_as_they_are_now(prepare, tmp_path):
     needs.module("datasets")
     for answer in ("4", "5"):
-        problems = [{"question": text, "answer": answer, "tests": [1, "a"]} for text in ("Q", "R", "S" + END)]
+        problems = [{"question": text, "answer": answer, "tests": [0.3, 10**25, "a"]} for text in ("Q", "R", "S" + END)]
         source = write(tmp_path / "in.jsonl", jsonl(problems))
         data, _ = warned(prepare, source, silo.Prompts(), SMOLLM)
         rows, warnings = warned(data.to_datasets, cache_dir=tmp_path)
         assert [(row["prompt"], row["answer"], row["tests"]) for row in rows] == [
-            (said(text), answer, [1, "a"]) for text in "QR"
+            (said(text), answer, [0.3, 10**25, "a"]) for text in "QR"
         ]
         assert "1 record left out" in warnings
 

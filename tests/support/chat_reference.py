@@ -75,7 +75,7 @@ def _said(chat):
         for call in message.get("tool_calls", ()):
             arguments = call["function"]["arguments"]
             arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-            texts += [call["function"]["name"], *texts_in(arguments)]
+            texts += [call["function"]["name"], *(arguments or ()), *texts_in(arguments)]
         yield from ((text, message["role"] == "assistant") for text in texts)
 
 

@@ -117,6 +117,13 @@ def test_a_template_may_quote_trim_and_move_what_it_is_given(chat):
     assert len(chat([record], template=template, train_on="all")) == 1
 
 
+def test_arguments_may_be_written_as_python_spells_them(chat):
+    written = """{{ call.function.arguments.text | replace("'", "\\\\'") }} {{ call.function.arguments | list }}"""
+    template = without("{{ call.function.arguments | tojson }}", instead=written)
+    data = chat([{"messages": [*said("Q"), called(text="Ada's")]}], template=template, train_on="all")
+    assert "Ada\\'s" in data.decode(0)
+
+
 def test_leaving_out_tools_makes_one_turn_of_what_is_said_around_a_call(chat):
     messages = [*said("Q"), called() | {"content": "Wait."}, RESULT, said("", "A")[1], *said("R"), called()]
     assert all_trained(chat([{"messages": messages}], leave_out=["tools"])) == [["Wait.\n\nA" + END]]
@@ -150,6 +157,7 @@ def test_the_rows_of_a_long_conversation(chat, overflow, rows):
 def test_rows_that_would_grow_without_bound_are_refused(chat):
     with pytest.raises(silo.InputError, match=r"over 16,777,216 characters.*leave_out"):
         chat([{"messages": thought(*["Q " * 5000, "A"] * 100)}], template=FORGETFUL)
+    assert len(chat([{"messages": thought(*["Q " * 500, "A"] * 300)}], template=FORGETFUL, train_on="last")) == 1
 
 
 def test_a_pair_forgets_the_reasoning_in_its_prompt_but_none_in_an_answer(prepare):
@@ -214,6 +222,11 @@ def answer_with(**keys):
         (answer_with() | {"label": False}, "undesirable.*'unpaired'"),
         (answer_with() | {"label": 0}, 'keep="label"'),
         (answer_with() | {"context": "Weirs are low."}, "'context' would not reach the model"),
+        (answer_with() | {"choices": ["Cork", "Hull"]}, "'choices' would not reach the model"),
+        (answer_with() | {"train": False}, "may mean that it is not to be trained"),
+        (answer_with(thinking="One.", reasoning="Another."), "one reasoning"),
+        (answer_with(context="Weirs are low."), "leaves out the field 'context'"),
+        ({"instruction": "Sum up", "prompt": "Sum up: weirs are low", "output": "A"}, "'prompt' would not reach"),
         (answer_with() | {"images": ["weir.png"]}, "'images' would not reach the model"),
         (answer_with() | {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
         ({"instruction": "Q", "output": "A", "kto_tag": "False"}, "undesirable"),
@@ -229,6 +242,40 @@ def test_nothing_that_a_record_says_is_ignored(chat, tmp_path, record, problem):
 def test_what_only_describes_a_record_is_no_fault(chat):
     record = answer_with(turn=1, name="Ada", score=0) | {"label": 0, "context": "Weirs are low.", "input": ""}
     assert all_trained(chat([record], keep=["label", "context"])) == [["A" + END]]
+
+
+def test_a_records_reasoning_is_trained_unless_it_is_a_switch(chat):
+    records = [{"question": "Q", "answer": "A", "reasoning": text} for text in ("Two and two.", "off")]
+    records += [answer_with(reasoning_content="", reasoning="Two and two.")]
+    records += [answer_with(content="So: it is four.", thinking="it is four.")]
+    expected = ["<think>Two and two.</think>A", "A", "<think>Two and two.</think>A"]
+    expected += ["<think>it is four.</think>So: it is four."]
+    assert all_trained(chat(records, template=CHATML)) == [[text + END] for text in expected]
+
+
+def test_results_follow_the_order_of_their_calls(chat):
+    calls = [{"id": port, "name": "tide", "arguments": {"port": port}} for port in ("Cork", "Hull")]
+    results = [{"role": "tool", "tool_call_id": port, "content": f"{port}'s"} for port in ("Hull", "Cork")]
+    messages = [{"role": "developer", "content": "S"}, *said("Q"), {"role": "assistant", "tool_calls": calls}, *results]
+    text = chat([{"messages": messages}], template=CHATML).decode(0)
+    assert text.index("Cork's") < text.index("Hull's") and text.startswith("<|im_start|>system")
+
+
+def test_leaving_out_takes_inline_blocks_and_no_tag_that_is_a_word(chat):
+    sentence = "Start with <think> and end with </think> always."
+    inline = [*said("Q", '<think>\nHm.\n</think>\n<tool_call>\n{"name": "f"}\n</tool_call>'), RESULT, said("", "A")[1]]
+    records = [{"messages": said("Q", sentence)}, {"messages": inline}, {"messages": said("Q", "Hm.\n</think>\n\nA")}]
+    assert all_trained(chat(records, leave_out="tools,reasoning")) == [[text + END] for text in (sentence, "A", "A")]
+
+
+def test_an_option_cancels_its_opposite_in_an_earlier_run(chat, prepare):
+    records = [{"prompt": "Q", "completion": "A"}]
+    plain, templated = chat(records, plain=True), chat(records, template=CHATML)
+    for task, earlier, expected in (
+        (silo.Chat(template=CHATML), plain, templated),
+        (silo.Chat(plain=True), templated, plain),
+    ):
+        assert decoded(prepare(records, task, None, like=earlier)) == decoded(expected)
 
 
 def test_an_empty_answer_is_not_trained(chat):

@@ -133,6 +133,13 @@ def test_tags_that_a_model_writes_work_in_its_answers_only(chat, tmp_path, eithe
     data = chat([{"messages": said(text, text)}], edited(SMOLLM, tmp_path / "tokenizer", add), template=template)
     added = [token - 49152 for token in column(data)[0] if token >= 49152]
     assert added == [2, 1, 2, 0, 1]
+    template = template.replace("[{{ call", "<tool_call>[{{ call")
+    record = {"messages": [*said("Q"), called(port="<tool_call>"), {"role": "tool", "content": "<tool_call>"}]}
+    assert column(chat([record], tmp_path / "tokenizer", template=template))[0].count(49153) == 1
+
+
+def test_an_answer_that_has_its_stop_token_gets_no_second(chat):
+    assert all_trained(chat([{"messages": said("Q", "A" + END)}], specials_as_tokens=True)) == [["A" + END]]
 
 
 def test_a_plain_completion_and_rendered_prompts(chat):

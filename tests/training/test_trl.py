@@ -6,7 +6,7 @@ import pytest
 
 import silo
 from support import needs
-from support.chats import END, said
+from support.chats import CHATML, END, called, said
 from support.reference import SMOLLM
 from support.texts import jsonl, write
 from support.warned import warned
@@ -89,6 +89,13 @@ def test_grpo_gets_each_prompts_answer(short, train, tmp_path):
 
     train("GRPO", rows, {"num_generations": 2, "max_completion_length": 4}, reward_funcs=reward)
     assert are_right == [True] * 4
+
+
+def test_calls_and_the_template_reach_dpo(prepare, train, tmp_path):
+    pairs = [{"prompt": "Q", "chosen": called(**own), "rejected": "No."} for own in ({"port": "Cork"}, {"metres": 0.3})]
+    data = prepare(write(tmp_path / "in.jsonl", jsonl(pairs)), silo.Preference(template=CHATML), SMOLLM)
+    seen = train("DPO", data.to_datasets(cache_dir=tmp_path))
+    assert [row["prompt_ids"] + row["chosen_ids"] for row in seen] == [row["chosen_ids"].tolist() for row in data]
 
 
 def test_text_stays_text_when_trl_tokenizes_it(prepare, train, tmp_path):

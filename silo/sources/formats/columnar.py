@@ -146,7 +146,7 @@ def _used(columns: list[str], wanted: Expectation) -> list[str]:
     """All the columns if one is missing, so that the error can list them."""
     used = [name for name in columns if any(name in (field, field.split(".")[0]) for field in wanted.names)]
     complete = wanted.is_met_by(set(used)) and all({name, name.split(".")[0]} & set(used) for name in wanted.explicit)
-    return used if complete and not wanted.open_ended else columns
+    return used if complete and not (wanted.open_ended or wanted.all_columns) else columns
 
 
 def _rows(batches: Iterable[Any], wanted: Expectation) -> Iterator[Any]:
