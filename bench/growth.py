@@ -27,7 +27,7 @@ LOADERS = {
 }
 FIRST_BATCHES = """
 import itertools, silo, sys
-train, held_out = silo.open(sys.argv[1]).split(0.1, stratify=True)
+train, held_out = silo.open(sys.argv[1]).split(0.1, stratify=True, by="record")
 assert len(list(itertools.islice(silo.Loader(train, {options}), 20))) == 20
 """
 BATCH_COST = r"""

@@ -27,12 +27,8 @@ class Bounds:
         self._at_first_look: tuple[float, int] | None = None
         self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
 
-    def tick(self) -> None:
-        """Is called in every pass of a loop, every macro, and every assignment of a text that may have grown."""
-        if monotonic() > self.next_look:
-            self.look()
-
     def look(self) -> None:
+        """Raises PastBounds if it is time to stop. Loops and macros call it once `next_look` has come."""
         seconds, held = thread_time(), held_bytes(os.getpid())
         self._at_first_look = first = self._at_first_look or (seconds, held)
         if seconds - first[0] > (most := MOST_SECONDS + _SECONDS_A_CHARACTER * self._size()):

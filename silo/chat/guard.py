@@ -40,6 +40,11 @@ class Guard:
 
     def spoilt(self, chat: Conversation) -> Conversation | None:
         """Gives a copy of the same length that spells no control token, or None if it spells none anyway."""
+        is_only_text = not (chat.tools or chat.documents or chat.variables) and max(map(len, chat.messages)) == 2
+        if is_only_text:
+            said = "".join([message.get("content", "<") for message in chat.messages])
+            if not any(map(said.__contains__, self._first_characters)):
+                return None
         messages = [self._message(message) if self._may_spell(message) else message for message in chat.messages]
         settings: list[Any] = [chat.tools, chat.documents, chat.variables]
         rest = [self._value(value) if value and self._may_spell(value) else value for value in settings]

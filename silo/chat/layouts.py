@@ -12,6 +12,7 @@ from silo.chat.fields import (
     ANSWERS,
     ASKING,
     CHOSEN,
+    KNOWN,
     LISTS,
     REJECTED,
     SETTINGS,
@@ -28,6 +29,8 @@ from silo.sources.base import BadRecord, Record
 
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
 _UNDESIRABLE, _MAYBE_A_CLASS = ("false", "undesirable"), ("0", "0.0", "-1")
+_BESIDE_MESSAGES = {*KNOWN} - {"messages"}
+"""A record without any of these is only its messages, and is read the short way."""
 _CALLS = ("tool_calls", "function_calls")
 _FIELDS_OF_KINDS = {"tools": ("tools", "functions"), "reasoning": REASONING_KEYS, "documents": ("documents",)}
 
@@ -57,6 +60,11 @@ class Layouts:
     """False for records that have been prepared already, perhaps by a release that let more pass."""
 
     def chat(self, record: Record, named: Sequence[Any] = ()) -> Read:
+        is_usual = type(record.get("messages")) is list and _BESIDE_MESSAGES.isdisjoint(record)
+        if is_usual and not (named or self.plain or self.leave_out):
+            chat = Conversation(read_messages(record["messages"], None, self.template))
+            others = {name: value for name, value in record.items() if name != "messages" and value is not None}
+            return Read([_without_empty_answers(chat)], others)
         fields = Fields(record)
         if self.refuses and fields.has(*VERDICTS, *FLAGS):
             refuse_flagged_record(fields.unread, self.keep)

@@ -58,6 +58,7 @@ def read_messages(value: Any, role: str | None = None, template: str = "") -> li
     if not isinstance(value, list):
         raise BadRecord(f"expected a list of messages, got {excerpt(value)}")
     messages: list[Message] = []
+    has_results = False
     for given in value:
         is_pair = type(given) is dict and len(given) == 2
         if is_pair and type(given.get("content")) is str and given.get("role") in _USUAL_ROLES:
@@ -66,7 +67,8 @@ def read_messages(value: Any, role: str | None = None, template: str = "") -> li
             messages.append({"role": _ROLES[given["from"]], "content": given["value"]})
         else:
             messages += _messages_of(given, template)
-    return _with_results_in_order(messages) if any("tool_call_id" in each for each in messages) else messages
+            has_results = has_results or any("tool_call_id" in each for each in messages[-2:])
+    return _with_results_in_order(messages) if has_results else messages
 
 
 def _messages_of(given: Any, template: str) -> list[Message]:

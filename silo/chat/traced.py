@@ -14,7 +14,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 
-from silo.chat.bounds import Bounds
+from silo.chat.bounds import MOST_BYTES, Bounds
 from silo.chat.sandbox import Sandbox
 
 _BUFFERED = nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock
@@ -70,7 +70,8 @@ class TracedTemplate:
         self._bounds = Bounds()
         self._bounds.start({})
         sandbox = Sandbox(self._bounds, _GenerationMarks)
-        sandbox.filters.update(_marked=self._mark, _next=self._next, _bound=self._bound, _tick=self._tick)
+        sandbox.filters.update(_marked=self._mark, _next=self._next, _bound=self._bound)
+        sandbox.filters.update(_tick=self._tick, _sized=self._sized)
         tree = sandbox.parse(source)
         self.source, self.has_marks = source, any(found.name == "_marked" for found in tree.find_all(nodes.Filter))
         self._loops = 0
@@ -151,9 +152,13 @@ class TracedTemplate:
         return text
 
     @jinja2.pass_context
-    def _tick(self, context: Context, value: Any, _: int = 0) -> Any:
-        self._bounds.tick()
-        if isinstance(value, str | list):
+    def _tick(self, context: Context, item: None, loop: int) -> None:
+        if monotonic() > self._bounds.next_look:
+            self._bounds.look()
+
+    @jinja2.pass_context
+    def _sized(self, context: Context, value: Any) -> Any:
+        if isinstance(value, (str, list)) and len(value) > MOST_BYTES:
             self._bounds.allow(len(value))
         return value
 
@@ -165,7 +170,7 @@ def _add_ticks(parent: nodes.Node, is_hooked: bool) -> None:
         if isinstance(node, nodes.Macro) or (isinstance(node, nodes.For) and not is_hooked):
             node.body.insert(0, _hook("_tick", None, 0))
         elif isinstance(node, nodes.Assign) and any(node.find_all((nodes.Add, nodes.Concat))):
-            node.node = nodes.Filter(node.node, "_tick", [], [], None, None).set_lineno(node.lineno)
+            node.node = nodes.Filter(node.node, "_sized", [], [], None, None).set_lineno(node.lineno)
 
 
 def _hook(name: str, target: nodes.Node | None, loop: int) -> nodes.Node:

@@ -171,7 +171,7 @@ static uint32_t whole_word(const Model *model, Text piece) {
     return id;
 }
 
-void encode_bpe(Kernel *kernel, Text piece) {
+static void encode_anew(Kernel *kernel, Text piece) {
     const Model *model = &kernel->model;
     if (kernel->wants_offsets && model->byte_level) spell_origins(kernel, piece);
     uint32_t id = model->whole_words_first ? whole_word(model, piece) : NO_VALUE;
@@ -181,4 +181,33 @@ void encode_bpe(Kernel *kernel, Text piece) {
     }
     size_t before = kernel->ids.used;
     for (size_t window = FIRST_WINDOW; !merge_in_windows(kernel, piece, window); window *= 2) take_back(kernel, before);
+}
+
+static int knows_every_byte(const Model *model, Text piece) {
+    for (size_t at = 0; at < piece.size; at++)
+        if (model->letter_ids[letter_of_byte[piece.bytes[at]]] == NO_VALUE) return 0;
+    return 1;
+}
+
+/* Most pieces are one token, whose offsets are the piece's own. */
+static void encode_or_recall(Kernel *kernel, Text piece) {
+    static const uint64_t masks[4] = {UINT64_MAX, UINT64_MAX};
+    const uint8_t *mask = (const uint8_t *)masks + 16 - piece.size;
+    WholePiece own = {~load8(piece.bytes) & load8(mask), (uint32_t)(~load8(piece.bytes + 8) & load8(mask + 8)), 0};
+    uint64_t hash = (own.first_bytes + own.last_bytes) * UINT64_C(0x9E3779B97F4A7C15);
+    WholePiece *known = &kernel->whole_pieces[hash >> (64 - WHOLE_PIECE_BITS)];
+    if (known->first_bytes == own.first_bytes && known->last_bytes == own.last_bytes) {
+        emit(kernel, known->id, 0, piece.size);
+        return;
+    }
+    size_t before = kernel->ids.used;
+    encode_anew(kernel, piece);
+    if (kernel->ids.used - before != (size_t)kernel->id_bytes || !knows_every_byte(&kernel->model, piece)) return;
+    memcpy(&own.id, kernel->ids.data + before, (size_t)kernel->id_bytes);
+    *known = own;
+}
+
+void encode_bpe(Kernel *kernel, Text piece) {
+    int may_be_known = kernel->wants_offsets && kernel->model.byte_level && piece.size <= WHOLE_PIECE_BYTES;
+    (may_be_known ? encode_or_recall : encode_anew)(kernel, piece);
 }

@@ -103,6 +103,13 @@ typedef struct {
     int byte_level, byte_fallback, fuses_unknown, whole_words_first;
 } Model;
 
+/* A short piece that byte-level BPE has made one token of. Its bytes are inverted, so that none of them is zero. */
+typedef struct {
+    uint64_t first_bytes;
+    uint32_t last_bytes, id;
+} WholePiece;
+enum { WHOLE_PIECE_BYTES = 12, WHOLE_PIECE_BITS = 14 };
+
 enum { PIECES, MERGES, VALUES, BLANK_ENDS, TABLES };
 enum { MOST_STEPS = 16 };
 enum { NO_PREFIX, PREFIX_FIRST, PREFIX_SEGMENTS, PREFIX_PIECES }; /* which texts are made to start with a space */
@@ -121,6 +128,7 @@ struct Kernel {
     Model model;
     CutRule cut_rule;
     Cache cache;
+    WholePiece whole_pieces[1 << WHOLE_PIECE_BITS]; /* stands in for the cache when offsets are wanted */
 
     /* One call's state. */
     PyObject *checkpoint; /* NULL between calls */
