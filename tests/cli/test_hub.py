@@ -10,6 +10,8 @@ from support import commands, hub
 from support.reference import BERT, BERT_CASED, tokenizer_file
 from support.texts import write
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -22,6 +22,7 @@ from support.real_records import records_for
 from support.reference import GPT2, ROBERTA, SMOLLM
 from support.texts import write
 
+pytestmark = pytest.mark.thorough
 PLANTED = 20
 GOLD = {"label": "label", "tag": "tag", "target_ids": "target"}
 """What a prediction calls the true value of each column."""

@@ -31,6 +31,7 @@ from support.reference import (
 )
 from support.texts import awkward_texts, in_contexts
 
+pytestmark = pytest.mark.thorough
 MODELS = [*NINE, MODERNBERT, PYTHIA, FLAN, *GENERATED]
 
 

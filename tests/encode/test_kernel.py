@@ -13,7 +13,7 @@ from support.pipelines import SPLITTERS, tokenizer_json, wordpiece
 from support.reference import BERT, GPT2, MBERT, reference, tokenizer_file
 from support.texts import awkward_texts
 
-pytestmark = pytest.mark.usefixtures("vectors")
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("vectors")]
 
 
 def made_up_words(count, seed=0):

@@ -9,7 +9,7 @@ from support import pipelines
 from support.encoders import assert_exact, both_encoders, reference_panics
 from support.pipelines import SPLITTERS, added_token, made_up_texts, made_up_tokenizer, tokenizer_json, wordpiece
 
-pytestmark = [pytest.mark.reference, pytest.mark.usefixtures("vectors")]
+pytestmark = [pytest.mark.reference, pytest.mark.thorough, pytest.mark.usefixtures("vectors")]
 
 
 @pytest.mark.parametrize("first_seed", range(0, 400, 100))

@@ -10,6 +10,7 @@ import pytest
 from support import commands
 from support.texts import write
 
+pytestmark = pytest.mark.thorough
 PREPARE = "silo.prepare(sys.argv[1], sys.argv[2], tokenizer=sys.argv[3], workers=2).summary['digest']"
 SCRIPTS = {
     "no main guard": f"import silo, sys\nprint({PREPARE})",

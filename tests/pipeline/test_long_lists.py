@@ -17,6 +17,7 @@ from support import commands
 from support.damage import damaged
 from support.texts import column, jsonl, write
 
+pytestmark = pytest.mark.thorough
 FILES = 2100
 
 

@@ -10,6 +10,8 @@ import silo
 from support import commands
 from support.texts import sentences, write
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize("closed", [">&- 2>&-", "<&- >&-", "<&- 2>&-", "<&- >&- 2>&-"])
 @pytest.mark.parametrize("from_python", [False, True])

@@ -12,6 +12,7 @@ from support import commands, needs
 from support.reference import BERT, reference
 from support.texts import sentences, write
 
+pytestmark = pytest.mark.thorough
 ATTACKS = [
     "<script>document.title='owned'</script>",
     '"><img/src=x/onerror=alert(1)>',
