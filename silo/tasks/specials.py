@@ -50,8 +50,9 @@ def check_all_records(task: Task, counts: Counts) -> None:
 
 
 def _finding(counts: Counts, which: str) -> str:
-    verb = "start with" if counts.starts_with_special == counts.special_in_messages else "spell"
-    return f"of {which}{counted(counts.records, 'record')}, {counts.special_in_messages:,} {verb} a special token"
+    verb = "starts with" if counts.starts_with_special == counts.special_in_messages else "spells"
+    among = f"{counts.special_in_messages:,} of {which}{counted(counts.records, 'record')}"
+    return f"in {among}, a text {verb} a special token"
 
 
 def _remedy(task: Task, also: str = "") -> str:

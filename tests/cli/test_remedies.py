@@ -49,7 +49,7 @@ CASES = [
     ("qa in.jsonl --max-length 99", '{"question": "a", "context": "b"}', "the default overlap", "--overlap 33"),
     ("text in.txt --max-word-pieces 1", "unbelievably-so", "the cap on words removed", "--max-word-pieces 20"),
     ("text in.txt", "-" * 300, "has 300 pieces", "--max-word-pieces 20"),
-    ("text in.txt", "[CLS] a [SEP]", "spells special tokens", "--specials-as-text", "--no-special-tokens"),
+    ("text in.txt", "[CLS] a [SEP]", "starts with a special token", "--specials-as-text", "--specials-as-tokens"),
     ("text in.txt", "__label__a b", "taken for text", "--format fasttext"),
     ("text in.txt --label label", "__label__a b", "fastText's lines", "--format fasttext"),
     ("text in.txt", "un café noir".encode("cp1252"), "expected UTF-8", "--encoding cp1252"),

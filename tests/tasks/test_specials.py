@@ -148,6 +148,6 @@ def test_a_plain_completion_and_rendered_prompts(chat):
     )
     assert controls(data, 0) == [2]
     rendered = [{"prompt": f"<|im_start|>user\nQ{END}\n<|im_start|>assistant\n", "completion": "A" + END}]
-    with pytest.raises(silo.InputError, match=r"start with a special token.*plain=True"):
+    with pytest.raises(silo.InputError, match=r"starts with a special token.*plain=True"):
         chat(rendered)
     assert controls(chat(rendered, plain=True, specials_as_tokens=True), 0) == [1, 2, 1, 2]
