@@ -50,5 +50,5 @@ def test_settings_mean_what_they_do_there(prepare, tmp_path):
     shutil.copy(tokenizer_file(GPT2), folder)
     auto, text = module("transformers").AutoTokenizer.from_pretrained(folder), "one two three heronry<|end|>"
     for tokenizer in (folder, auto):
-        data = prepare([text], silo.Text(max_length=4), tokenizer)
+        data = prepare([text], silo.Text(max_length=4, specials_as_tokens=True), tokenizer)
         assert column(data, "input_ids") == [auto(text, truncation=True, max_length=4).input_ids]

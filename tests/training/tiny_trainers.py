@@ -18,7 +18,7 @@ KINDS = {
     "tags": (silo.Words(), BERT, "TokenClassification"),
     "qa": (silo.QA(max_length=40, overlap=4, max_question_length=8), BERT, "QuestionAnswering"),
     "seq2seq": (silo.Parallel(fields=["text", "question"], max_length=20, max_target_length=8), T5, "Seq2SeqLM"),
-    "chat": (silo.Chat(max_length=30), SMOLLM, "CausalLM"),
+    "chat": (silo.Chat(max_length=30, plain=True), SMOLLM, "CausalLM"),
 }
 
 
@@ -43,7 +43,8 @@ def records(count=23):
 def data_for(kind, folder):
     task, tokenizer, _ = KINDS[kind]
     tokenizer_file(tokenizer)
-    return silo.prepare(records(), Path(folder, kind), task, tokenizer=tokenizer, workers=1)
+    own = ({name: each[name] for name in ("prompt", "completion")} if kind == "chat" else each for each in records())
+    return silo.prepare(own, Path(folder, kind), task, tokenizer=tokenizer, workers=1)
 
 
 def model_for(kind, data, dropout=0.0, head=None):
