@@ -7,7 +7,6 @@ import silo
 from silo.loader import epochs
 from support import needs
 from support.batches import plain, steps_of
-from support.chats import CHATML
 from support.reference import GPT2, SMOLLM
 from support.warned import warned
 
@@ -66,10 +65,21 @@ def test_a_longer_row_is_refused_with_a_remedy_that_works(prepare):
     assert len(silo.Loader(data, batch_size=1, collate=silo.Packed(16))) == 2
 
 
+def only_its_text(record):
+    """A chat without what SmolLM2's template cannot write. A turn that only calls a tool gets a word to say."""
+    turns = record.get("messages") or record.get("conversations") or []
+    for turn in turns:
+        if turn.get("from") == "function_call":
+            turn.update({"from": "gpt", "value": "Wait."})
+        elif isinstance(turn.get("content"), list):
+            turn["content"] = [part for part in turn["content"] if part["type"] == "text"] or "Wait."
+    return {"messages": turns} if turns else record
+
+
 @pytest.mark.parametrize("name", ["alpaca_en.json", "kto_en.json", "glaive_toolcall_en.json", "reason_tool_use.jsonl"])
 def test_the_shared_chats_fill_their_sequences(prepare, name):
-    records = (record | {"label": None} for record in silo.read(needs.shared(f"data/chat/{name}")))
-    data, _ = warned(prepare, records, silo.Chat(max_length=4096, template=CHATML), SMOLLM)
+    records = map(only_its_text, silo.read(needs.shared(f"data/chat/{name}")))
+    data, _ = warned(prepare, records, silo.Chat(max_length=4096), SMOLLM)
     for seed in range(5):
         *batches, _ = silo.Loader(data, batch_size=1, collate=silo.Packed(4096), seed=seed)
-        assert np.mean([batch.documents >= 0 for batch in batches]) >= (0.99 if len(data) > 100 else 0.97)
+        assert np.mean([batch.documents >= 0 for batch in batches]) >= 0.99
