@@ -15,7 +15,7 @@ from silo.dataset.for_models import ForModels
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
-from silo.phrases import counted, warn
+from silo.phrases import warn
 from silo.store.local.durable import replacing, writing
 
 _RECORDS_A_BATCH = 256
@@ -74,13 +74,11 @@ class _Texts:
     def __init__(self, views: list[View], transform: Any) -> None:
         self._sources = [records_of(view, transform) for view in views]
         self._kinds: dict[str, set[type]] = {}
-        self.key, misread = 0, 0
+        self.key = 0
         for record in self._records():
-            self.key, misread = key_of(self.key, record), misread + (record is None)
-            for name, value in (record or {}).items():
+            self.key = key_of(self.key, record)
+            for name, value in record.items():
                 self._kinds.setdefault(name, set()).update([] if value is None else [type(value)])
-        if misread:
-            warn(f"{counted(misread, 'record')} left out, as TRL would take text in them for special tokens.", 5)
 
     def reader(self, with_ids: Any) -> Any:
         """Gives the columns, beside those of another reader of the same rows if there is one."""
@@ -88,7 +86,7 @@ class _Texts:
         first = next(batches)
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
 
-    def _records(self) -> Iterator[dict[str, Any] | None]:
+    def _records(self) -> Iterator[dict[str, Any]]:
         return (record for source in self._sources for record in source.for_trainer())
 
     def _batches(self, with_ids: Any) -> Iterator[Any]:
@@ -96,11 +94,10 @@ class _Texts:
         if with_ids is None:
             yield self._batch([], {})
             while some := list(islice(records, _RECORDS_A_BATCH)):
-                yield self._batch(list(filter(None, some)), {})
+                yield self._batch(some, {})
         for batch in with_ids or ():
             some = list(islice(records, len(batch)))
-            batch = batch.filter(pa.array([record is not None for record in some], pa.bool_()))
-            yield self._batch(list(filter(None, some)), dict(zip(batch.schema.names, batch.columns, strict=True)))
+            yield self._batch(some, dict(zip(batch.schema.names, batch.columns, strict=True)))
 
     def _batch(self, records: list[dict[str, Any]], others: dict[str, Any]) -> Any:
         columns = {name: _column([each.get(name) for each in records], kinds) for name, kinds in self._kinds.items()}

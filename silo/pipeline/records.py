@@ -39,8 +39,8 @@ class RecordsOfView:
             problem = f"{self._view.stores[0].path}: has a record that this release refuses, and must be prepared again"
             raise DatasetError(f"{problem}: {bad.problem}.") from None
 
-    def for_trainer(self) -> Iterator[Record | None]:
-        """Gives what a trainer needs that tokenizes for itself. None stands for a record that it would misread."""
+    def for_trainer(self) -> Iterator[Record]:
+        """Gives what a trainer needs that tokenizes for itself. Raises DatasetError if it would misread one."""
         view, spellings = self._view, None
         if view.manifest.preparation.special_in_messages and not self._task.reads_specials:
             spellings = Spellings(own_tokenizer(view, view.columns[0]).spec, self._task.writable_tokens)

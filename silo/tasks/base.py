@@ -162,8 +162,8 @@ class Task(Options):
         """Gives the function that puts a record into the layout in which `Dataset.records` gives it."""
         return lambda record: record
 
-    def for_trainer(self, record: Record, spellings: Spellings | None) -> Record | None:
-        """Gives such a record as a trainer needs it that tokenizes for itself, or None if that would misread it."""
+    def for_trainer(self, record: Record, spellings: Spellings | None) -> Record:
+        """Gives such a record as a trainer needs it that tokenizes for itself."""
         return record
 
     @classmethod

@@ -15,7 +15,7 @@ from silo.chat.guard import WRITABLE
 from silo.chat.layouts import Layouts, Read
 from silo.chat.leave_out import KINDS
 from silo.encode.spellings import Spellings
-from silo.errors import OptionError
+from silo.errors import DatasetError, OptionError
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.schema import ChatSettings, Column, TextPart, TokenizerFacts, Turn, Use
@@ -216,15 +216,20 @@ class Conversations(Task):
         layouts, renderer = replace(self.reader(chat), refuses=False), self.renderer(chat, Vocabulary())
         return lambda record: in_trl_layout(self.read(layouts, record), self.answer_names, renderer.in_form)
 
-    def for_trainer(self, record: Record, spellings: Spellings | None) -> Record | None:
+    def for_trainer(self, record: Record, spellings: Spellings | None) -> Record:
         """Passes on the template and its variables, and asks transformers to keep text as text."""
         said = {name: record[name] for name in ("prompt", *self.answer_names, "label") if name in record}
         own: Any = self.template_var or {}
         variables = own | record.get("chat_template_kwargs", {})
         variables |= {"documents": record["documents"]} if "documents" in record else {}
-        if spellings and any(map(spellings.in_text, texts_in([said, record.get("tools"), variables]))):
+        texts = texts_in([said, record.get("tools"), variables])
+        if spellings and (spelling := next(filter(spellings.in_text, texts), None)):
             if isinstance(record["prompt"], str) or not self.answer_names:
-                return None
+                raise DatasetError(
+                    f"to_datasets: TRL would take text in {excerpt(spelling)} for a special token. Drop or change such "
+                    f"records in a {flag('transform')}, or if the token is meant, prepare with "
+                    f"{flag('specials_as_tokens', True)}."
+                )
             variables["sanitize_control_tokens"] = True
         variables |= {"chat_template": self.template} if self.template else {}
         tools = {"tools": json.dumps(record["tools"])} if "tools" in record else {}

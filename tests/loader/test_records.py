@@ -148,13 +148,20 @@ def test_prompts_reach_a_trainer_with_all_their_fields_as_they_are_now(prepare, 
     needs.module("datasets")
     for answer in ("4", "5"):
         problems = [{"question": text, "answer": answer, "tests": [0.3, 10**25, "a"]} for text in ("Q", "R", "S" + END)]
-        source = write(tmp_path / "in.jsonl", jsonl(problems))
-        data, _ = warned(prepare, source, silo.Prompts(), SMOLLM)
-        rows, warnings = warned(data.to_datasets, cache_dir=tmp_path)
-        assert [(row["prompt"], row["answer"], row["tests"]) for row in rows] == [
-            (said(text), answer, [0.3, 10**25, "a"]) for text in "QR"
-        ]
-        assert "1 record left out" in warnings
+        data, _ = warned(prepare, write(tmp_path / "in.jsonl", jsonl(problems)), silo.Prompts(), SMOLLM)
+        found = [(row["prompt"], row["answer"], row["tests"]) for row in data[:2].to_datasets(cache_dir=tmp_path)]
+        assert found == [(said(text), answer, [0.3, 10**25, "a"]) for text in "QR"]
+        with pytest.raises(silo.DatasetError, match=r"text in 'S<\|im_end\|>' for a special token"):
+            data.to_datasets(cache_dir=tmp_path)
+
+
+def test_a_plain_pair_that_trl_would_misread_keeps_its_ids(prepare, tmp_path):
+    needs.module("datasets")
+    pairs = [{"prompt": text, "chosen": " A", "rejected": " B"} for text in ("Q", "R", "S" + END)]
+    data, _ = warned(prepare, write(tmp_path / "in.jsonl", jsonl(pairs)), silo.Preference(plain=True), SMOLLM)
+    rows, _ = warned(data.to_datasets, cache_dir=tmp_path)
+    assert [row["chosen_ids"] for row in rows] == [row["chosen_ids"].tolist() for row in data]
+    assert "chosen" not in rows.column_names
 
 
 def test_a_mix_gives_an_epoch(chat, tmp_path):
