@@ -9,6 +9,7 @@ from silo.dataset.tables import StoredRows, tables
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.phrases import flag
+from silo.store.manifest import Manifest
 
 _IDS_OF_AN_ENDING = 3
 """A chat template may write a line end after the token, and a tokenizer may put a space before that."""
@@ -29,6 +30,12 @@ def with_ends(view: View, columns: list[str]) -> Iterator[tuple[StoredRows, Arra
         following = next(found, None)
         is_last = np.diff(rows.records, append=following.records[0] if following else -1) != 0
         yield rows, is_last | (not view.has_windows or is_chat(view))
+
+
+def length_if_cut(manifest: Manifest) -> int:
+    """Gives the length of a row that has lost its end, or -1 if none has."""
+    has_cut_ends = manifest.preparation.truncated and not manifest.tokenizers[0].keeps_end
+    return manifest.provenance.recipe.options["max_length"] if has_cut_ends else -1
 
 
 def is_chat(view: View) -> bool:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from silo.arrays import Array, Ragged
+from silo.arrays import Array, Ragged, offsets_of
 from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN
 from silo.store.direct import DirectReader, DirectRows
 from silo.store.reader import Block
@@ -42,6 +42,13 @@ class Fetched:
             values, offsets = block.lists[column]
             found.append(values[offsets[row] : offsets[row + 1]])
         return found
+
+    def spans(self, column: str, starts: Array, stops: Array) -> Ragged:
+        """Reads only a stretch of each row's ids."""
+        if self._direct:
+            return self._direct.spans(column, starts, stops)
+        bounds = zip(self.lists(column), starts.tolist(), stops.tolist(), strict=True)
+        return Ragged(np.concatenate([ids[start:stop] for ids, start, stop in bounds]), offsets_of(stops - starts))
 
     def passages(self, column: str) -> list[tuple[Ragged, int, int]]:
         """For each row some passages, and the start and the end of its own among them."""

@@ -3,9 +3,11 @@
 import copy
 from typing import Any, Literal
 
+import numpy as np
+
 from silo.arrays import Array
 from silo.errors import OptionError
-from silo.phrases import excerpt
+from silo.phrases import excerpt, listing
 
 
 class Batch(dict[str, Any]):
@@ -43,6 +45,23 @@ class Batch(dict[str, Any]):
             if hasattr(value, "shape"):
                 moved[name] = torch.as_tensor(value).to(device, non_blocking=non_blocking)
         return moved
+
+    def sides(self) -> list[dict[str, Any]]:
+        """The questions, their positives, and then each of their negatives, as sentence-transformers' losses take them.
+
+        Each side has one sequence for each question. A negative that a question lacks is replaced with another
+        question's, and a batch without any negative has only the first two sides.
+        """
+        if "passage_mask" not in self:
+            raise OptionError(f"sides: expected a batch of questions with passages, got one with {listing(self)}")
+        is_real = np.array(self["passage_mask"].tolist(), bool)
+        places: Array = np.arange(is_real.size).reshape(is_real.shape)
+        if len(negatives := places[:, 1:][is_real[:, 1:]]):
+            places[~is_real] = np.resize(negatives, (~is_real).sum())
+        else:
+            places = places[:, :1]
+        (queries,), (passages,) = (self.chunks(side, is_real.size) for side in ("query", "passage"))
+        return [queries, *({name: array[own] for name, array in passages.items()} for own in places.T.tolist())]
 
     def chunks(self, side: Literal["query", "passage"], size: int) -> list[dict[str, Any]]:
         """Slices of `size` sequences for gradient caching, each with `input_ids` and `attention_mask`.

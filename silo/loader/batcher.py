@@ -15,7 +15,9 @@ from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.loader.blocks import BlockOrder
 from silo.loader.collators.base import BatchOptions
-from silo.loader.epochs import Epoch, GroupedEpoch, Grouping, Selection, SlicedEpoch
+from silo.loader.epochs import Epoch, Selection, SlicedEpoch
+from silo.loader.grouped import GroupedEpoch, Grouping, Steps
+from silo.loader.lines import Claims
 from silo.loader.order import Order, Units
 from silo.phrases import counted, flag
 
@@ -26,6 +28,7 @@ Overrides = tuple[tuple[str, Any], ...]
 class Planned(NamedTuple):
     selection: Selection
     epoch: int
+    number: int
     targets: int
     is_filler: bool
     weight: float
@@ -47,8 +50,9 @@ class Batcher:
         self._own_epochs = self._collation.own_epochs(options)
         if options.whole_records and view.has_windows:
             self._units = Units.of_records(view, self._units)
-        is_grouped = not self._own_epochs and (options.max_tokens or options.by_source)
-        self._grouping = self._group() if is_grouped else None
+        claims = self._collation.claims(repeats_rows=isinstance(data, Mix) and max(data.passes.values()) > 1)
+        is_grouped = not self._own_epochs and (options.max_tokens or options.by_source or claims)
+        self._grouping = self._group(claims) if is_grouped else None
         self.target_count = self._collation.target_count
         self._overridden: dict[Overrides, Batcher] = {}
 
@@ -62,21 +66,21 @@ class Batcher:
             self._overridden[overrides] = Batcher(self.data, replace(self.options, collate=collate))
         return self._overridden[overrides] if overrides else self
 
-    def epoch(self, number: int, anchor: list[int]) -> Epoch:
+    def epoch(self, number: int, anchor: list[int], steps: Steps) -> Epoch:
         order = Order(self._units, self._key(number), self.options.shuffle)
         if blocks := self.options.blocks:
             order = BlockOrder(self._units, order.key, blocks.rows_for(self._view), blocks.at_once)
         if self._own_epochs:
             return self._own_epochs(order, anchor)
         if self._grouping:
-            return GroupedEpoch(order, self._grouping, anchor)
+            return GroupedEpoch(order, self._grouping, anchor, steps)
         return SlicedEpoch(order, self.options.batch_size or 1)
 
     def make(self, planned: Planned) -> Batch:
         if planned.overrides:
             return self.under(planned.overrides).make(planned._replace(overrides=()))
         fetched = self._view.fetch(rows := planned.selection.rows)
-        batch = Batch(self._collation.arrays(fetched, planned.selection, self._key(planned.epoch)))
+        batch = Batch(self._collation.arrays(fetched, planned.selection, self._key(planned.epoch), planned.number))
         if not planned.targets and self._is_for_training:
             self._collation.add_stand_in_target(batch)
         if self.options.padding_side == "left":
@@ -113,13 +117,14 @@ class Batcher:
         inputs_of = self._view.stores[0].inputs_of
         return figure_of(self._view.measure("input", lambda _, block: inputs_of(block.origins())))
 
-    def _group(self) -> Grouping:
+    def _group(self, claims: Claims | None) -> Grouping:
         options, units = self.options, self._units
         sizes = [units.largest(size) for size in self._collation.sizes()] if options.max_tokens else []
         if options.max_tokens:
             self._refuse_oversized(sizes, options.max_tokens)
         sources = units.largest(self._source_of_rows()) if options.by_source else None
-        return Grouping(options.batch_size, options.max_tokens, sizes, self._collation.cells, sources)
+        cells = self._collation.cells
+        return Grouping(options.batch_size, options.max_tokens, sizes, cells, sources, claims, options.drop_last)
 
     def _refuse_oversized(self, sizes: list[Figure], max_tokens: int) -> None:
         count, (most, largest) = 0, (0, 0)

@@ -34,8 +34,8 @@ class BestFitEpoch(PooledEpoch):
             Selection(
                 rows[np.concatenate(batch)],
                 self._near(pool),
-                (0, len(batch) * self._length),
-                len(batch) == self._sequences,
+                is_full=len(batch) == self._sequences,
+                cells=len(batch) * self._length,
             )
             for batch in batches
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from silo.arrays import Array, offsets_of
 from silo.dataset.randomness import key_of, permute, shuffled
 from silo.dataset.view import View
-from silo.loader.order import Order, Units
+from silo.loader.order import POOL_UNITS, Order, Units
 from silo.options import Options, Positive, option
 
 # Both are part of what a saved state means.
@@ -58,6 +58,23 @@ class BlockOrder(Order):
             found.append(units)
             start = end
         return np.concatenate(found)
+
+    def part_at(self, part: int, start: int, stop: int) -> Array:
+        bounds, found = self._taken[:, part], [np.empty(0, np.int64)]
+        while start < stop:
+            window = int(bounds.searchsorted(start, "right")) - 1
+            first, end = bounds[window : window + 2].tolist()
+            key = key_of(self.key, "window", window, part)
+            found.append(
+                self._stream(part, first + permute(key, np.arange(start, min(stop, end)) - first, end - first))
+            )
+            start = end
+        return np.concatenate(found)
+
+    def pools_of(self, part: int) -> int:
+        """Gives each window as many, so that no pool needs the blocks of two."""
+        windows = len(self._taken) - 1
+        return windows * -(-len(self) // (windows * POOL_UNITS))
 
     def _stream(self, part: int, positions: Array) -> Array:
         """Pass after pass over a part, each with its blocks begun at another row and taken in another order."""

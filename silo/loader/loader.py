@@ -15,6 +15,7 @@ from silo.loader.collators.base import BatchOptions, Collator
 from silo.loader.collators.choose import choose_collator
 from silo.loader.collators.passages import Passages
 from silo.loader.epochs import Epoch
+from silo.loader.grouped import Steps
 from silo.loader.lookahead import looking_ahead
 from silo.loader.prefetch import prefetched
 from silo.loader.state import STATE_VERSION, Position, State
@@ -25,8 +26,8 @@ from silo.phrases import excerpt, size_text, warn
 class Loader:
     """Batches of NumPy arrays, sized by `batch_size` rows, `max_tokens` padded id cells, or both.
 
-    An epoch is one sequence of batches that depends on neither `world_size` nor `accumulate`; a step is the
-    next `world_size × accumulate` of them. Each pass over the loader is an epoch.
+    An epoch is one sequence of batches that depends on neither `world_size` nor `accumulate`, except under
+    `by_source`. A step is the next `world_size × accumulate` of them. Each pass over the loader is an epoch.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Loader:
         padding_side: Literal["right", "left"] = "right",
         whole_records: bool = False,
         by_source: bool = False,
-        collate: Collator | Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
+        collate: Collator | Callable[..., Mapping[str, Any]] | None = None,
         prefetch: bool = True,
     ) -> None:
         if not isinstance(data, Dataset | Mix) or not len(data):
@@ -65,6 +66,7 @@ class Loader:
             pad_to_multiple_of=1 if pad_to_multiple_of is None else pad_to_multiple_of,
             whole_records=bool(whole_records),
             by_source=bool(by_source),
+            drop_last=self.drop_last,
             padding_side=padding_side,
         )
         if options.shuffle and not options.blocks:
@@ -120,7 +122,7 @@ class Loader:
 
     def _settings(self) -> dict[str, Any]:
         ranks = {"rank": self.rank, "world_size": self.world_size} if self.world_size > 1 else {}
-        own = without_defaults(BatchOptions, vars(self._batcher.options) | {"drop_last": self.drop_last})
+        own = without_defaults(BatchOptions, vars(self._batcher.options))
         return own | ranks | ({"accumulate": self.accumulate} if self.accumulate > 1 else {})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -145,6 +147,7 @@ class Loader:
             world_size=self.world_size,
             accumulate=self.accumulate,
             for_this_epoch=dict(self._overrides),
+            earlier_steps=self._earlier_steps if (first, second) == self._anchor else (),
         ).as_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -157,7 +160,12 @@ class Loader:
                 f"the loader's state was saved inside a step of world_size={saved.world_size}, "
                 f"accumulate={saved.accumulate}. To resume with other values, save after a batch with ends_step."
             )
-        self._begin_epoch(saved.epoch, saved.position, saved.anchor, overrides)
+        earlier_steps = saved.steps_before(self._step_size_to_cut)
+        self._begin_epoch(saved.epoch, saved.position, saved.anchor, overrides, earlier_steps)
+
+    @property
+    def _step_size_to_cut(self) -> int:
+        return self.world_size * self.accumulate if self._batcher.options.by_source else 1
 
     def _begin_epoch(
         self,
@@ -165,16 +173,18 @@ class Loader:
         start: Position = Position(),  # noqa: B008
         anchor: tuple[int, int] = (0, 0),
         overrides: Overrides = (),
+        earlier_steps: tuple[tuple[int, int], ...] = (),
     ) -> None:
         self._epoch_number, self._anchor = number, anchor
-        self._overrides = overrides
+        self._overrides, self._earlier_steps = overrides, earlier_steps
         # Each pass starts at `_start`, so a look at the first batch does not use it up.
         self._start = self._position = start
         self._planned_epoch: Epoch | None = None
 
     def _epoch(self) -> Epoch:
         if self._planned_epoch is None:
-            self._planned_epoch = self._batcher.under(self._overrides).epoch(self._epoch_number, list(self._anchor))
+            steps = Steps(self._step_size_to_cut, self._earlier_steps)
+            self._planned_epoch = self._batcher.under(self._overrides).epoch(self.epoch, list(self._anchor), steps)
         return self._planned_epoch
 
     def _start_pass(self) -> None:
@@ -199,14 +209,15 @@ class Loader:
         while step := [selection for number in range(start, start + size) if (selection := epoch.batch(number))]:
             if self.drop_last and (len(step) < size or (not step[-1].is_full and not epoch.batch(start + size))):
                 return
-            targets = list(map(self._batcher.under(overrides).target_count, step))
+            count = self._batcher.under(overrides).target_count
+            targets = [count(selection) if len(selection.rows) else 0 for selection in step]
             for turn in range(given, self.accumulate):
                 at = turn * self.world_size + self.rank
-                is_filler = at >= len(step)
+                is_filler = at >= len(step) or not len(step[at].rows)
                 at = targets.index(max(targets)) if is_filler else at
                 weight = 0.0 if is_filler or not targets[at] else targets[at] * self.world_size / sum(targets)
                 ends_step = turn == self.accumulate - 1
-                yield Planned(step[at], epoch_number, targets[at], is_filler, weight, ends_step, overrides)
+                yield Planned(step[at], epoch_number, start + at, targets[at], is_filler, weight, ends_step, overrides)
             start, given = start + size, 0
 
     def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -237,7 +248,7 @@ class Loader:
     def _options(self) -> dict[str, Any]:
         options = self._batcher.options
         named = {"collate": options.collate.identity(), "blocks": options.blocks and options.blocks.identity()}
-        return vars(options) | named | {"drop_last": self.drop_last}
+        return vars(options) | named
 
 
 def _warn_if_beyond_cache(view: View) -> None:
@@ -253,10 +264,14 @@ def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     launched = os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or "1"
     size = 1 if world_size is None else checked("world_size", world_size, Positive)
     is_launched = launched.isdecimal() and int(launched) > 1
-    if rank is None and (size > 1 or (is_launched and world_size is None)):
-        several = f"WORLD_SIZE is {launched}" if is_launched else f"world_size is {size}"
-        message = f"{several}, but the loader was given no rank, so every process gets the same batches."
-        warn(message + " Pass rank= and world_size=.")
+    if (is_launched and world_size is None) or (size > 1 and rank is None):
+        problem = f"world_size is {size}, but it was given no rank"
+        if world_size is None:
+            problem = f"{launched} processes were launched, but it was not told which of how many it serves"
+        raise OptionError(
+            f"Loader: {problem}, so all would get the same batches. Pass rank= and world_size=, or world_size=1 if "
+            "this process is to read all the data."
+        )
     own = 0 if rank is None else checked("rank", rank, Count)
     if own >= size:
         raise OptionError(f"Loader: expected a rank below world_size={size}, got {own}")

@@ -5,9 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from silo.arrays import Array, offsets_of, rank_in_group
+from silo.arrays import Array, offsets_of, ranges, rank_in_group, slices
 from silo.dataset.randomness import Permutations, key_of, permute
 from silo.dataset.view import Figure, View
+
+# Both are part of what a saved state means.
+POOL_UNITS = 2**15
+"""Units are grouped, packed or cut within pools of this many."""
+_LEAST_POOL_UNITS = 2**11
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,28 @@ class Order:
         draws = np.arange(start, min(stop, len(self)))
         if self.shuffle:
             draws = permute(key_of(self.key, "order"), draws, len(self))
+        return self._units_of(draws)
+
+    def part_at(self, part: int, start: int, stop: int) -> Array:
+        """Gives the units of one part in an order of their own."""
+        draws = np.arange(start, stop)
+        if self.shuffle:
+            draws = permute(key_of(self.key, "order", part), draws, self.units.draws[part])
+        return self._units_of(draws + self._draw_starts[part])
+
+    def pools_of(self, part: int) -> int:
+        """Tells into how many pools a part's own order is cut, so that all parts together hold about one."""
+        draws = self.units.draws[part]
+        return min(-(-len(self) // POOL_UNITS), -(-draws // _LEAST_POOL_UNITS))
+
+    def total(self, part: int, figure: Figure) -> int:
+        """Sums a figure over the units that the epoch draws from one part."""
+        draws, size = self.units.draws[part], int(self._sizes[part])
+        if draws % size:
+            return sum(int(figure(self.part_at(part, some.start, some.stop)).sum()) for some in slices(draws))
+        return draws // size * sum(int(figure(self.units.part_starts[part] + some).sum()) for some in ranges(size))
+
+    def _units_of(self, draws: Array) -> Array:
         if len(self.units.draws) == 1 and len(self) == self.units.part_starts[1]:
             return draws
         parts = self._draw_starts.searchsorted(draws, "right") - 1

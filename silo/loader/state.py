@@ -32,6 +32,8 @@ class State(msgspec.Struct):
     accumulate: int
     for_this_epoch: dict[str, bool | int | float | str | None] = {}
     """The collator's options that the epoch began with, where those were the defaults of an earlier release."""
+    earlier_steps: tuple[tuple[int, int], ...] = ()
+    """As in `Steps`, for the pool of the anchor."""
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "State":
@@ -53,6 +55,16 @@ class State(msgspec.Struct):
         if self.data != data_id:
             remedy = "Open the same dataset, or start anew." + (upgrade.view_remedy(self.version) if is_view else "")
             raise DatasetError(f"the loader's state was saved on other data. {remedy}")
+
+    def steps_before(self, size: int) -> tuple[tuple[int, int], ...]:
+        """Gives the `earlier_steps` for a loader that cuts `size` batches together. The begun step stays as it is."""
+        step = self.world_size * self.accumulate
+        own_size = step if self.options["by_source"] and upgrade.cuts_whole_steps(self.version) else 1
+        if size == own_size:
+            return self.earlier_steps
+        end = self.position.step_start + step * bool(self.position.within_step)
+        taken = end - self.anchor[1] - sum(count for _, count in self.earlier_steps)
+        return (*self.earlier_steps, (own_size, taken))
 
     def overrides_for(self, options: dict[str, Any], collator: type) -> Overrides:
         """Refuses a loader with other `options`, unless only a default has changed since the state was saved.

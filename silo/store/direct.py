@@ -83,6 +83,10 @@ class DirectRows:
         names, row_offsets = _inner_lists(leaves, levels[1])
         return Ragged(self._any_shard.labels[column].ids_of(names), row_offsets)
 
+    def spans(self, column: str, starts: Array, stops: Array) -> Ragged:
+        places, firsts, _, _ = self._locate(column)
+        return self._read(places, firsts + starts, stops - starts, self._reader.leaf_types[column])
+
     def passages(self, column: str) -> tuple[Ragged, Array]:
         leaves, levels = self._descend(column)
         return _inner_lists(leaves, levels[1])
@@ -121,6 +125,11 @@ class DirectRows:
 
     def _descend(self, column: str) -> tuple[Ragged, list[Ragged]]:
         """Each row's innermost values, and the offsets that it has at each level of lists."""
+        places, starts, counts, levels = self._locate(column)
+        return self._read(places, starts, counts, self._reader.leaf_types[column]), levels
+
+    def _locate(self, column: str) -> tuple[Array, Array, Array, list[Ragged]]:
+        """Gives for each row the place of its block's values, its first among them, their count, and its offsets."""
 
         def layout(block: Block, _: int) -> Sequence[int]:
             places, self._reader.leaf_types[column] = block.layout(column)
@@ -132,7 +141,7 @@ class DirectRows:
             levels.append(level := self._read(places, starts, counts + 1, np.dtype(np.int32)))
             starts = level.values[level.offsets[:-1]].astype(np.int64)
             counts = level.values[level.offsets[1:] - 1] - starts
-        return self._read(value_places, starts, counts, self._reader.leaf_types[column]), levels
+        return value_places, starts, counts, levels
 
     def _read(self, places: Array, starts: Array, counts: Array, dtype: np.dtype) -> Ragged:
         starts, sizes = (places + starts * dtype.itemsize) * (counts > 0), counts * dtype.itemsize

@@ -48,10 +48,10 @@ _ABSENT_FROM_LOADERS = {
 }
 _ABSENT_FROM_CLASSES: dict[str, dict[str, Any]] = {
     "Blocks": {"rows": None, "at_once": 8},
-    "Causal": {"pack": None, "eos": True, "eos_if_cut": True, "max_length": None},
+    "Causal": {"pack": None, "eos": True, "eos_if_cut": True, "max_length": None, "shuffle_sequences": False},
     "Masked": {"rate": 0.15, "whole_word": False, "first_position": None},
     "Packed": {"eos": True, "eos_if_cut": True},
-    "Passages": {"hard_negatives": 1, "negatives": 0, "positive": "first"},
+    "Passages": {"hard_negatives": 1, "negatives": 0, "positive": "first", "distinct": False},
     "TokenLabels": {"column": "tag"},
 }
 """By the name of a collator or of a shuffle."""
@@ -133,6 +133,11 @@ def loader_options(stored: dict[str, Any]) -> dict[str, Any]:
 def former_defaults(version: int, collator: str) -> dict[str, Any]:
     """Gives the options that a collator had by default when states of this version were saved."""
     return _ABSENT_FROM_CLASSES.get(collator, {}) if version < 3 else {}
+
+
+def cuts_whole_steps(version: int) -> bool:
+    """Tells whether `by_source` gave a whole step one source when states of this version were saved."""
+    return version >= 3
 
 
 def view_remedy(version: int) -> str:

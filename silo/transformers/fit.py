@@ -13,7 +13,7 @@ from silo.dataset.mix import Mix
 from silo.dataset.tables import gathered
 from silo.dataset.view import View
 from silo.errors import DatasetError, TokenizerError
-from silo.loader.collators.base import Arrays, Collation, Collator
+from silo.loader.collators.base import Collation, Collator
 from silo.loader.collators.causal import Causal
 from silo.loader.collators.choose import Custom, CustomRows
 from silo.loader.collators.masked import Masked
@@ -88,6 +88,6 @@ class _StockRows(CustomRows):
         super().__init__(view, multiple, options)
         self._columns = ForModels([view], with_kept=False)
 
-    def collate(self, fetched: Fetched, key: int) -> Arrays:
+    def rows(self, fetched: Fetched) -> list[dict[str, Any]]:
         table = gathered(self.view, fetched.rows, self._columns.columns).table
-        return dict(self._options.function(self._columns.batch(table).to_pylist()))
+        return self._columns.batch(table).to_pylist()

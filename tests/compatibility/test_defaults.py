@@ -54,7 +54,7 @@ def test_a_state_holds_every_option_and_refuses_any_other_value(prepare):
     data = prepare(["a heron waits in the reeds"] * 9)
     state = silo.Loader(data, batch_size=2, collate=silo.Causal(eos_if_cut=True)).state_dict()
     collator = {"name": "Causal", "pack": None, "eos": True, "eos_if_cut": True, "max_length": None}
-    assert state["options"]["collate"] == collator
+    assert state["options"]["collate"] == collator | {"shuffle_sequences": True}
     assert state["options"]["seed"] == 0
     with pytest.raises(silo.DatasetError, match=r"saved with collate=Causal\(pack=None, eos=True, eos_if_cut=True"):
         silo.Loader(data, batch_size=2, collate=silo.Causal()).load_state_dict(state)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from compatibility.make_command_fixtures import COMMANDS, LOADERS, arguments, described
 from compatibility.make_fixtures import JOBS, RECORDS, as_json
+from compatibility.mended import comparable
 
 import silo
 from support import commands
@@ -43,7 +44,10 @@ def test_a_state_gives_the_same_batches_before_and_after_a_rerun(rerun, name):
     for folder in (RELEASED, rerun):
         loader = LOADERS[name]({dataset: silo.open(folder / dataset) for dataset in COMMANDS})
         loader.load_state_dict(SAVED[name]["state"])
-        assert described([*loader, next(iter(loader))]) == SAVED[name]["batches"]
+        found, saved = described([*loader, next(iter(loader))]), SAVED[name]["batches"]
+        if "packed" in name or "passages" in name:  # Their later epochs are drawn in a better way.
+            found, saved = (comparable(batches[:-1], "packed" in name) for batches in (found, saved))
+        assert found == saved
 
 
 @pytest.mark.parametrize(

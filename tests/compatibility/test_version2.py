@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from compatibility.make_command_fixtures import described
 from compatibility.make_version2 import LOADERS, NAMES, PREPARED, VIEWS, arguments, contents
+from compatibility.mended import comparable
 
 import silo
 from support import commands
@@ -41,19 +42,31 @@ def test_inspect_and_verify_take_it(name):
 def test_a_state_gives_the_rest_of_its_epoch(released, name):
     loader = LOADERS[name](released)
     loader.load_state_dict(EXPECTED["loaders"][name]["state"])
-    assert described(loader) == EXPECTED["loaders"][name]["batches"]
+    is_joined = "joined" in name
+    assert comparable(described(loader), is_joined) == comparable(EXPECTED["loaders"][name]["batches"], is_joined)
 
 
 @pytest.mark.parametrize("name", ["causal", "causal, joined", "packed"])
 def test_a_former_default_lasts_through_a_second_resume_and_ends_with_the_epoch(released, name):
     saved = EXPECTED["loaders"][name]
     first, second, fresh = (LOADERS[name](released) for _ in range(3))
-    assert described(fresh)[1:] != saved["batches"]
+    rest = comparable(saved["batches"], is_joined := "joined" in name)
+    assert comparable(described(fresh)[1:], is_joined) != rest
     first.load_state_dict(saved["state"])
     next(iter(first))
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
-    assert described(second) == saved["batches"][1:]
+    assert comparable(described(second), is_joined) == rest[1:]
     assert described(second) == described(fresh)
+
+
+def test_a_state_by_source_gives_the_same_rows_on_other_ranks(released):
+    saved, mix = EXPECTED["loaders"]["mix"], LOADERS["mix"](released).data
+    rows = []
+    for rank in range(2):
+        loader = silo.Loader(mix, batch_size=6, by_source=True, rank=rank, world_size=2)
+        loader.load_state_dict(saved["state"])
+        rows += [row for batch in loader for row in batch.rows.tolist()]
+    assert sorted(rows) == sorted(row for _, attributes in saved["batches"] for row in attributes["rows"])
 
 
 # Another version of Python counts as a changed transform, and the 70 inputs of "many" are not kept.

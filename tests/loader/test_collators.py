@@ -1,11 +1,9 @@
 import functools
-import itertools
 
 import numpy as np
 import pytest
 
 import silo
-from silo.loader import epochs
 from support.reference import BERT, GPT2, ROBERTA, SMOLLM, THREE, reference
 from support.texts import column, sentences
 
@@ -60,38 +58,6 @@ def test_causal_on_single_tokens_has_a_target(prepare):
     data = prepare(["a", "a b"], tokenizer=GPT2)
     first = next(iter(silo.Loader(data, batch_size=1, shuffle=False, collate=silo.Causal(eos=False))))
     assert first.weight == 0 and (first["labels"][:, 1:] != -100).any() and first["attention_mask"].tolist() == [[1, 0]]
-
-
-@pytest.mark.parametrize("pack", [2, 7, 64])
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_packing_loses_no_token(prepare, monkeypatch, pack, shuffle):
-    monkeypatch.setattr(epochs, "POOL_UNITS", 11)
-    data = prepare([*sentences(40), "long " * 500, "a"], tokenizer=GPT2)
-    batches = list(silo.Loader(data, batch_size=3, shuffle=shuffle, collate=silo.Causal(pack=pack)))
-    order = dict.fromkeys(row for batch in batches for row in batch.rows)
-    stream = [(row, token) for row in order for token in [*data[row]["input_ids"].tolist(), EOS]]
-    sequences = [
-        {"documents": batch.documents[at], **{name: array[at] for name, array in batch.items()}}
-        for batch in batches
-        for at in range(len(batch.documents))
-    ]
-    assert sorted(order) == list(range(len(data))) and len(sequences) == -(-len(stream) // pack)
-    for number, sequence in enumerate(sequences):
-        own = stream[number * pack : (number + 1) * pack]
-        documents = [[token for _, token in group] for _, group in itertools.groupby(own, lambda item: item[0])]
-        cells = [
-            (token, at, -100 if index and not at else token, index, 1)
-            for index, ids in enumerate(documents)
-            for at, token in enumerate(ids)
-        ]
-        found = zip(
-            *(
-                sequence[name].tolist()
-                for name in ("input_ids", "position_ids", "labels", "documents", "attention_mask")
-            ),
-            strict=True,
-        )
-        assert list(found) == cells + [(EOS, 0, -100, -1, 0)] * (pack - len(cells))
 
 
 def test_masks_are_fixed_in_number_and_new_each_epoch(prepare):

@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -243,16 +242,29 @@ def test_whole_records(datasets, size):
     assert all(batch["input_ids"].size <= size.get("max_tokens", 999) for batch in batches)
 
 
-@pytest.mark.parametrize(
-    ("options", "warns"), [({}, True), ({"rank": 0, "world_size": 2}, False), ({"world_size": 1}, False)]
-)
-def test_the_rank_is_never_guessed(datasets, monkeypatch, options, warns):
-    monkeypatch.setenv("WORLD_SIZE", "2")
+@pytest.mark.parametrize("variable", ["WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_the_rank_is_never_guessed(datasets, monkeypatch, variable):
+    with pytest.raises(silo.OptionError, match="world_size is 2, but it was given no rank"):
+        silo.Loader(datasets["text"], batch_size=2, world_size=2)
+    monkeypatch.setenv(variable, "2")
     monkeypatch.setenv("RANK", "1")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    for options in ({}, {"rank": 0}):
+        with pytest.raises(silo.OptionError, match="2 processes were launched"):
+            silo.Loader(datasets["text"], batch_size=2, **options)
+    for options in ({"rank": 0, "world_size": 2}, {"world_size": 1}):
         assert silo.Loader(datasets["text"], batch_size=2, **options).rank == 0
-    assert ["WORLD_SIZE is 2" in str(warning.message) for warning in caught] == [True] * warns
+
+
+def test_a_function_gets_a_generator_of_its_seed_epoch_and_batch(datasets):
+    def draws(seed, **ranks):
+        same_row = datasets["text"].select([0] * 6)
+        loader = silo.Loader(same_row, batch_size=1, seed=seed, collate=lambda _, rng: {"x": rng.random()}, **ranks)
+        return [batch["x"] for _ in range(2) for batch in loader]
+
+    assert len({*draws(0), *draws(1)}) == 24
+    assert draws(0, rank=1, world_size=2) == draws(0)[1::2]
+    (batch,) = silo.Loader(datasets["text"][:1], batch_size=1, collate=lambda _, rng="its own": {"x": rng})
+    assert batch["x"] == "its own"
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,13 @@ def test_each_row_comes_once_and_whole(datasets):
     assert sorted(np.concatenate([batch.rows for batch in first])) == list(range(len(data)))
     assert not {frozenset(batch.rows) for batch in first} & {frozenset(batch.rows) for batch in second}
     for batch in first:
-        assert list(batch) == ["input_ids", "position_ids", "labels", "use_cache"] and batch["use_cache"] is False
+        assert "attention_mask" not in batch and batch["use_cache"] is False
+        is_start = batch["position_ids"][0] == 0
+        bounds = [*np.flatnonzero(is_start), len(is_start)]
+        assert batch["cu_seq_lens_q"].tolist() == batch["cu_seq_lens_k"].tolist() == bounds
+        assert batch["max_length_q"] == batch["max_length_k"] == max(np.diff(bounds))
+        assert batch["seq_idx"].tolist() == [(is_start.cumsum() - 1).tolist()]
+        assert batch["seq_idx"].dtype == batch["cu_seq_lens_q"].dtype == np.int32
         assert batch["input_ids"].shape in ((1, length), (1, 2 * length))
         for number, row in enumerate(batch.rows):
             ids, own = [*data[row]["input_ids"].tolist(), 50256][:length], batch.documents == number

@@ -14,6 +14,7 @@ from silo.dataset.view import Figure, View, figure_of
 from silo.errors import DatasetError, OptionError
 from silo.loader.blocks import Blocks
 from silo.loader.epochs import Epoch, Selection
+from silo.loader.lines import Claims
 from silo.loader.order import Order
 from silo.options import Options, Positive
 from silo.phrases import flag
@@ -74,6 +75,10 @@ class Collation(ABC):
         """How many terms each row adds to a mean loss; None for one each."""
         return None
 
+    def claims(self, repeats_rows: bool) -> Claims | None:
+        """Tells which rows may not share a batch; None if any may. An epoch of a mix may repeat a row."""
+        return None
+
     @abstractmethod
     def collate(self, fetched: Fetched, key: int) -> Arrays:
         """`key` seeds this epoch's randomness. A row gets the same draw in whatever batch it is."""
@@ -87,7 +92,8 @@ class Collation(ABC):
     def target_count(self, selection: Selection) -> int:
         return len(selection.rows) if self.row_targets is None else int(self.row_targets(selection.rows).sum())
 
-    def arrays(self, fetched: Fetched, selection: Selection, key: int) -> Arrays:
+    def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
+        """`number` is the batch's place in its epoch."""
         return self.collate(fetched, key)
 
     @cached_property

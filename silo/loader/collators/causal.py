@@ -7,17 +7,19 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from silo.arrays import Array, offsets_of, ranges
+from silo.arrays import Array, copy_into, offsets_of, ranges, sum_groups
+from silo.dataset.documents import length_if_cut
 from silo.dataset.fetched import Fetched
 from silo.dataset.view import Figure, View
 from silo.errors import OptionError
 from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator, pad
-from silo.loader.epochs import Epoch, PackedEpoch, Selection
+from silo.loader.epochs import Epoch, Selection
+from silo.loader.joined import JoinedEpoch, ShuffledSequences
 from silo.loader.order import Order
 from silo.options import Positive, option
 from silo.phrases import bad_option
 from silo.schema import NO_LABEL
-from silo.store.manifest import Manifest, Shard
+from silo.store.manifest import Shard
 from silo.store.reader import Block
 
 Pack = Annotated[int, msgspec.Meta(ge=2, description="a whole number of 2 or more")]
@@ -35,6 +37,7 @@ class Causal(Collator):
         "Rows of this many ids get no end-of-text token, as it would not fit the model.",
         unset="the tokenizer's limit",
     )
+    shuffle_sequences: bool = option(True, "With `pack`, shuffle the sequences. If not, each goes on from the last.")
 
     def bind(self, view: View, multiple: int) -> Collation:
         self._require(view, "input_ids", "one sequence in each row")
@@ -42,7 +45,7 @@ class Causal(Collator):
             raise bad_option("Causal", f"pack to be a multiple of pad_to_multiple_of={multiple}", self.pack)
         if self.pack and view.schema.mask_of("input_ids"):
             raise OptionError(f"Causal(pack=…) would split chats from their prompts. Use silo.Packed({self.pack}).")
-        return (_Stream if self.pack else CausalRows)(view, multiple, self)
+        return (_Joined if self.pack else CausalRows)(view, multiple, self)
 
 
 class CausalRows(Collation):
@@ -63,7 +66,7 @@ class CausalRows(Collation):
             if any(shard.counts.ends_with_eos for store in view.stores for shard in store.manifest.shards):
                 has_eos = view.measure("ends with eos", self._ends_with_eos, lambda shard: shard.counts.ends_with_eos)
                 self._lacks_eos[has_eos] = False
-            if_cut = np.array([_length_if_cut(store.manifest) for store in view.stores])
+            if_cut = np.array([length_if_cut(store.manifest) for store in view.stores])
             for rows in ranges(len(view)):
                 stored, lacks_eos = self._stored(rows), self._lacks_eos[rows[0] : rows[-1] + 1]
                 if not options.eos_if_cut:
@@ -102,12 +105,6 @@ class CausalRows(Collation):
         return arrays
 
 
-def _length_if_cut(manifest: Manifest) -> int:
-    """That of a row which has lost its end; -1 if none has."""
-    has_cut_ends = manifest.preparation.truncated and not manifest.tokenizers[0].keeps_end
-    return manifest.provenance.recipe.options["max_length"] if has_cut_ends else -1
-
-
 def sequences_in_a_batch(options: BatchOptions, length: int, collator: str) -> int:
     most = options.max_tokens
     if options.whole_records or options.by_source:
@@ -119,37 +116,43 @@ def sequences_in_a_batch(options: BatchOptions, length: int, collator: str) -> i
     return min(options.batch_size or 2**31, most // length if most else 2**31)
 
 
-class _Stream(CausalRows):
+class _Joined(CausalRows):
+    def __init__(self, view: View, multiple: int, options: Causal) -> None:
+        super().__init__(view, multiple, options)
+        self._shuffles_sequences = options.shuffle_sequences
+
     def own_epochs(self, options: BatchOptions) -> Callable[[Order, list[int]], Epoch]:
         sequences = sequences_in_a_batch(options, self.pack, f"Causal(pack={self.pack})")
-        return lambda order, _: PackedEpoch(order, self._lengths, self.pack, sequences)
+        kind = ShuffledSequences if options.shuffle and self._shuffles_sequences else JoinedEpoch
+        return lambda order, _: kind(order, self._lengths, self.pack, sequences)
 
     def target_count(self, selection: Selection) -> int:
-        return selection.packed[1] - len(self._document_starts(selection.rows, *selection.packed))
+        """Nothing predicts the first token of a sequence."""
+        return selection.cells - self._sequence_count(selection)
 
-    def arrays(self, fetched: Fetched, selection: Selection, key: int) -> Arrays:
-        skip, tokens = selection.packed
-        rows = zip(fetched.lists("input_ids"), self._lacks_eos[fetched.rows], strict=True)
-        pieces = [part for ids, lacks in rows for part in (ids, self._eos[: int(lacks)])]
-        # Cut before joining: a row may be many batches long.
-        pieces[:2] = pieces[0][skip : skip + tokens], pieces[1]
-        places = np.arange(-(-tokens // self.pack) * self.pack)
-        is_token = places < tokens
-        ids = np.full(len(places), self._pad, np.int64)
-        ids[:tokens] = np.concatenate([piece[:tokens] for piece in pieces])[:tokens]
-        is_start = np.zeros(len(places), bool)
-        is_start[self._document_starts(fetched.rows, skip, tokens)] = True
-        # A document's first token does not follow from the one before it.
-        has_label = is_token & ~(is_start & (places % self.pack > 0))
-        arrays = {
-            "input_ids": ids,
-            "attention_mask": is_token.astype(np.int64),
-            "position_ids": (places - np.maximum.accumulate(places * is_start)) * is_token,
-            "labels": np.where(has_label, ids, NO_LABEL),
-        }
-        documents = np.where(is_token.reshape(-1, self.pack), is_start.reshape(-1, self.pack).cumsum(axis=1) - 1, -1)
-        return {name: array.reshape(-1, self.pack) for name, array in arrays.items()} | {"documents": documents}
+    def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
+        starts, stops = self._spans(selection)
+        offsets, tokens = offsets_of(stops - starts), selection.cells
+        ends_with_eos = stops > self._stored(fetched.rows)
+        ids = np.full(self._sequence_count(selection) * self.pack, self._pad, np.int64)
+        ids[offsets[1:][ends_with_eos] - 1] = self._eos[0]
+        copy_into(ids, offsets[:-1], fetched.spans("input_ids", starts, stops - ends_with_eos).segments())
+        labels, is_token = ids.copy(), np.ones_like(ids)
+        documents = np.full_like(ids, -1)
+        documents[:tokens] = np.repeat(np.arange(len(starts)), stops - starts)
+        documents = documents.reshape(-1, self.pack) - documents[:: self.pack, None]
+        labels[tokens:], is_token[tokens:], documents.ravel()[tokens:] = NO_LABEL, 0, -1
+        arrays = {"input_ids": ids, "attention_mask": is_token, "labels": labels, "documents": documents}
+        return {name: array.reshape(-1, self.pack) for name, array in arrays.items()}
 
-    def _document_starts(self, rows: Array, skip: int, tokens: int) -> Array:
-        """Where a row or a sequence starts among a batch's tokens."""
-        return np.union1d(offsets_of(self._lengths(rows))[1:-1] - skip, np.arange(0, tokens, self.pack))
+    def _sequence_count(self, selection: Selection) -> int:
+        return -(-selection.cells // self.pack)
+
+    def _spans(self, selection: Selection) -> tuple[Array, Array]:
+        """Gives the start and the stop of the tokens that the batch has of each of its rows."""
+        counts, skipped, tokens = np.array(selection.runs).T
+        stops = self._lengths(selection.rows)
+        starts, bounds = np.zeros_like(stops), offsets_of(counts)
+        starts[bounds[:-1]] = skipped
+        stops[bounds[1:] - 1] -= sum_groups(stops, bounds) - skipped - tokens
+        return starts, stops

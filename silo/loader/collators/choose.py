@@ -1,5 +1,6 @@
 """The collator that a loader was given, or else the dataset's default, or one around the user's own function."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from silo.dataset.fetched import Fetched
+from silo.dataset.randomness import key_of
 from silo.dataset.view import Figure, View
 from silo.errors import DatasetError
 from silo.loader.collators.base import Arrays, Collation, Collator
@@ -15,6 +17,7 @@ from silo.loader.collators.padded import Padded
 from silo.loader.collators.passages import Passages
 from silo.loader.collators.preferred import Preferred
 from silo.loader.collators.words import WordLabels
+from silo.loader.epochs import Selection
 from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
 
@@ -36,9 +39,12 @@ def choose_collator(collate: Any, view: View) -> Collator:
 
 @dataclass(frozen=True)
 class Custom(Collator):
-    """Your own `function` from a list of rows to a dict of arrays."""
+    """Your own `function` from a list of rows to a dict of arrays.
 
-    function: Callable[[list[dict[str, Any]]], Mapping[str, Any]]
+    If it has a parameter `rng`, that gets a NumPy generator which depends on the seed, the epoch and the batch.
+    """
+
+    function: Callable[..., Mapping[str, Any]]
     targets: Callable[[dict[str, Any]], int] | None = option(
         None, "Tells how many terms a row adds to the mean loss, for `batch.weight`.", unset="one for each"
     )
@@ -55,7 +61,7 @@ class CustomRows(Collation):
 
     def __init__(self, view: View, multiple: int, options: Custom) -> None:
         super().__init__(view, multiple)
-        self._options = options
+        self._options, self._takes_rng = options, _takes_rng(options.function)
 
     def sizes(self) -> list[Figure]:
         return choose_collator(None, self.view).bind(self.view, self.multiple).sizes()
@@ -69,5 +75,21 @@ class CustomRows(Collation):
         if "labels" in arrays:
             super().add_stand_in_target(arrays)
 
+    def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
+        return self.collate(fetched, key_of(key, "batch", number))
+
     def collate(self, fetched: Fetched, key: int) -> Arrays:
-        return dict(self._options.function([self.view.row(row) for row in fetched.rows.tolist()]))
+        keywords = {"rng": np.random.default_rng(key)} if self._takes_rng else {}
+        return dict(self._options.function(self.rows(fetched), **keywords))
+
+    def rows(self, fetched: Fetched) -> list[dict[str, Any]]:
+        return [self.view.row(row) for row in fetched.rows.tolist()]
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    """A function that already has a generator of its own keeps it."""
+    try:
+        parameter = inspect.signature(function).parameters.get("rng")
+    except ValueError:  # Some compiled functions have no signature.
+        return False
+    return parameter is not None and (parameter.default is None or parameter.default is parameter.empty)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from silo.arrays import offsets_of, ranges, rank_in_group
+from silo.arrays import Array, offsets_of, ranges, rank_in_group
 from silo.dataset.fetched import Fetched
 from silo.dataset.view import View
 from silo.errors import DatasetError
@@ -24,7 +24,7 @@ from silo.schema import NO_LABEL
 class Packed(Collator):
     """Fills sequences of `length` tokens with whole rows. `batch_size` counts those, and a batch joins them into one.
 
-    It has `position_ids`, `use_cache=False` and no `attention_mask`, so no row attends to another.
+    It has the boundaries of the rows in place of an `attention_mask`, so no row attends to another.
     """
 
     length: Pack
@@ -58,21 +58,34 @@ class _Packed(CausalRows):
         sequences = sequences_in_a_batch(options, self._length, f"Packed({self._length})")
         return lambda order, anchor: BestFitEpoch(order, anchor, self._lengths, self._length, sequences)
 
-    def arrays(self, fetched: Fetched, selection: Selection, key: int) -> Arrays:
-        rows, cells = self._rows(fetched), selection.packed[1]
+    def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
+        rows = self._rows(fetched)
         lengths = np.array(list(map(len, rows)))
-        starts = offsets_of(lengths)
-        tokens, rest = int(starts[-1]), cells - int(starts[-1])
+        tokens, longest = int(lengths.sum()), int(lengths.max())
+        rest = selection.cells - tokens
         ids = np.concatenate([*rows, np.full(rest, self._pad)], dtype=np.int64)
-        is_trained = np.arange(cells) < tokens
+        is_trained = np.arange(selection.cells) < tokens
         if self._mask:
             is_trained[:tokens] = np.concatenate(fetched.lists(self._mask))
-        is_trained[starts[:-1]] = False  # A row's first token does not follow from the one before it.
-        arrays: dict[str, Any] = {
-            "input_ids": ids,
-            # The padding is documents of its own, which stay within the model's positions.
-            "position_ids": np.concatenate([rank_in_group(lengths), np.arange(rest) % lengths.max()]),
-            "labels": np.where(is_trained, ids, NO_LABEL),
-            "documents": np.repeat([*range(len(rows)), -1], [*lengths, rest]),
-        }
-        return {name: array[None] for name, array in arrays.items()} | {"use_cache": False}
+        is_trained[offsets_of(lengths)[:-1]] = False  # A row's first token does not follow from the one before it.
+        # The padding is rows of its own, which stay within the model's positions.
+        of_padding = np.diff([*range(0, rest, longest), rest])
+        return {
+            "input_ids": ids[None],
+            "labels": np.where(is_trained, ids, NO_LABEL)[None],
+            "documents": np.repeat([*range(len(rows)), -1], [*lengths, rest])[None],
+        } | boundaries(np.concatenate([lengths, of_padding], dtype=np.int64))
+
+
+def boundaries(lengths: Array) -> dict[str, Any]:
+    """Tells a transformers model where the rows of one flat sequence start, in each form that some layer reads."""
+    offsets, longest = offsets_of(lengths).astype(np.int32), int(lengths.max())
+    return {
+        "position_ids": rank_in_group(lengths)[None],
+        "seq_idx": np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[None],
+        "cu_seq_lens_q": offsets,
+        "cu_seq_lens_k": offsets,
+        "max_length_q": longest,
+        "max_length_k": longest,
+        "use_cache": False,
+    }

@@ -1,17 +1,23 @@
 """Batches for dual encoders: a question, its positive, and negatives drawn anew each epoch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse, islice
 from typing import Literal
 
 import numpy as np
 
-from silo.arrays import Array
+from silo.arrays import Array, Ragged
 from silo.dataset.fetched import Fetched
 from silo.dataset.randomness import hashed, key_of, shuffled
 from silo.dataset.view import Figure, View
 from silo.loader.collators.base import Arrays, Collation, Collator
+from silo.loader.lines import Claims
+from silo.loader.relevance import Relevance
 from silo.options import Count, option
+
+_POSITIVES, _HARD, _OTHERS = "positive_ids", "hard_negative_ids", "negative_ids"
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,14 @@ class Passages(Collator):
     """
 
     hard_negatives: Count = option(1, "How many to draw for each row.")
-    negatives: Count = option(0, "How many of the others to draw.")
+    negatives: Count | None = option(
+        None, "How many of the others to draw.", unset="none, but data without hard negatives draws those from them"
+    )
     positive: Literal["first", "random"] = option("first", "Which positive to take.")
+    distinct: bool = option(True, "Keep a question's positives out of the rest of its batch.")
 
     def bind(self, view: View, multiple: int) -> Collation:
-        self._require(view, "positive_ids", "questions with passages")
+        self._require(view, _POSITIVES, "questions with passages")
         return _Passages(view, multiple, self)
 
 
@@ -35,36 +44,81 @@ class _Passages(Collation):
 
     def __init__(self, view: View, multiple: int, options: Passages) -> None:
         super().__init__(view, multiple)
-        counts = zip(view.schema.names("id_lists"), (1, options.hard_negatives, options.negatives), strict=True)
-        self._counts = {column: count for column, count in counts if count}
-        self._draws_positive = options.positive == "random"
+        counts = {_POSITIVES: 1, _HARD: options.hard_negatives, _OTHERS: options.negatives}
+        self._counts = {column: count for column, count in counts.items() if count}
+        self._options = options
+        self._uses_others = np.zeros(len(view.stores), bool)
+        """For each store, whether its other negatives take the place of hard ones."""
+        if options.hard_negatives and options.negatives is None:
+            self._uses_others = ~_has_passages(view, _HARD) & _has_passages(view, _OTHERS)
         self.pad_id("query_ids")
-        self.pad_id("positive_ids")
+        self.pad_id(_POSITIVES)
+
+    @cached_property
+    def _relevance(self) -> Relevance:
+        return Relevance(self.view)
+
+    def claims(self, repeats_rows: bool) -> Claims | None:
+        if self._options.distinct and (repeats_rows or self._relevance.has_rivals):
+            return self._relevance.claims
+        return None
 
     def sizes(self) -> list[Figure]:
         # By the longest that could be drawn, so that the ceiling holds in every epoch.
-        longest = list(map(self.lengths, self._counts))
+        longest = [self._longest(column) for column in self._counts]
         return [self.lengths("query_ids"), lambda rows: np.max([lengths(rows) for lengths in longest], axis=0)]
+
+    def _longest(self, column: str) -> Figure:
+        own = self.lengths(column)
+        if column != _HARD or not self._uses_others.any():
+            return own
+        others = self.lengths(_OTHERS)
+        return lambda rows: np.where(self._uses_others[self.view.store_numbers(rows)], others(rows), own(rows))
 
     def cells(self, sizes: Sequence[Array]) -> Array:
         return self.padded(sizes[0]) + sum(self._counts.values()) * self.padded(sizes[1])
 
     def collate(self, fetched: Fetched, key: int) -> Arrays:
-        row_keys = {column: hashed(key_of(key, column), fetched.rows).tolist() for column in self._counts}
+        is_positive = self._relevance.judge(fetched.rows) if self._options.distinct else None
+        drawn = [self._draw(fetched, column, key, is_positive) for column in self._counts]
+        nothing = drawn[0][0][0][:0]
         chosen: list[Array] = []
         is_real: list[int] = []
-        found = {column: fetched.passages(column) for column in self._counts}
-        for number in range(len(fetched.rows)):
-            for column, count in self._counts.items():
-                passages, start, end = found[column][number]
-                is_drawn = column != "positive_ids" or self._draws_positive
-                picks = shuffled(row_keys[column][number], end - start)[:count].tolist() if is_drawn else [0]
-                chosen += [passages[start + pick] for pick in picks] + [passages.values[:0]] * (count - len(picks))
-                is_real += [1] * len(picks) + [0] * (count - len(picks))
+        for of_row in zip(*drawn, strict=True):
+            for passages, count in zip(of_row, self._counts.values(), strict=True):
+                chosen += passages + [nothing] * (count - len(passages))
+                is_real += [1] * len(passages) + [0] * (count - len(passages))
         shape = (len(fetched.rows), sum(self._counts.values()))
-        flat = self.pad_ids(chosen, "positive_ids", "passage_")
+        flat = self.pad_ids(chosen, _POSITIVES, "passage_")
         return {
             **self.pad_ids(fetched.lists("query_ids"), "query_ids", "query_"),
             **{name: array.reshape(*shape, -1) for name, array in flat.items()},
             "passage_mask": np.array(is_real, np.int64).reshape(shape),
         }
+
+    def _draw(
+        self, fetched: Fetched, column: str, key: int, is_positive: Callable[[Array], bool] | None
+    ) -> list[list[Array]]:
+        """Gives each row's passages of one kind. A negative that is some row's positive is passed over."""
+        found = self._candidates(fetched, column)
+        if column == _POSITIVES and self._options.positive == "first":
+            return [[passages[start]] for passages, start, _ in found]
+        drawn, row_keys = [], hashed(key_of(key, column), fetched.rows).tolist()
+        for (passages, start, end), row_key in zip(found, row_keys, strict=True):
+            picks: Iterable[Array] = map(passages.__getitem__, start + shuffled(row_key, end - start))
+            if is_positive and column != _POSITIVES:
+                picks = filterfalse(is_positive, picks)
+            drawn.append(list(islice(picks, self._counts[column])))
+        return drawn
+
+    def _candidates(self, fetched: Fetched, column: str) -> list[tuple[Ragged, int, int]]:
+        own = fetched.passages(column)
+        if column != _HARD or not self._uses_others.any():
+            return own
+        uses_others = self._uses_others[self.view.store_numbers(fetched.rows)].tolist()
+        return [both[uses] for *both, uses in zip(own, fetched.passages(_OTHERS), uses_others, strict=True)]
+
+
+def _has_passages(view: View, column: str) -> Array:
+    """Tells for each store whether any of its rows has a passage in this column."""
+    return np.array([any(block.offsets(column)[0][-1] for _, block in store.blocks()) for store in view.stores])
