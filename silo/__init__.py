@@ -60,7 +60,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("torch", "transformers"):
+        if name in ("lightning", "torch", "transformers"):
             return importlib.import_module(f"silo.{name}")
         if task := next((place for place in TASKS.values() if place.endswith(f":{name}")), None):
             return pkgutil.resolve_name(task)

@@ -28,7 +28,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str | None = None
     """Of a label: class, multi or number. Of a mask of what is trained: targets.
 
-    Of a trace: answers, turns, sides or record.
+    Of a trace: answers, turns, sides, target or record.
     """
     batch_name: str = ""
     """Its key in a default batch, if that is not its name."""
@@ -37,6 +37,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
 SIDES = Column("trace_sides", "trace", kind="sides")
 """Where a pair's later text starts in its row. It is stored if no special token shows that."""
 
+TARGET_TEXT = Column("trace_target", "trace", kind="target")
+"""A target as its record has it. Its ids may be cut, and may have lost letters or their case."""
 WHOLE_RECORD = Column("trace_record", "trace", kind="record")
 """A record as the task saw it, in JSON. Only its first row has it."""
 
@@ -108,7 +110,7 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def outside_digest(self) -> list[str]:
         """The traces that say only where a row's parts are or came from. A row is the same with them and without."""
-        return self.traces("turns") + self.traces("sides") + self.traces("record")
+        return self.traces("turns") + self.traces("sides") + self.traces("target") + self.traces("record")
 
     def parts_named(self, names: Sequence[str]) -> list[TextPart]:
         """Finds parts by their own names, or else by those of their fields."""

@@ -1,16 +1,20 @@
 """A silo.Loader as a torch DataLoader, for code that expects one."""
 
+import random
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch.utils import data as torch_data
 
+from silo.dataset.randomness import key_of
 from silo.errors import OptionError
 from silo.loader.batch import Batch
 from silo.loader.batcher import Batcher, Planned
 from silo.loader.loader import Loader
-from silo.phrases import bad_option
+from silo.phrases import bad_option, listing
 
 __all__ = ["DataLoader"]
 
@@ -31,24 +35,41 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         persistent_workers: bool = False,
         prefetch_factor: int | None = None,
         multiprocessing_context: Any = None,
+        pin_memory: bool = False,
+        **sampling: Any,
     ) -> None:
         if not isinstance(loader, Loader):
             raise bad_option("loader", "a silo.Loader, such as silo.Loader(data, batch_size=32)", loader)
-        self.loader, self.device = loader, device
+        # Lightning makes a DataLoader anew around a batch sampler of its own, which this one has no use for.
+        if sampling and "batch_sampler" not in sampling:
+            raise OptionError(f"DataLoader: it takes no {listing(sampling)}, as the silo.Loader makes the batches.")
+        self.loader, self.device, self._told_length = loader, device, 0
         workers: dict[str, Any] = {"num_workers": num_workers, "persistent_workers": persistent_workers}
         workers |= {"prefetch_factor": prefetch_factor, "multiprocessing_context": multiprocessing_context}
-        super().__init__(_Batches(loader._batcher), batch_sampler=_NotToBeRebuilt(), **workers)
+        batch_sampler = _NotToBeRebuilt(SimpleNamespace(set_epoch=self._follow))
+        super().__init__(_Batches(loader._batcher), batch_sampler=batch_sampler, pin_memory=pin_memory, **workers)
         # With a generator of its own, starting a pass draws nothing from the one that dropout uses.
         made = {"batch_size": None, "collate_fn": _unchanged, "generator": torch.Generator().manual_seed(0)}
         self._workers = torch_data.DataLoader(self.dataset, sampler=_Plans(loader), **made, **workers)
 
     def __iter__(self) -> Iterator[Batch]:
+        """The pass begins with its first batch, since Lightning names the epoch only after it has asked for this."""
         self.loader._start_pass()
-        batches = self.loader._deliver(iter(self._workers)) if self.num_workers else iter(self.loader)
-        return (batch.to(self.device) for batch in batches)
+        for batch in self.loader._deliver(iter(self._workers)) if self.num_workers else self.loader:
+            yield _pinned(batch).to(self.device, True) if self.pin_memory else batch.to(self.device)
 
     def __len__(self) -> int:
-        return len(self.loader)
+        self._told_length = len(self.loader)
+        return self._told_length
+
+    def _follow(self, epoch: int) -> None:
+        """Goes to the epoch that Lightning names. That counts the batches once, and would cut a longer epoch short."""
+        self.loader.set_epoch(epoch)
+        if self._told_length not in (0, len(self.loader)):
+            raise OptionError(
+                f"epoch {epoch} has {len(self.loader):,} batches, but the trainer expects {self._told_length:,}, as "
+                "an earlier one had. With Lightning, give the data to silo.lightning.DataModule."
+            )
 
     def __repr__(self) -> str:
         return f"<silo.torch.DataLoader to {self.device} from {self.loader!r}>"
@@ -67,6 +88,9 @@ class _NotToBeRebuilt:
     """Accelerate makes a new DataLoader around the batch sampler of the one that it is given."""
 
     batch_size, drop_last = None, False
+
+    def __init__(self, sampler: Any, **_: Any) -> None:
+        self.sampler = sampler
 
     def __iter__(self) -> NoReturn:
         raise OptionError(
@@ -97,7 +121,18 @@ class _Batches:
         return len(self._batcher.data)
 
     def __getitem__(self, planned: Planned) -> Batch:
+        """Runs in a worker. A collator's random draws then depend on the batch, and not on who makes it."""
+        seed = key_of(self._batcher.options.seed, planned.epoch, planned.number) % 2**32
+        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            set_seed(seed)
         return self._batcher.make(planned)
+
+
+def _pinned(batch: Batch) -> Batch:
+    tensors = batch.to("cpu")
+    if torch.cuda.is_available():
+        tensors.update({name: value.pin_memory() for name, value in tensors.items() if torch.is_tensor(value)})
+    return tensors
 
 
 def _unchanged(batch: Batch) -> Batch:

@@ -1,7 +1,7 @@
 """Rows in the types that other tools expect: wider integers, labels as ids, and kept fields as plain values."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silo.arrays import Ragged
-from silo.dataset.documents import ended, with_ends
+from silo.dataset.documents import Documents
 from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.phrases import excerpt, warn
@@ -32,9 +32,9 @@ class Plain:
         self.columns = [column.name for column in schema.columns if column.name in (*schema.names(), *kept)]
         self._kept_types = {name: _type_of_kept(views, name) for name in kept}
 
-    def reader(self, views: list[View], eos: int | None = None) -> Any:
-        batches = (batch for view in views for batch in self._batches(view, eos))
-        first = next(batches, None) or next(self._batches(self.view.whole, eos)).slice(0, 0)
+    def reader(self, rows: Iterable[Documents]) -> Any:
+        batches = (self.batch(some.table) for some in rows)
+        first = next(batches, None) or self.batch(next(tables(self.view.whole, self.columns)).table).slice(0, 0)
         schema = first.schema.with_metadata(self._features(first.schema))
         return pa.RecordBatchReader.from_batches(schema, chain([first], batches))
 
@@ -43,14 +43,6 @@ class Plain:
 
     def class_names(self) -> dict[str, list[str]]:
         return self.view.manifest.labels
-
-    def _batches(self, view: View, eos: int | None) -> Iterator[Any]:
-        for rows, is_last in with_ends(view, self.columns):
-            table = rows.table
-            if eos is not None:
-                ids = ended(view, ragged_of(table["input_ids"]), is_last, eos)
-                table = table.set_column(0, "input_ids", as_lists(ids))
-            yield self.batch(table)
 
     def _arrays(self, table: Any) -> dict[str, Any]:
         return {name: self._plain(self.view.schema[name], table[name]) for name in self.columns}

@@ -32,14 +32,18 @@ def check_alike(view: View, other: View) -> None:
     ours, theirs = view.stores[0].path, other.stores[0].path
     if (task := view.manifest.provenance.recipe.task) != (other_task := other.manifest.provenance.recipe.task):
         raise DatasetError(f"{ours} holds the {task} task, but {theirs} holds {other_task}.")
-    counts = len(view.manifest.tokenizers), len(other.manifest.tokenizers)
-    for side in range(max(counts)):
-        own, their = (min(side, count - 1) for count in counts)
-        if view.manifest.tokenizers[own].sha256 != other.manifest.tokenizers[their].sha256:
-            check_tokenizer(view, stored_tokenizer(theirs, other.manifest, their), own, thoroughly=False)
+    check_same_tokens(view, other)
     for column, names in view.manifest.labels.items():
         if names != (their_names := other.manifest.labels.get(column, names)):
             raise DatasetError(
                 f"the labels of {column} are {listing(names)} in {ours}, but {listing(their_names)} in {theirs}. "
                 f"Prepare one with {flag('like')} the other, or both with the same {flag('labels')}."
             )
+
+
+def check_same_tokens(view: View, other: View) -> None:
+    counts = len(view.manifest.tokenizers), len(other.manifest.tokenizers)
+    for side in range(max(counts)):
+        own, their = (min(side, count - 1) for count in counts)
+        if view.manifest.tokenizers[own].sha256 != other.manifest.tokenizers[their].sha256:
+            check_tokenizer(view, stored_tokenizer(other.stores[0].path, other.manifest, their), own, thoroughly=False)

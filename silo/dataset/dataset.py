@@ -36,6 +36,8 @@ class Dataset:
     def __init__(self, view: View, run: dict[str, Any]) -> None:
         self._view, self._run = view, run
         self._decoders: dict[str, Decoder] = {}
+        self._classes_of_trainer: dict[str, list[str]] = {}
+        """Those of the last model that has predicted these rows, if it numbers them otherwise."""
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -121,8 +123,10 @@ class Dataset:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """For pyarrow, pandas and polars."""
         from silo.dataset.arrow import Plain
+        from silo.dataset.documents import documents
 
-        return Plain([self._view]).reader([self._view]).__arrow_c_stream__(requested_schema)
+        plain = Plain([self._view])
+        return plain.reader(documents(self._view, plain.columns, eos=None)).__arrow_c_stream__(requested_schema)
 
     def decode(self, ids: Any, column: str | None = None, *, skip_special_tokens: bool = False) -> Any:
         """The text of some ids, or of a row or a row's number. Several sequences give a list of texts."""
@@ -156,13 +160,18 @@ class Dataset:
         return records_of(self._view, transform).as_seen()
 
     def to_datasets(
-        self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None, transform: Any = None
+        self,
+        *,
+        column: str | None = None,
+        eos: bool | None = None,
+        cache_dir: PathName | None = None,
+        transform: Any = None,
     ) -> Any:
         """A `datasets.Dataset` with the columns that transformers' models and TRL's trainers take.
 
-        `column` chooses a tagger's labels, and `eos` ends each plain text with the end-of-text token. Preferences and
-        prompts come with their `records`, which may need the `transform`. The rows are written once to `cache_dir`, by
-        default in the cache of `datasets`, and mapped from there.
+        `column` chooses a tagger's labels, and each whole plain text ends with the end-of-text token unless `eos` is
+        false. Preferences and prompts come with their `records`, which may need the `transform`. The rows are written
+        once to `cache_dir`, by default in the cache of `datasets`, and mapped from there.
         """
         from silo.dataset.to_datasets import to_datasets
 
@@ -240,33 +249,42 @@ class Dataset:
 
         By default the answer may be "" if this data has unanswerable questions, or the data that it is `like` has.
         """
-        from silo.dataset.answers import best_answers
+        from silo.dataset.predictions.answers import best_answers
 
         longest = checked("max_answer_length", max_answer_length, Positive)
         return best_answers(self._view, (start_logits, end_logits), longest, may_be_empty)
 
-    def score_answers(self, answers: Mapping[Any, str]) -> dict[str, float]:
-        """SQuAD's `exact_match` and `f1`, in percent."""
-        from silo.dataset.answers import score
+    def score_answers(self, answers: Mapping[Any, str], *, transform: Any = None) -> dict[str, float]:
+        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as wrong."""
+        from silo.dataset.predictions.answer_scores import score
 
-        return score(self._view, answers)
+        return score(self._view, answers, transform)
 
-    def predictions(self, outputs: Any, *, threshold: float = 0.5) -> Iterator[dict[str, Any]]:
+    def predictions(
+        self,
+        outputs: Any,
+        *,
+        probabilities: bool = False,
+        threshold: float = 0.5,
+        labels: Sequence[str] | Mapping[Any, Any] | None = None,
+        transform: Any = None,
+    ) -> Iterator[dict[str, Any]]:
         """For each record, in the inputs' order: its origin, kept fields, gold label and prediction.
 
-        `outputs` has logits, ids or names for each row. One of several labels needs the probability `threshold`.
+        `outputs` has logits, ids or names for each row, or else `probabilities`. One of several labels needs the
+        probability `threshold`. `labels` has the model's classes, if it numbers them otherwise than the data does.
+        Records that were dropped or cut are read again as by `records`, which may need the `transform`.
         """
-        from silo.dataset.predictions import predictions
+        from silo.dataset.predictions.records import classes_of, predictions
 
-        return predictions(self._view, outputs, threshold)
+        of_model = classes_of(self._view, outputs, labels, self._classes_of_trainer)
+        return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
 
-    def write_predictions(
-        self, path: PathName, outputs: Any, *, format: str | None = None, threshold: float = 0.5
-    ) -> None:
-        """Writes `predictions` as jsonl, csv or conll, by the file's suffix unless `format` is given."""
-        from silo.dataset.prediction_files import write_predictions
+    def write_predictions(self, path: PathName, outputs: Any, *, format: str | None = None, **options: Any) -> None:
+        """Writes `predictions`, with its options, as jsonl, csv or conll: by the suffix unless `format` is given."""
+        from silo.dataset.predictions.files import write_predictions
 
-        write_predictions(Path(path), self.predictions(outputs, threshold=threshold), format)
+        write_predictions(Path(path), self.predictions(outputs, **options), format)
 
     def write_conllu(
         self,
@@ -279,9 +297,9 @@ class Dataset:
     ) -> None:
         """Writes the source file again with predictions: for each row, a label id or name for each word.
 
-        `source` names the file if it has moved since it was prepared.
+        Words without a prediction get `_`. `source` names the file if it has moved since it was prepared.
         """
-        from silo.dataset.conllu import write_conllu
+        from silo.dataset.predictions.conllu import write_conllu
 
         given = {"upos": upos, "head": head, "deprel": deprel}
         write_conllu(self._view, Path(path), {name: rows for name, rows in given.items() if rows is not None}, source)

@@ -1,18 +1,70 @@
 """Rows as documents for a language model, each ended by the end-of-text token."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from silo.arrays import Array, Ragged, Segments, join
-from silo.dataset.tables import StoredRows, tables
+from silo.arrays import Array, Ragged, Segments, join, offsets_of, rank_in_group
+from silo.dataset.tables import concatenated, tables, take_rows
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.phrases import flag
+from silo.store.columns import arrow_lists, arrow_numbers
 from silo.store.manifest import Manifest
+from silo.store.reader import ragged_of
 
 _IDS_OF_AN_ENDING = 3
 """A chat template may write a line end after the token, and a tokenizer may put a space before that."""
+
+
+class Documents(NamedTuple):
+    """Some whole documents. Each is one row, or the windows of one record."""
+
+    table: Any
+    """An Arrow record batch."""
+    bounds: Array
+    """Each document's first row, and the end of the last."""
+
+    @property
+    def size(self) -> int:
+        return len(self.bounds) - 1
+
+    def between(self, start: int, stop: int) -> "Documents":
+        bounds = self.bounds[start : stop + 1]
+        return Documents(self.table.slice(bounds[0], bounds[-1] - bounds[0]), bounds - bounds[0])
+
+    def take(self, numbers: Array) -> "Documents":
+        counts = np.diff(self.bounds)[numbers]
+        rows = np.repeat(self.bounds[numbers], counts) + rank_in_group(counts)
+        return Documents(take_rows(self.table, rows), offsets_of(counts))
+
+    @classmethod
+    def joined(cls, parts: list["Documents"]) -> "Documents":
+        counts = np.concatenate([np.diff(part.bounds) for part in parts])
+        return cls(concatenated([part.table for part in parts]), offsets_of(counts))
+
+
+def documents(view: View, columns: list[str], eos: int | None, most: int | None = None) -> Iterator[Documents]:
+    """Yields the view's rows, with `eos` after each whole text, unless its row already has the `most` ids."""
+    for table, bounds in _whole_records(view, columns):
+        if eos is not None:
+            is_last = np.zeros(len(table), bool)
+            is_last[bounds[1:] - 1] = True
+            ids = ended(view, ragged_of(table["input_ids"]), is_last, eos, most)
+            table = with_column(table, "input_ids", ids)
+        yield Documents(table, bounds)
+
+
+def document_count(view: View) -> int:
+    if not view.has_windows or is_chat(view):
+        return len(view)
+    starts = view.starts_record() if view.is_in_order else np.diff(view.all_records(), prepend=-1)
+    return int(np.count_nonzero(starts))
+
+
+def with_column(table: Any, name: str, rows: Ragged) -> Any:
+    return table.set_column(table.schema.names.index(name), name, arrow_lists(arrow_numbers(rows.values), rows.offsets))
 
 
 def end_token(view: View, remedy: str) -> int:
@@ -22,14 +74,23 @@ def end_token(view: View, remedy: str) -> int:
     return eos
 
 
-def with_ends(view: View, columns: list[str]) -> Iterator[tuple[StoredRows, Array]]:
-    """Also whether each row is the last of its document, which only the row after it can tell."""
-    found = tables(view, columns)
-    following = next(found, None)
-    while rows := following:
-        following = next(found, None)
-        is_last = np.diff(rows.records, append=following.records[0] if following else -1) != 0
-        yield rows, is_last | (not view.has_windows or is_chat(view))
+def _whole_records(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
+    """Holds each table's last record back, since only the next table can tell that it is whole."""
+    if not view.has_windows or is_chat(view):
+        yield from ((rows.table, np.arange(len(rows.table) + 1)) for rows in tables(view, columns))
+        return
+    held: list[Any] = []
+    last = -1
+    for rows in tables(view, columns):
+        starts, last = np.flatnonzero(np.diff(rows.records, prepend=last)), rows.records[-1]
+        if len(starts):
+            before = sum(map(len, held))
+            if before + starts[-1]:
+                yield concatenated([*held, rows.table.slice(0, starts[-1])]), np.union1d(0, before + starts)
+            held = []
+        held.append(rows.table.slice(starts[-1] if len(starts) else 0))
+    if held:
+        yield concatenated(held), np.array([0, sum(map(len, held))])
 
 
 def length_if_cut(manifest: Manifest) -> int:
@@ -38,14 +99,18 @@ def length_if_cut(manifest: Manifest) -> int:
     return manifest.provenance.recipe.options["max_length"] if has_cut_ends else -1
 
 
+def is_plain_text(view: View) -> bool:
+    return view.columns == ["input_ids"] and not is_chat(view)
+
+
 def is_chat(view: View) -> bool:
     """Tells whether each row is a whole conversation, and not a window of a text."""
     return view.manifest.provenance.recipe.chat is not None
 
 
-def ended(view: View, ids: Ragged, is_last: Array, eos: int) -> Ragged:
-    """Ends each document with the token, unless it is there."""
-    lacks = is_last.copy()
+def ended(view: View, ids: Ragged, is_last: Array, eos: int, most: int | None = None) -> Ragged:
+    """Ends each document with the token, unless it is there, the text was cut, or its row has the `most` ids."""
+    lacks = is_last & (ids.lengths != length_if_cut(view.manifest)) & (ids.lengths != most)
     for back in range(1, 1 + (_IDS_OF_AN_ENDING if is_chat(view) else 1)):
         filled = ids.lengths >= back
         lacks[filled] &= ids.values[ids.offsets[1:][filled] - back] != eos

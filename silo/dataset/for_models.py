@@ -21,11 +21,16 @@ def tag_column(view: View, given: str | None = None) -> str | None:
     return given or next(iter(columns), None)
 
 
+def class_column(view: View) -> str:
+    """Names the column whose classes a model's one head predicts, even if the data lacks it."""
+    return (tag_column(view) or "tag") if view.schema.names("words") else "label"
+
+
 class ForModels(Plain):
-    def __init__(self, views: list[View], column: str | None = None, with_kept: bool = True) -> None:
-        """Of the kept fields it has only those that the user asked for."""
+    def __init__(self, views: list[View], column: str | None = None, kept: list[str] | None = None) -> None:
+        """Of the kept fields it has those in `kept`, and by default those that the user asked for."""
         self._tags = tag_column(views[0], column)
-        super().__init__(views, views[0].options["keep"] if with_kept else [])
+        super().__init__(views, views[0].options["keep"] if kept is None else kept)
 
     def class_names(self) -> dict[str, list[str]]:
         column = self._tags or ("label" if self.view.schema.label_kind == "class" else None)

@@ -63,7 +63,12 @@ class Mix:
         return chain.from_iterable([Dataset(view, {}).records(transform=transform) for view in self._an_epoch()])
 
     def to_datasets(
-        self, *, column: str | None = None, eos: bool = False, cache_dir: PathName | None = None, transform: Any = None
+        self,
+        *,
+        column: str | None = None,
+        eos: bool | None = None,
+        cache_dir: PathName | None = None,
+        transform: Any = None,
     ) -> Any:
         """As `Dataset.to_datasets`, with the rows of one epoch, part after part."""
         from silo.dataset.to_datasets import to_datasets
@@ -71,14 +76,17 @@ class Mix:
         return to_datasets(self._an_epoch(), column, eos, cache_dir, transform)
 
     def _an_epoch(self) -> list[View]:
+        return [view for views in self._passes_of_parts(seed=0) for view in views]
+
+    def _passes_of_parts(self, seed: int) -> list[list[View]]:
         """Gives each part as many times as it is drawn whole, and then a sample of its records."""
-        views = []
+        found = []
         for name, part in self.parts.items():
             passes, rest = divmod(self.counts[name], len(part))
-            views += [part._view] * passes
+            found.append([part._view] * passes)
             if rest:
-                views.append(part._view.where(sample(ShuffledRecords(part._view, 0, False), rest / len(part))))
-        return views
+                found[-1].append(part._view.where(sample(ShuffledRecords(part._view, seed, False), rest / len(part))))
+        return found
 
 
 def mix(

@@ -26,9 +26,7 @@ class StoredRows(NamedTuple):
         """Keeps the rows at some rising places."""
         if len(rows) == len(self.records):
             return self
-        columns = [_take(column, rows) for column in self.table.columns]
-        table = pa.RecordBatch.from_arrays(columns, self.table.schema.names)
-        return StoredRows(table, self.records[rows], self.origins[rows])
+        return StoredRows(take_rows(self.table, rows), self.records[rows], self.origins[rows])
 
 
 def tables(view: View, columns: list[str]) -> Iterator[StoredRows]:
@@ -64,6 +62,16 @@ def gathered(view: View, rows: Array, columns: list[str]) -> StoredRows:
     whole = {block: block.table(columns) for block in {block for block, _ in fetched.places}}
     arrays = [pa.concat_arrays([whole[block][name].slice(at, 1) for block, at in fetched.places]) for name in columns]
     return StoredRows(pa.RecordBatch.from_arrays(arrays, columns), fetched.records(), fetched.origins())
+
+
+def take_rows(table: Any, rows: Array) -> Any:
+    return pa.RecordBatch.from_arrays([_take(column, rows) for column in table.columns], table.schema.names)
+
+
+def concatenated(parts: list[Any]) -> Any:
+    """Copies record batches into one, whose lists start at their first value."""
+    names = parts[0].schema.names
+    return pa.RecordBatch.from_arrays([pa.concat_arrays([part[name] for part in parts]) for name in names], names)
 
 
 def _take(column: Any, rows: Array) -> Any:

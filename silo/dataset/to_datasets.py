@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from silo import __version__
-from silo.dataset.documents import end_token, is_chat
+from silo.dataset.documents import documents, end_token, is_chat, is_plain_text, length_if_cut
 from silo.dataset.for_models import ForModels
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
@@ -26,21 +26,26 @@ def records_of(view: View, transform: Any) -> Any:
     return pkgutil.resolve_name("silo.pipeline.records:RecordsOfView")(view, transform)
 
 
-def to_datasets(views: list[View], column: str | None, eos: bool, cache_dir: Any, transform: Any) -> Any:
+def to_datasets(views: list[View], column: str | None, eos: bool | None, cache_dir: Any, transform: Any) -> Any:
     try:
         import datasets
     except ImportError as error:
         raise OptionError("to_datasets needs the datasets library: pip install datasets") from error
     view = views[0]
-    if eos and (view.columns != ["input_ids"] or is_chat(view)):
+    if eos and not is_plain_text(view):
         raise OptionError("to_datasets: eos=True is for plain text, without labels or masks.")
+    if eos is None:
+        eos = is_plain_text(view) and view.manifest.tokenizers[0].special_ids["eos"] is not None
     texts = _texts_if_needed(views, transform) if is_chat(view) and not view.schema.mask_of("input_ids") else None
-    key = key_of(__version__, [each.fingerprint for each in views], view.schema, view.manifest.tokenizers, column, eos)
+    content = [(each.fingerprint, length_if_cut(each.manifest)) for each in views]
+    key = key_of(__version__, content, view.schema, view.manifest.tokenizers, column, eos)
     name = f"{key_of(key, texts and texts.key):016x}"
     # Shards cannot be mapped as they are: a model needs wider integers, and labels on pieces.
     path = Path(cache_dir or Path(datasets.config.HF_DATASETS_CACHE, "silo")).expanduser() / name / "rows.arrow"
     if not path.exists():
-        reader = ForModels(views, column).reader(views, end_token(view, "leave eos= out") if eos else None)
+        rows, token = ForModels(views, column), end_token(view, "leave eos= out") if eos else None
+        limit = view.manifest.tokenizers[0].model_max_length
+        reader = rows.reader(some for each in views for some in documents(each, rows.columns, token, limit))
         reader = texts.reader(reader if _is_pair(view) else None) if texts else reader
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)

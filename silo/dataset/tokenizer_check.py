@@ -59,6 +59,15 @@ def check_tokenizer(view: View, tokenizer: object, number: int = 0, thoroughly: 
         warn(f"{mismatch} in its {differing}, though not in its ids for a sample of the rows. {remedy}")
 
 
+def share_of_same_ids(view: View, theirs: Tokenizer) -> float:
+    """Tells how much of the smaller vocabulary has the same ids in the data's tokenizer and in another."""
+    if theirs.spec.facts.sha256 == view.manifest.tokenizers[0].sha256:
+        return 1
+    ours = inspect_tokenizer(stored_tokenizer(view.stores[0].path, view.manifest, 0), {})
+    first, second = (read_config(each.spec.facts.name, each.content).vocabulary() for each in (ours, theirs))
+    return len(first.items() & second.items()) / min(len(first), len(second))
+
+
 def _ids(backend: Any, text: str) -> list[int] | None:
     """None for a text that the tokenizer cannot encode."""
     try:

@@ -148,10 +148,13 @@ class Export(Derive):
 
     name = "export"
     example = "prepared -o corpus --to megatron"
+    revision = 2
 
     _: KW_ONLY
     to: Literal["megatron", "bin", "parquet"] = option(MISSING, "The format.", required=True)
     no_eos: bool = option(False, "Do not end each document with the end-of-text token.")
+    no_masks: bool = option(False, "Write chats in a format without masks, so that all their tokens are trained.")
+    seed: int = option(0, "Orders the records of a mix, and chooses those of a part that is not written whole.")
 
 
 COMMANDS: dict[str, type[Derive]] = {kind.name: kind for kind in (Dedup, Split, Export)}

@@ -29,6 +29,8 @@ class Batch(dict[str, Any]):
     """False if no row has a label. The batch then has weight 0 and one made-up label, so that its loss is not NaN."""
     documents: Array | None = None
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
+    _made_of: Array
+    """As `rows`, but a filler has those that it is a copy of."""
 
     def copy(self) -> "Batch":
         """Another batch with the same arrays and attributes."""

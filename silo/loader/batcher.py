@@ -88,6 +88,7 @@ class Batcher:
         if isinstance(batch.get("documents"), np.ndarray):
             batch.documents = batch.pop("documents")
         count = 0 if planned.is_filler else len(rows)
+        batch._made_of = rows
         batch.rows, batch.records = rows[:count].copy(), fetched.records()[:count]
         if isinstance(self.data, Mix):
             batch.sources = [self._part_names[part] for part in self._parts_of(batch.rows).tolist()]

@@ -30,6 +30,8 @@ class Selection(NamedTuple):
     """Where rows are packed or joined, the cells that they fill."""
     runs: tuple[Run, ...] = ()
     """Where rows are joined, which of their tokens the batch has."""
+    step: Array | None = None
+    """The rows of its whole step, where a step is cut as one."""
 
 
 class Epoch(ABC):

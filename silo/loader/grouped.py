@@ -43,14 +43,28 @@ class GroupedEpoch(PooledEpoch):
     def _cut_pool(self, pool: int) -> list[Selection]:
         units = self._pool(pool)
         cutter = _Cutter(self.order, self._grouping, units, key_of(self.order.key, "pool", pool))
-        batches: list[Array] = []
+        batches: list[_Cut] = []
         waiting = np.arange(len(units))
         for size, count in self._steps.earlier if pool == self._first_pool else ():
             batches += cutter.batches(waiting, size)[:count]
-            waiting = np.setdiff1d(waiting, np.concatenate([waiting[:0], *batches]))
+            waiting = np.setdiff1d(waiting, np.concatenate([waiting[:0], *(batch.places for batch in batches)]))
         batches += cutter.batches(waiting, self._steps.size)
         rows_of, near = self.order.units.rows_of, self._near(pool)
-        return [Selection(rows_of(units[places]), near, cutter.is_full(places)) for places in batches]
+        return [
+            Selection(
+                rows_of(units[places]),
+                near,
+                cutter.is_full(places),
+                step=None if step is None else rows_of(units[step]),
+            )
+            for places, step in batches
+        ]
+
+
+class _Cut(NamedTuple):
+    places: Array
+    step: Array | None
+    """Those of its whole step, if that has other batches."""
 
 
 class _Cutter:
@@ -64,7 +78,7 @@ class _Cutter:
         self._sources = None if grouping.sources is None else grouping.sources(units)
         self._claims = None if grouping.claims is None else grouping.claims(units)
 
-    def batches(self, places: Array, step_size: int) -> list[Array]:
+    def batches(self, places: Array, step_size: int) -> list[_Cut]:
         """Gives `step_size` batches for each step. Where units are too few for that, the last ones are empty."""
         steps = [step for run in self._runs(places) for step in self._cut(run, step_size)]
         if self._shuffle:
@@ -73,7 +87,9 @@ class _Cutter:
             is_sized_by_rows = self._claims is not None and not self._grouping.max_tokens
             least = step_size * ((self._grouping.batch_size or 1) if is_sized_by_rows else 1)
             steps = [step for step in steps if len(step) >= least]
-        return steps if step_size == 1 else [batch for step in steps for batch in np.array_split(step, step_size)]
+        if step_size == 1:
+            return [_Cut(step, None) for step in steps]
+        return [_Cut(batch, step) for step in steps for batch in np.array_split(step, step_size)]
 
     def is_full(self, places: Array) -> bool:
         return self._grouping.max_tokens is not None or len(places) == self._grouping.batch_size

@@ -264,10 +264,10 @@ def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     launched = os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or "1"
     size = 1 if world_size is None else checked("world_size", world_size, Positive)
     is_launched = launched.isdecimal() and int(launched) > 1
-    if (is_launched and world_size is None) or (size > 1 and rank is None):
+    if rank is None and (size > 1 or (is_launched and world_size is None)):
         problem = f"world_size is {size}, but it was given no rank"
         if world_size is None:
-            problem = f"{launched} processes were launched, but it was not told which of how many it serves"
+            problem = f"{launched} processes were launched, but it was given no rank"
         raise OptionError(
             f"Loader: {problem}, so all would get the same batches. Pass rank= and world_size=, or world_size=1 if "
             "this process is to read all the data."

@@ -1,11 +1,13 @@
 """Joins a request with what `like=` passes on from an earlier run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from silo.errors import OptionError
 from silo.phrases import flag
 from silo.pipeline.request import Request
+from silo.sources.base import Record
 from silo.sources.options import ReadOptions
 from silo.store.files import folder_at
 from silo.store.health import stored_tokenizer
@@ -13,6 +15,7 @@ from silo.store.manifest import Manifest
 from silo.store.opening import read_manifest
 from silo.tasks import task_class
 from silo.tasks.base import Task
+from silo.tasks.fields import MISSING, lookup
 
 
 class Choices(NamedTuple):
@@ -24,6 +27,7 @@ class Choices(NamedTuple):
     reading: ReadOptions
     labels: dict[str, list[str]]
     earlier: Manifest | None = None
+    inherits_kept: bool = False
 
 
 def choose(request: Request) -> Choices:
@@ -42,6 +46,7 @@ def choose(request: Request) -> Choices:
         raise OptionError(f"{flag('like', str(folder))}: {problem}")
     given = request.task.given() if request.task else {}
     inherited = {name: value for name, value in recipe.options.items() if name in kind.declared}
+    inherited = kind.passed_on(inherited, given, recipe.word_columns)
     if given.get("overflow") in ("truncate", "drop"):
         inherited.pop("overlap", None)
     if given.get("specials_as_text") or given.get("no_special_tokens"):
@@ -62,7 +67,25 @@ def choose(request: Request) -> Choices:
     if request.no_header is None:
         reading = replace(reading, no_header=recipe.reading["no_header"])
     inherited_special = recipe.special if request.tokenizer is None else {}
-    return Choices(task, tokenizers, inherited_special | special, reading, labels, earlier)
+    return Choices(task, tokenizers, inherited_special | special, reading, labels, earlier, "keep" not in given)
+
+
+def with_present_fields(choices: Choices, first: Callable[[], list[Record]]) -> Choices:
+    """Leaves out the inherited kept fields that none of the first records has."""
+    task = choices.task
+    if not (choices.inherits_kept and task.keep and (records := first())):
+        return choices
+    keep = [name for name in task.keep if any(lookup(record, name) is not MISSING for record in records)]
+    return choices._replace(task=replace(task, keep=keep))
+
+
+def check_transform(request: Request, earlier: Manifest | None) -> None:
+    """A transform is never loaded from a folder, and data that lacks it may look right and not be."""
+    if earlier and (name := earlier.provenance.recipe.transform) and not (request.transform or request.no_transform):
+        raise OptionError(
+            f"the {flag('like')} dataset was made with the transform {name}. Pass it again with {flag('transform')}, "
+            f"or pass {flag('no_transform', True)} if these records need none."
+        )
 
 
 def _present(*values: object) -> list[object]:

@@ -20,17 +20,20 @@ from silo.tasks import task_class
 from silo.tasks.base import Task
 
 
+def task_of(view: View) -> Task:
+    kind = task_class(view.manifest.provenance.recipe.task)
+    return kind(**{name: value for name, value in view.options.items() if name in kind.declared})
+
+
 class RecordsOfView:
     def __init__(self, view: View, transform: Any) -> None:
         """Raises DatasetError if the records are not to be had."""
-        self._view, recipe = view, view.manifest.provenance.recipe
-        kind = task_class(recipe.task)
-        self._task: Task = kind(**{name: value for name, value in recipe.options.items() if name in kind.declared})
+        self._view, self._task = view, task_of(view)
         self._rereader = None if self._task.store_records else Rereader(view.stores[0], self._task, transform)
 
     def as_seen(self) -> Iterator[Record]:
         """Gives each record once, where its first row is, and chats in TRL's layouts."""
-        return self._presented(self._raw())
+        return self._presented(self.raw())
 
     def _presented(self, records: Iterator[Record]) -> Iterator[Record]:
         try:
@@ -46,7 +49,7 @@ class RecordsOfView:
             spellings = Spellings(own_tokenizer(view, view.columns[0]).spec, self._task.writable_tokens)
         return (self._task.for_trainer(record, spellings) for record in self.as_seen())
 
-    def _raw(self) -> Iterator[Record]:
+    def raw(self) -> Iterator[Record]:
         view = self._view
         numbers = view.all_records()
         firsts = np.sort(np.unique(numbers, return_index=True)[1]) if view.has_windows else slice(None)

@@ -56,6 +56,7 @@ class Request(ReadOptions, RunOptions):
         group="Reading",
         metavar="MODULE:FUNCTION",
     )
+    no_transform: bool = option(False, "These records need none, though those of `like` had one.", group="Reading")
     transform_version: str | int | None = option(
         None, "Change it when something that the transform reads has changed.", group="Reading", metavar="V"
     )
@@ -75,6 +76,8 @@ class Request(ReadOptions, RunOptions):
                 f"a tokenizer is needed: pass {flag('tokenizer')} with a hub name, a tokenizer.json or its folder, or "
                 f"{flag('like')}"
             )
+        if self.transform and self.no_transform:
+            raise OptionError(f"expected one of {flag('transform')} and {flag('no_transform', True)}, got both")
         if self.record_limit < KIB:
             raise bad_option("max_record_bytes", "1K or more", self.max_record_bytes)
         _ = folder_at(self.out)

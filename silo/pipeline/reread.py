@@ -48,6 +48,18 @@ class Rereader:
             self._check(number)
         return self._read(needed, iter(numbers))
 
+    def all_but(self, numbers: Array) -> Iterator[tuple[int, int, Record]]:
+        """Yields the other records that the task saw, each with its number and that of its origin."""
+        place, known = 0, set(numbers.tolist())
+        for number in sorted(self._parts):
+            self._check(number)
+            parsed = parsed_records(self._open(number, True), self._provenance.max_record_bytes, skips=True)
+            for origin, (_, _, record) in enumerate(parsed, int(self._store.input_starts[number])):
+                for made in self._made_of(record) if self.has_variants or place not in known else [None]:
+                    if made is not None and place not in known:
+                        yield place, origin, made
+                    place += 1
+
     def _read(self, inputs: list[int], numbers: Iterator[int]) -> Iterator[Record]:
         wanted, place = next(numbers, None), 0
         for number in inputs:

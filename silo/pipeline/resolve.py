@@ -11,7 +11,7 @@ import msgspec
 from silo.encode.spellings import Spellings
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.phrases import flag, listing
-from silo.pipeline.inherit import Choices, choose
+from silo.pipeline.inherit import Choices, check_transform, choose, with_present_fields
 from silo.pipeline.request import Request
 from silo.pipeline.sample import first_records
 from silo.report.progress import Reporter
@@ -52,21 +52,20 @@ class ResolvedRequest:
 
 def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     choices = choose(request)
+    check_transform(request, choices.earlier)
     function = None if request.transform is None else transform.load_transform(request.transform)
     # Both before the function is tried on a sample, which may change its state.
     identity = _identity(function, request.transform_version, reporter) if function else None
     packed = transform.pack(function) if function else None
-    if choices.earlier and choices.earlier.provenance.recipe.transform and not function:
-        reporter.warn(f"the {flag('like')} dataset was made with a transform, which is not inherited. Pass it again.")
 
-    wanted = expectation(choices.task, has_transform=function is not None)
+    wanted = expectation(choices.task, has_transform=function is not None, may_lack_kept=choices.inherits_kept)
     out, is_aligned = folder_at(request.out), choices.task.takes_two_files(function is not None)
     inputs = resolve_inputs(request.inputs, choices.reading, wanted, reporter.warn, aligned=is_aligned, out=out)
     stamps = Paged(stamps_of(inputs))
     tokenizers = _tokenizers(choices, request.revision)
     facts = [tokenizer.spec.facts for tokenizer in tokenizers]
     first = first_records(inputs, function, choices, tokenizers)
-    settled = settle(choices.task, first)
+    settled = settle(with_present_fields(choices, first.read).task, first)
     check_lengths(settled.task, facts)
     if checks_specials := specials.is_left_open(settled.task, first.earlier):
         for spellings in (Spellings(tokenizer.spec, settled.task.writable_tokens) for tokenizer in tokenizers):

@@ -118,9 +118,8 @@ class File(Input):
             fields = {key: value for key, value in fields.items() if key not in own}
         if isinstance(format, PlainText):
             is_for_transform = wanted.open_ended and format.record == "file"
-            fields |= {
-                key: value for key, value in file_fields(name).items() if is_for_transform or key in wanted.explicit
-            }
+            named = (*wanted.explicit, *wanted.optional)
+            fields |= {key: value for key, value in file_fields(name).items() if is_for_transform or key in named}
         return replace(format, path_fields=tuple(fields.items())) if fields else format
 
     @property

@@ -48,6 +48,7 @@ class ExportedFiles(contextlib.ExitStack):
         super().__init__()
         self.beside, self._work, self._on_wait = out.parent, out.with_name(f".{out.name}.silo"), on_wait
         self._ready: list[Path] = []
+        self._outdated: list[tuple[Folder, str]] = []
         self.receipt = self._read_receipt()
 
     def is_whole(self) -> bool:
@@ -86,6 +87,10 @@ class ExportedFiles(contextlib.ExitStack):
             self._ready.append(path)
             yield file
 
+    def outdate(self, folder: str, pattern: str) -> None:
+        """Has `publish` delete the files that a reader has made of the earlier export."""
+        self._outdated.append((self.beside / folder, pattern))
+
     def publish(self, names: list[str], request: Any, summary: dict[str, Any]) -> None:
         """`names` are for the files in the order of their creation. The last one goes first and comes last."""
         with durable.writing(self.beside):
@@ -93,6 +98,9 @@ class ExportedFiles(contextlib.ExitStack):
             self._write_receipt(Receipt(request, dict.fromkeys(self.receipt.files | sizes, "")))
             for name in reversed(self.receipt.files):
                 (self.beside / name).unlink(missing_ok=True)
+            for folder, pattern in self._outdated:
+                for outdated in folder.glob(pattern) if isinstance(folder, Path) else ():
+                    outdated.unlink()
             for name, temporary in zip(names, self._ready, strict=True):
                 if isinstance(path := self.beside / name, Path):
                     path.parent.mkdir(exist_ok=True)

@@ -32,9 +32,20 @@ NeedsIds = Callable[[Shard], object]
 
 
 class StoredDataset:
-    def __init__(self, path: Folder, digest: str | None = None, cache: ShardCache | None = None) -> None:
-        """A dataset in a bucket is read through `cache`, and each shard is checked as it is fetched."""
+    def __init__(
+        self,
+        path: Folder,
+        digest: str | None = None,
+        cache: ShardCache | None = None,
+        labels: dict[str, list[str]] | None = None,
+    ) -> None:
+        """A dataset in a bucket is read through `cache`, and each shard is checked as it is fetched.
+
+        `labels` numbers the classes of some columns otherwise than the manifest does.
+        """
         self.path, self.manifest, self.cache = path, read_manifest(path), cache
+        self._given_labels = labels or {}
+        self.manifest.labels = self.manifest.labels | self._given_labels
         if digest not in (None, self.manifest.summary.digest):
             raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
         if isinstance(path, Path):
@@ -61,7 +72,10 @@ class StoredDataset:
         return cls(path, cache=None if isinstance(path, Path) else ShardCache.chosen(cache_dir, cache_size))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredDataset, (self.path, self.manifest.summary.digest, self.cache)
+        return StoredDataset, (self.path, self.manifest.summary.digest, self.cache, self._given_labels)
+
+    def with_labels(self, labels: dict[str, list[str]]) -> "StoredDataset":
+        return StoredDataset(self.path, self.manifest.summary.digest, self.cache, self._given_labels | labels)
 
     def __len__(self) -> int:
         return self.row_starts[-1]

@@ -99,6 +99,13 @@ class Task(Options):
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
+    @classmethod
+    def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
+        """Gives the options that `like=` takes from an earlier run: none that would keep records from a test."""
+        drops = earlier.get("overflow") == "drop"
+        left_out = {"min_length", "max_ratio", *["overflow"] * drops}
+        return {name: value for name, value in earlier.items() if name not in left_out}
+
     def options(self) -> dict[str, Any]:
         """Gives all that decides its rows as JSON values, without a second tokenizer."""
         values = {name: getattr(self, name) for name in self.declared if not name.endswith("_tokenizer")}
@@ -161,6 +168,10 @@ class Task(Options):
     def presenter(self, chat: ChatSettings | None) -> Callable[[Record], Record]:
         """Gives the function that puts a record into the layout in which `Dataset.records` gives it."""
         return lambda record: record
+
+    def gold_reader(self, settled: "SettledTask") -> Callable[[Record], Record | None]:
+        """Gives the function that finds what a record's prediction is compared with, uncut; None if it has nothing."""
+        return lambda record: None
 
     def for_trainer(self, record: Record, spellings: Spellings | None) -> Record:
         """Gives such a record as a trainer needs it that tokenizes for itself."""

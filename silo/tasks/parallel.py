@@ -1,7 +1,7 @@
 """The parallel task."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,7 @@ from silo.errors import OptionError
 from silo.lazy import np
 from silo.options import Length, TwoNames, option
 from silo.phrases import bad_option, flag, listing
-from silo.schema import Column, TextPart, TokenizerFacts
+from silo.schema import TARGET_TEXT, Column, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Record
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import is_blank, text_field
@@ -80,7 +80,7 @@ class Parallel(RawText):
     def columns(self, settled: SettledTask) -> list[Column]:
         limit = "max_target_length" if self.max_target_length else "max_length"
         source = Column("source_ids", "ids", batch_name="input_ids")
-        return [source, Column("target_ids", "ids", 1, limit, batch_name="labels")]
+        return [source, Column("target_ids", "ids", 1, limit, batch_name="labels"), TARGET_TEXT]
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         return [
@@ -94,6 +94,9 @@ class Parallel(RawText):
 
     def builder(self) -> type[Builder[Any]]:
         return ParallelBuilder
+
+    def gold_reader(self, settled: SettledTask) -> Callable[[Record], Record | None]:
+        return lambda record: {"target": text_field(record, self.fields[1], "fields")}
 
 
 class ParallelBuilder(Builder[Parallel]):
@@ -118,7 +121,7 @@ class ParallelBuilder(Builder[Parallel]):
             ledger.drop(kept, lengths.max(axis=1) / np.maximum(1, lengths.min(axis=1)) > task.max_ratio, "ratio")
         owners = np.flatnonzero(kept)
         ledger.cut(excess[owners])
-        columns: dict[str, Values] = {}
+        columns: dict[str, Values] = {TARGET_TEXT.name: [items[at][1] for at in owners.tolist()]}
         for at, (name, side) in enumerate(zip(("source_ids", "target_ids"), sides, strict=True)):
             ledger.uncut(name, side.ids.lengths + added[at])
             ledger.capped(side.capped_words[owners], side.capped_tokens[owners])

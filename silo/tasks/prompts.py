@@ -33,6 +33,10 @@ class Prompts(Conversations):
     def trained(self) -> str:
         return "nothing"
 
+    @classmethod
+    def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
+        return super().passed_on(earlier, given, word_fields) | {"max_length": None}
+
     def expectation(self) -> Expectation:
         return replace(super().expectation(), all_columns=True)
 

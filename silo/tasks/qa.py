@@ -1,7 +1,7 @@
 """The qa task."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -108,6 +108,19 @@ class QA(RawText):
     def builder(self) -> type[Builder[Any]]:
         return QABuilder
 
+    def gold_reader(self, settled: SettledTask) -> Callable[[Record], Record | None]:
+        def read(record: Record) -> Record | None:
+            if (answers := self.answers_of(record)) is None:
+                return None
+            key, context = record.get(first_present(record, _ID_FIELDS) or ""), lookup(record, self.fields[1])
+            return {"id": key, "context": context or "", "answers": [text for text, _ in answers]}
+
+        return read
+
+    def answers_of(self, record: Record) -> list[tuple[str, int]] | None:
+        field = self.fields[2] if self.fields[2:] else first_present(record, _ANSWER_FIELDS) or ""
+        return [] if _is_impossible(record) else _answers(record, field)
+
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
         if summary.spans_moved:
@@ -151,9 +164,7 @@ class QABuilder(Builder[QA]):
         question, context = text_field(record, fields[0], "fields"), text_field(record, fields[1], "fields")
         if is_blank(question) or is_blank(context):
             return EMPTY
-        is_impossible = record.get("is_impossible") in (True, "true", "True", "TRUE", "1")
-        field = fields[2] if fields[2:] else first_present(record, _ANSWER_FIELDS) or ""
-        answers = [] if is_impossible else _answers(record, field)
+        is_impossible, answers = _is_impossible(record), self.task.answers_of(record)
         span, moved, lost = None, 0, 0
         for text, start in answers or ():
             # White space around an answer belongs to no token.
@@ -232,6 +243,10 @@ class QABuilder(Builder[QA]):
                 counts.untagged += item.answers is None
                 counts.unanswerable += item.answers is not None
                 counts.marked_impossible += item.is_impossible
+
+
+def _is_impossible(record: Record) -> bool:
+    return record.get("is_impossible") in (True, "true", "True", "TRUE", "1")
 
 
 def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:

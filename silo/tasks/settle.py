@@ -10,8 +10,9 @@ from silo.tasks.base import FirstRecords, SettledTask, Task
 from silo.tasks.labels import is_integer
 
 
-def expectation(task: Task, has_transform: bool) -> Expectation:
-    own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *task.keep)
+def expectation(task: Task, has_transform: bool, may_lack_kept: bool = False) -> Expectation:
+    own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *([] if may_lack_kept else task.keep))
+    own = replace(own, optional=(*own.optional, *task.keep)) if may_lack_kept else own
     # A transform may make any field out of a line of text.
     shape = "text" if has_transform and own.shape == "table" else own.shape
     all_columns = own.all_columns or task.store_records

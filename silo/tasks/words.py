@@ -50,6 +50,14 @@ class Words(Task):
     labels: Names | None = LABELS
     unknown_labels: Literal["error", "ignore"] = UNKNOWN_LABELS
 
+    @classmethod
+    def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
+        """A long sentence becomes windows. A tree cannot, so it stays whole."""
+        options = super().passed_on(earlier, given, word_fields)
+        if "head" in word_fields and not given.get("tag_column"):
+            return options | {"max_length": None}
+        return options | ({"overflow": "window"} if (options | given)["max_length"] else {})
+
     @property
     def collator(self) -> str:
         return "WordLabels"
@@ -126,6 +134,15 @@ class Words(Task):
 
     def builder(self) -> type[Builder[Any]]:
         return WordsBuilder
+
+    def gold_reader(self, settled: SettledTask) -> Callable[[Record], Record | None]:
+        def read(record: Record) -> Record | None:
+            has_spans = isinstance(lookup(record, settled.word_fields["words"]), str)
+            found = (of_spans if has_spans else of_lists).extract(record)
+            return None if isinstance(found, Dropped) else found.columns
+
+        of_lists, of_spans = (WordsBuilder(self, replace(settled, has_spans=spans), []) for spans in (False, True))
+        return read
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:

@@ -7,15 +7,17 @@ import numpy as np
 import torch
 from accelerate.utils import gather_object
 from transformers import EvalPrediction
-from transformers.trainer_utils import EvalLoopOutput
+from transformers.trainer_utils import EvalLoopOutput, denumpify_detensorize
 
+from silo.arrays import Array
+from silo.dataset.class_order import ClassNames, with_classes
 from silo.schema import NO_LABEL
 
 
 class Result(NamedTuple):
     """Of one batch. Each output is an array, or a nest of them."""
 
-    rows: int
+    rows: Array
     targets: int
     loss: float | None
     logits: Any
@@ -45,29 +47,66 @@ def _stacked(*arrays: Any) -> Any:
     return whole
 
 
-def outcome(own: dict[int, Result], trainer: Any, prefix: str) -> EvalLoopOutput:
-    """`own` has this rank's results by their batch's number. All ranks call it, and all get the same."""
-    numbered = {number: result for found in gather_object([own]) for number, result in found.items()}
-    results, args = [numbered[number] for number in sorted(numbered)], trainer.args
+class Evaluation:
+    """One pass over a dataset. Every rank adds a result in each round, or None for a filler."""
 
-    def joined(nests: list[Any]) -> Any:
-        return across(_stacked, *nests) if args.eval_do_concat_batches or nests[0] is None else nests
+    def __init__(self, trainer: Any, rounds: int, keeps_outputs: bool, classes: ClassNames, is_shuffled: bool) -> None:
+        """`classes` are the model's, where they are not the data's own."""
+        self._trainer, self._args, self._rounds = trainer, trainer.args, rounds
+        self._keeps_outputs, self._classes, self._is_shuffled = keeps_outputs, classes, is_shuffled
+        self._own: list[Result | None] = []
+        self._metrics: dict[str, Any] = {}
 
-    logits, labels, inputs = (joined(list(nests)) for nests in list(zip(*results, strict=True))[3:])
-    metrics: dict[str, Any] = {}
-    if trainer.compute_metrics and logits is not None and labels is not None:
-        more = {"inputs": inputs}
-        if "loss" in args.include_for_metrics:
-            more["losses"] = np.repeat([result.loss for result in results], [result.rows for result in results])
-        if args.batch_eval_metrics:
-            as_tensors = EvalPrediction(*across(torch.as_tensor, (logits, labels)), **more)
-            metrics = trainer.compute_metrics(as_tensors, compute_result=True)
-        else:
-            metrics = trainer.compute_metrics(EvalPrediction(logits, labels, **more))
-    if losses := [(result.loss, result.targets) for result in results if result.targets and result.loss is not None]:
-        metrics = metrics | {"loss": sum(loss * count for loss, count in losses) / sum(count for _, count in losses)}
-    named = {
-        f"{prefix}_{name.removeprefix(f'{prefix}_')}": value.item() if getattr(value, "ndim", 1) == 0 else value
-        for name, value in metrics.items()
-    }
-    return EvalLoopOutput(logits, labels, named, sum(result.rows for result in results))
+    def add(self, result: Result | None) -> None:
+        if self._args.batch_eval_metrics:
+            self._measure(self._of_all_ranks([result]), compute_result=len(self._own) + 1 == self._rounds)
+            if result and not self._keeps_outputs:
+                result = result._replace(logits=None, labels=None, inputs=None)
+        self._own.append(result)
+
+    def outcome(self, prefix: str) -> EvalLoopOutput:
+        """All ranks call it, and all get the same."""
+        results = self._of_all_ranks(self._own)
+        logits, labels, _ = outputs = self._joined(results)
+        if not self._args.batch_eval_metrics:
+            self._measure(results, outputs)
+        metrics = denumpify_detensorize(self._metrics)
+        if losses := [(each.loss, each.targets) for each in results if each.targets and each.loss is not None]:
+            metrics["loss"] = sum(loss * count for loss, count in losses) / sum(count for _, count in losses)
+        named = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": value for name, value in metrics.items()}
+        return EvalLoopOutput(logits, labels, named, sum(len(result.rows) for result in results))
+
+    def _of_all_ranks(self, own: list[Result | None]) -> list[Result]:
+        """Ranks that share a model have the same batches, so only the first of them counts."""
+        ranks = gather_object([own])[:: self._trainer.get_tp_size()]
+        return [result for turn in zip(*ranks, strict=True) for result in turn if result]
+
+    def _joined(self, results: list[Result]) -> tuple[Any, Any, Any]:
+        """Gives the logits, the labels and the inputs."""
+        logits, labels, inputs = (
+            self._in_order(list(nests), results) for nests in list(zip(*results, strict=True))[3:]
+        )
+        if self._classes and self._args.eval_do_concat_batches:
+            logits = across(lambda array: with_classes(array, self._classes), logits)
+        return logits, labels, inputs
+
+    def _in_order(self, nests: list[Any], results: list[Result]) -> Any:
+        if nests[0] is not None and not self._args.eval_do_concat_batches:
+            return nests
+        whole = across(_stacked, *nests)
+        if not self._is_shuffled:
+            return whole
+        order = np.argsort(np.concatenate([result.rows for result in results]), kind="stable")
+        return across(lambda array: array[order] if len(array) == len(order) else array, whole)
+
+    def _measure(self, results: list[Result], outputs: tuple[Any, ...] = (), **keywords: bool) -> None:
+        if not self._trainer.compute_metrics or results[0].logits is None or results[0].labels is None:
+            return
+        logits, labels, inputs = outputs or self._joined(results)
+        losses = None
+        if "loss" in self._args.include_for_metrics:
+            losses = np.repeat([result.loss for result in results], [len(result.rows) for result in results])
+        if self._args.batch_eval_metrics:
+            logits, labels = across(lambda array: torch.as_tensor(array, device=self._args.device), (logits, labels))
+        given = EvalPrediction(logits, labels, inputs=inputs, losses=losses)
+        self._metrics = self._trainer.compute_metrics(given, **keywords) or {}

@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
-from itertools import count, islice
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,10 +18,13 @@ from silo.loader.loader import Loader
 from silo.phrases import warn
 from silo.schema import NO_LABEL
 from silo.torch import DataLoader
-from silo.transformers import fit
-from silo.transformers.evaluation import Result, across, as_numpy, outcome
-from silo.transformers.tokenizer import tokenizer_of
-from silo.transformers.training import TrainingBatches
+from silo.transformers import models
+from silo.transformers.collators import Stock
+from silo.transformers.evaluation import Evaluation, Result, across, as_numpy
+from silo.transformers.feed import Feed
+from silo.transformers.inputs import labelled_rows
+from silo.transformers.packing import check_keeps_rows_apart
+from silo.transformers.training import TrainingBatches, silo_loader
 
 if TYPE_CHECKING:
     from transformers import Trainer as _Base
@@ -50,21 +52,22 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if data_collator := keywords.get("data_collator") or next(iter(arguments[2:]), None):
             if collate is not None:
                 raise OptionError("Trainer: expected collate or data_collator, got both")
-            collate = fit.Stock(data_collator)
+            collate = Stock(data_collator)
         self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options or {}
         self._training_batches: TrainingBatches | None = None
-        self._checked: list[Dataset | Mix] = []
+        self._feeds: dict[Dataset | Mix, Feed] = {}
+        self._has_tried_packing = False
         super().__init__(*arguments, **keywords)
-        for data in filter(_is_ours, (self.train_dataset, self.eval_dataset)):
-            self._check(data)
+        self.add_callback(silo_loader)
+        dev_sets = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+        for data in filter(_is_ours, (self.train_dataset, *dev_sets)):
+            self._feed(data)
 
     def get_train_dataloader(self) -> Any:
         if not _is_ours(self.train_dataset):
             return super().get_train_dataloader()
-        args = self.args
-        options = {"accumulate": args.gradient_accumulation_steps, "drop_last": args.dataloader_drop_last}
-        batches = self._batches(self.train_dataset, self.collate, args.train_batch_size, options | self.loader_options)
-        return TrainingBatches(batches, self)
+        self._has_tried_packing = False
+        return TrainingBatches(self._feed(self.train_dataset).for_training(), self)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, TrainingBatches):
@@ -80,7 +83,6 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not self._training_batches:
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         batches = list(islice(epoch_iterator, num_batches))
-        self._training_batches.note_position()
         if self._counts_labels:
             counts = [self._targets(batch) * bool(len(batch.rows)) for batch in batches]
             total = self.accelerator.reduce(torch.tensor(sum(counts), device=device), "sum").item()
@@ -91,16 +93,23 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if not isinstance(inputs, Batch):
             return super().training_step(model, inputs, num_items_in_batch)
+        feed = self._feed(self.train_dataset)
+        if isinstance(self.collate, Packed) and not self._has_tried_packing:
+            vocab_size = feed.data._view.manifest.tokenizers[0].vocab_size
+            check_keeps_rows_apart(self.model, model, vocab_size, self.args.device)
+            self._has_tried_packing = True
         with self._mean_loss_times(inputs.weight, inputs):
-            return super().training_step(model, self._for_model(inputs))
+            return super().training_step(model, feed.inputs.with_labels(feed.inputs.of(inputs)))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        return self._in_order(data) if _is_ours(data) else super().get_eval_dataloader(eval_dataset)
+        return self._feed(data).for_evaluation() if _is_ours(data) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return self._in_order(test_dataset) if _is_ours(test_dataset) else super().get_test_dataloader(test_dataset)
+        if _is_ours(test_dataset):
+            return self._feed(test_dataset).for_evaluation()
+        return super().get_test_dataloader(test_dataset)
 
     def evaluation_loop(
         self,
@@ -113,61 +122,44 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
         if not isinstance(dataloader, DataLoader):
             return super().evaluation_loop(*arguments)
-        results: dict[int, Result] = {}
-        numbers, predict = count(dataloader.loader.rank, dataloader.loader.world_size), self.prediction_step
+        loader, predict = dataloader.loader, self.prediction_step
+        feed = next((each for each in self._feeds.values() if each.data is loader.data), None) or self._feed(
+            loader.data
+        )
+        is_shuffled = loader._batcher.options.shuffle
+        evaluation = Evaluation(self, len(loader), description == "Prediction", feed.other_classes, is_shuffled)
 
         def keep_result(model: Any, batch: Batch, *others: Any, **keywords: Any) -> tuple[None, None, None]:
+            inputs = feed.inputs.of(batch)
+            labelled = feed.inputs.with_labels(inputs)
             with self._mean_loss_times(1, batch):
-                outputs = predict(model, self._for_model(batch), *others, **keywords)
-            if len(batch.rows):
-                results[next(numbers)] = self._result(batch, *outputs)
+                loss, logits, labels = predict(model, inputs, *others, **keywords)
+                if labelled is not inputs:
+                    loss = predict(model, labelled, True)[0]
+            evaluation.add(self._result(batch, loss, logits, labels) if len(batch.rows) else None)
             return None, None, None
 
         # Trainer's loop prepares the model and tells the callbacks, but could gather only batches of one size.
         with _replaced(self, prediction_step=keep_result):
             super().evaluation_loop(*arguments)
-        return outcome(results, self, metric_key_prefix)
+        return evaluation.outcome(metric_key_prefix)
 
-    def save_model(self, output_dir: str | None = None, *others: Any, **keywords: Any) -> None:
+    def save_model(self, *arguments: Any, **keywords: Any) -> None:
         """From a folder without a tokenizer, AutoTokenizer would load an empty one, and say nothing."""
-        lacks_tokenizer = self.processing_class is None and getattr(self.data_collator, "tokenizer", None) is None
-        if lacks_tokenizer and _is_ours(self.train_dataset) and self.args.should_save:
+        tokenizer = self.processing_class
+        if tokenizer is None and _is_ours(self.train_dataset) and self.args.should_save:
             try:
-                self._datas_tokenizer.save_pretrained(output_dir or self.args.output_dir)
+                tokenizer = self._feed(self.train_dataset).tokenizer
             except SiloError as error:  # It must not cost the weights.
                 warn(f"the model is saved without its tokenizer: {error}")
-        super().save_model(output_dir, *others, **keywords)
+        with _replaced(self, processing_class=tokenizer):
+            super().save_model(*arguments, **keywords)
 
-    @cached_property
-    def _datas_tokenizer(self) -> Any:
-        return tokenizer_of(self.train_dataset._view, fit.takes_type_ids(self.model))
-
-    def _batches(self, data: Dataset | Mix, collate: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
-        self._check(data)
-        args, sharing = self.args, self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
-        own = {
-            "max_tokens": self.max_tokens,
-            "batch_size": None if self.max_tokens else batch_size,
-            "seed": args.seed if args.data_seed is None else args.data_seed,
-            "rank": args.process_index // sharing,
-            "world_size": args.world_size // sharing,
-            "collate": collate or fit.collator_for(data._view, self.model),
-            # In a thread, a user's collator would draw from torch's random numbers at the same time as dropout.
-            "prefetch": not (callable(collate) or isinstance(collate, Custom)),
-        }
-        return DataLoader(Loader(data, **own | options), num_workers=args.dataloader_num_workers)
-
-    def _in_order(self, data: Dataset | Mix) -> DataLoader:
-        options = self.loader_options | {"shuffle": False, "drop_last": False, "accumulate": 1, "whole_records": False}
-        collate = self.collate.unpacked() if isinstance(self.collate, Packed) else self.collate
-        return self._batches(data, collate, self.args.eval_batch_size, options)
-
-    def _check(self, data: Dataset | Mix) -> None:
-        if data not in self._checked:
-            self._checked.append(data)
-            training_data = self.train_dataset if _is_ours(self.train_dataset) else None
-            for doubt in fit.doubts(data, self.model, self.processing_class, training_data):
-                warn(doubt)
+    def _feed(self, data: Dataset | Mix) -> Feed:
+        """Checks each dataset against the model once."""
+        if data not in self._feeds:
+            self._feeds[data] = Feed(self, data, self.train_dataset if _is_ours(self.train_dataset) else None)
+        return self._feeds[data]
 
     @property
     def _counts_labels(self) -> bool:
@@ -176,19 +168,11 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _targets(self, batch: Batch) -> int:
         labels = batch.get("labels")
-        if not (self._counts_labels and torch.is_tensor(labels) and labels is not None) or labels.is_floating_point():
+        if not self._counts_labels or labels is None or not torch.is_tensor(labels):
             return batch.targets
-        return int((labels[..., 1:] if fit.is_causal(self.model) and labels.ndim > 1 else labels).ne(NO_LABEL).sum())
-
-    def _for_model(self, batch: Batch) -> dict[str, Any]:
-        inputs = dict(batch)
-        if "token_type_ids" in inputs and not fit.takes_type_ids(self.model):
-            del inputs["token_type_ids"]
-        # Trainer then keeps the labels from the model, which would have made these of them.
-        shift = getattr(self.model, "prepare_decoder_input_ids_from_labels", None)
-        if shift and "labels" in inputs and (self.args.label_smoothing_factor or self.compute_loss_func):
-            inputs.setdefault("decoder_input_ids", shift(labels=inputs["labels"]))
-        return inputs
+        if labels.is_floating_point():
+            return int(labelled_rows(labels).sum())
+        return int((labels[..., 1:] if models.is_causal(self.model) and labels.ndim > 1 else labels).ne(NO_LABEL).sum())
 
     def _mean_loss_times(self, weight: float, batch: Batch) -> contextlib.AbstractContextManager[None]:
         """Around whatever `compute_loss` a subclass has, which an override here would not be."""
@@ -212,7 +196,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             logits = self.preprocess_logits_for_metrics(logits, labels)
         inputs = batch.get("input_ids") if "inputs" in self.args.include_for_metrics else None
         outputs = across(as_numpy, (logits, labels, inputs))
-        return Result(len(batch.rows), self._targets(batch), None if loss is None else loss.item(), *outputs)
+        return Result(batch.rows, self._targets(batch), None if loss is None else loss.item(), *outputs)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]

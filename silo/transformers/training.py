@@ -1,16 +1,32 @@
 """A loader's epochs as the one run of batches that a Trainer takes its steps from."""
 
+import copy
 import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
+
+from transformers import TrainerCallback
 
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.phrases import warn
 from silo.torch import DataLoader
 
-STATE_KEY = "silo_loader"
+
+class silo_loader(TrainerCallback):  # type: ignore[misc]
+    """Notes the loader's position in the Trainer's own state, so that no checkpoint can be without it.
+
+    Checkpoints hold the position under this class's name, by which the Trainer looks for its owner.
+    """
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
+        """A checkpoint that is made earlier in a step has neither that step's update nor its batches."""
+        if isinstance(train_dataloader, TrainingBatches):
+            state.stateful_callbacks[STATE_KEY] = train_dataloader.loader.state_dict()
+
+
+STATE_KEY = silo_loader.__name__
 
 
 class TrainingBatches:
@@ -22,6 +38,7 @@ class TrainingBatches:
     def __init__(self, batches: DataLoader, trainer: Any) -> None:
         self.loader, self.dataset = batches.loader, batches.loader.data
         self._batches, self._trainer, self._stream = batches, trainer, self._all_epochs()
+        self._is_trainers_turn = False
         epochs = trainer.args.num_train_epochs if trainer.args.max_steps <= 0 else 1
         steps = [self._steps_of(epoch) for epoch in reversed(range(math.ceil(epochs) or 1))]
         if not all(steps):
@@ -32,12 +49,14 @@ class TrainingBatches:
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Batch]:
-        return islice(self._stream, self._length)
+    def set_epoch(self, epoch: int) -> None:
+        """The Trainer calls it just before it iterates, and callbacks do not."""
+        self._is_trainers_turn = True
 
-    def note_position(self) -> None:
-        """In the Trainer's own state, so that no checkpoint can be without it."""
-        self._trainer.state.stateful_callbacks[STATE_KEY] = self.loader.state_dict()
+    def __iter__(self) -> Iterator[Batch]:
+        """Anyone but the Trainer gets the batches of a copy, and so takes none from the training."""
+        is_trainer, self._is_trainers_turn = self._is_trainers_turn, False
+        return islice(self._stream, self._length) if is_trainer else iter(DataLoader(copy.copy(self.loader)))
 
     def _steps_of(self, epoch: int) -> int:
         self.loader.set_epoch(epoch)

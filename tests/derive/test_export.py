@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import silo
+from silo.dataset import interleaving
 from silo.derive.export import parquet
 from support import commands, needs
 from support.commands import Running, wait_for
@@ -23,13 +26,59 @@ def test_a_flat_file_ends_each_document_once(prepare, tmp_path, tokenizer, dtype
     assert np.fromfile(tmp_path / "bare.bin", dtype).tolist() == [token for ids in rows[::-1] for token in ids]
 
 
-def test_windows_are_one_document(prepare, divide, tmp_path):
-    source = write(tmp_path / "in.jsonl", sentences(60))
-    silo.export(prepare(source, tokenizer=GPT2), tmp_path / "whole.bin", to="bin")
+def test_a_text_that_was_cut_gets_no_end(prepare, tmp_path):
+    data = prepare(["The heron waits by the mill", "It went"], silo.Text(max_length=3), GPT2)
+    silo.export(data, tmp_path / "cut.bin", to="bin")
+    silo.export(data, tmp_path / "cut.parquet", to="parquet")
+    expected = [column(data)[0], [*column(data)[1], 50256]]
+    assert np.fromfile(tmp_path / "cut.bin", np.uint16).tolist() == expected[0] + expected[1]
+    assert pq.read_table(tmp_path / "cut.parquet")["input_ids"].to_pylist() == expected
+    needs.module("datasets")
+    assert list(data.to_datasets(cache_dir=tmp_path)["input_ids"]) == expected
+    assert list(data.to_datasets(cache_dir=tmp_path, eos=False)["input_ids"]) == column(data)
+
+
+@pytest.mark.parametrize("tokenizer", [GPT2, XLMR])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"overflow": "window"},
+        {"overflow": "window", "overlap": 3, "prefix": "note: "},
+        {"overflow": "sentences", "overlap": 6},
+    ],
+    ids=str,
+)
+def test_windows_are_exported_as_their_text_would_be(prepare, divide, tmp_path, tokenizer, options):
+    texts = [" ".join(f"Day {day}." for day in range(count)) for count in (*range(1, 30), 400)]
+    source = write(tmp_path / "in.jsonl", texts)
+    silo.export(
+        prepare(source, silo.Text(prefix=options.get("prefix", "")), tokenizer), tmp_path / "whole", to="megatron"
+    )
     divide(500, 200)
-    windows = prepare(source, silo.Text(max_length=5, overflow="window", overlap=0), GPT2)
-    assert silo.export(windows, tmp_path / "windows.bin", to="bin")["documents"] == 60
-    assert (tmp_path / "windows.bin").read_bytes() == (tmp_path / "whole.bin").read_bytes()
+    windows = prepare(source, silo.Text(max_length=14, **options), tokenizer)
+    assert silo.export(windows, tmp_path / "windows", to="megatron")["documents"] == 30 < len(windows)
+    for suffix in ("bin", "idx"):
+        assert (tmp_path / f"windows.{suffix}").read_bytes() == (tmp_path / f"whole.{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("to", ["bin", "parquet"])
+def test_a_mix_is_interleaved_by_its_seed(prepare, divide, tmp_path, monkeypatch, to):
+    monkeypatch.setattr(interleaving, "_SLAB_TURNS", 50)
+    divide(900, 300)
+    texts = {"a": [f"a {number} and so on" for number in range(300)], "b": [f"b {number}" for number in range(50)]}
+    task = silo.Text(max_length=3, overflow="window")
+    parts = {name: prepare(write(tmp_path / f"{name}.jsonl", own), task, GPT2) for name, own in texts.items()}
+
+    def exported(seed):
+        mix = silo.mix(parts, weights={"a": 600, "b": 100}, rows=700)
+        (file,) = silo.export(mix, tmp_path / f"{seed}.{to}", to=to, seed=seed)["files"]
+        ids = np.fromfile(file, np.uint16) if to == "bin" else np.concatenate(pq.read_table(file)[0].to_pylist())
+        return parts["a"].decode(ids).split("<|endoftext|>")[:-1]
+
+    first = exported(0)
+    assert sorted(first) == sorted(texts["a"] + texts["b"] * 2)
+    assert all(8 <= sum(text[0] == "b" for text in first[start : start + 40]) <= 12 for start in range(360))
+    assert exported(1) != first
 
 
 def test_a_mix_is_exported_with_its_weights(prepare, tmp_path):
@@ -42,8 +91,11 @@ def test_a_mix_is_exported_with_its_weights(prepare, tmp_path):
 def test_a_mix_of_so_many_tokens_and_one_that_loses_or_repeats_much(prepare, tmp_path):
     parts = {"long": prepare(["a" + " a" * 99] * 50, tokenizer=GPT2), "short": prepare(["b"] * 4, tokenizer=GPT2)}
     options = {"weights": {"long": 0.99, "short": 0.01}, "by": "tokens"}
-    _, warnings = warned(silo.export, silo.mix(parts, **options), tmp_path / "default", to="bin")
-    assert "only 54% of 'long'. Set" in warnings
+    with pytest.raises(silo.OptionError, match="only 54% of 'long'") as refusal:
+        silo.export(silo.mix(parts, **options), tmp_path / "default", to="bin")
+    assert (
+        min(silo.mix(parts, rows=int(re.search(r"rows=(\d+)", str(refusal.value))[1]), **options).passes.values()) >= 1
+    )
     mix = silo.mix(parts, tokens=10_000, **options)
     summary, warnings = warned(silo.export, mix, tmp_path / "sized", to="bin", no_eos=True)
     assert summary["tokens"] == 10_000 and mix.passes == {"long": 1.98, "short": 25} and "'short' 25 times" in warnings
@@ -53,7 +105,9 @@ def test_a_mix_of_so_many_tokens_and_one_that_loses_or_repeats_much(prepare, tmp
 def test_what_a_format_would_lose_is_told(datasets, prepare, tmp_path):
     assert "loses the labels" in warned(silo.export, datasets["text"], tmp_path / "a", to="bin", no_eos=True)[1]
     chats = prepare([{"prompt": "a", "completion": " b"}], silo.Chat(), GPT2)
-    assert "loses the mask" in warned(silo.export, chats, tmp_path / "b", to="megatron")[1]
+    with pytest.raises(silo.OptionError, match=r"loses the mask.*no_masks=True"):
+        silo.export(chats, tmp_path / "b", to="megatron")
+    assert silo.export(chats, tmp_path / "b", to="megatron", no_masks=True)["documents"] == 1
     with pytest.raises(silo.OptionError, match=r"one sequence for each row.*parquet"):
         silo.export(datasets["retrieval"], tmp_path / "c", to="bin")
 

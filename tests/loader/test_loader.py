@@ -248,9 +248,8 @@ def test_the_rank_is_never_guessed(datasets, monkeypatch, variable):
         silo.Loader(datasets["text"], batch_size=2, world_size=2)
     monkeypatch.setenv(variable, "2")
     monkeypatch.setenv("RANK", "1")
-    for options in ({}, {"rank": 0}):
-        with pytest.raises(silo.OptionError, match="2 processes were launched"):
-            silo.Loader(datasets["text"], batch_size=2, **options)
+    with pytest.raises(silo.OptionError, match="2 processes were launched"):
+        silo.Loader(datasets["text"], batch_size=2)
     for options in ({"rank": 0, "world_size": 2}, {"world_size": 1}):
         assert silo.Loader(datasets["text"], batch_size=2, **options).rank == 0
 

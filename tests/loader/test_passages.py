@@ -86,10 +86,10 @@ def test_a_row_that_a_mix_repeats_is_in_a_batch_once(prepare):
     assert false_negatives(mix, batches) == 0
 
 
-def test_ranks_that_gather_their_passages_meet_no_positive_twice(tangled):
-    for step in steps_of(tangled, 3, 1, batch_size=4, by_source=True, collate=silo.Passages(0)):
-        positives = [tuple(tangled[row]["positive_ids"][0]) for row in rows_of(step)]
-        assert len(set(positives)) == len(positives)
+def test_ranks_that_gather_their_passages_meet_no_false_negative(tangled):
+    for step in steps_of(tangled, 3, 1, batch_size=4, by_source=True, pad_to_multiple_of=16):
+        gathered = {name: np.concatenate([batch[name] for batch in step if len(batch.rows)]) for name in step[0]}
+        assert false_negatives(tangled, [gathered]) == 0
 
 
 @pytest.mark.parametrize("size", [{"max_tokens": 8192}, {"batch_size": 32}], ids=str)

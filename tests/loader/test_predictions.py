@@ -7,6 +7,7 @@ import pytest
 
 import silo
 from support.reference import T5, reference
+from support.texts import jsonl, write
 from support.warned import warned
 
 REVIEWS = [
@@ -38,13 +39,15 @@ def test_numbers_and_several_labels(prepare):
     records = [{"text": "a", "stars": 1.5, "moods": ["calm", "sad"]}, {"text": "b", "moods": ["wary"], "stars": 2}]
     numbers, moods = (prepare(records, silo.Text(label=label)) for label in ("stars", "moods"))
     assert [(one["label"], one["prediction"]) for one in numbers.predictions([[1.25], [3.0]])] == [(1.5, 1.25), (2, 3)]
-    for outputs in (
-        [[3.0, -1, 0.2], [-1.0, -1, -1]],
-        [[0.9, 0.3, 0.6], [0.1] * 3],
-        [[1, 0, 1], [0] * 3],
-        [["wary", "calm"], []],
+    for outputs, options in (
+        ([[3.0, -1, 0.2], [-1.0, -1, -1]], {}),
+        ([[0.3, 0.0, 0.2], [0.0] * 3], {}),
+        ([[0.9, 0.3, 0.6], [0.1] * 3], {"probabilities": True}),
+        ([[0.2, 3.0, -1, -1], [-1.0] * 4], {"labels": ["WARY", "CALM", "SAD", "GLAD"]}),
+        ([[1, 0, 1], [0] * 3], {}),
+        ([["wary", "calm"], []], {}),
     ):
-        found = [(one["label"], one["prediction"]) for one in moods.predictions(outputs)]
+        found = [(one["label"], one["prediction"]) for one in moods.predictions(outputs, **options)]
         assert found == [(["calm", "sad"], ["calm", "wary"]), (["wary"], [])]
 
 
@@ -88,7 +91,7 @@ def test_generated_ids_and_answers(prepare):
     ("outputs", "message"),
     [
         ([0], "an output for each of 2 rows, in their order, got 1"),
-        ([0, 2], "row 1 .record 2 of <iterable>.: expected a score for each of 2 labels, or one's id or name, got 2"),
+        ([0, 2], "row 1 .record 2 of <iterable>.: expected a logit for each of 2 labels, or one's id or name, got 2"),
         ([0.3, 0.9], "row 0"),
         (np.zeros((2, 3)), r"of the shape \(3,\)"),
         (np.full((2, 2), np.nan), "row 0"),
@@ -99,3 +102,53 @@ def test_outputs_that_do_not_fit_leave_no_file(prepare, tmp_path, outputs, messa
     with pytest.raises(silo.OptionError, match=message):
         prepare(REVIEWS, silo.Text(label="label")).write_predictions(folder / "out.csv", outputs)
     assert not list(folder.iterdir())
+
+
+def test_a_rows_score_does_not_depend_on_the_others(prepare):
+    data = prepare(REVIEWS, silo.Text(label="label"))
+    assert [next(data.predictions([[0.2, 0.8], other]))["score"] for other in ([0.1, 0.3], [4.0, -4])] == [0.645656] * 2
+    assert next(data.predictions([[0.2, 0.8]] * 2, probabilities=True))["score"] == 0.8
+    with pytest.raises(silo.OptionError, match="expected a probability for each"):
+        list(data.predictions([[4.0, -4]] * 2, probabilities=True))
+
+
+def test_a_dropped_record_has_its_gold_and_no_prediction(prepare, tmp_path):
+    def twice(record):
+        return None if record["id"] == 7 else [record, record | {"text": "short"}]
+
+    task, source = silo.Text(label="label", keep=["id"], max_length=5, overflow="drop"), tmp_path / "dev.jsonl"
+    data = prepare(write(source, jsonl([*REVIEWS, {"id": 9, "text": "unlabelled"}])), task)
+    assert [list(one.values())[1:] for one in data.predictions([[1.0]])] == [
+        [0, "=1+1", "up", None, None],
+        [1, "gone", "up", None, None],
+        [2, 7, "-down", "-down", 1],
+    ]
+    made = silo.open(prepare(source, task, transform=twice).path)
+    found = [(one["record"], one["prediction"]) for one in made.predictions(["up"] * 2, transform=twice)]
+    assert sorted(found, key=str) == [(0, "up"), (0, None), (1, "up"), (1, None)]
+    source.unlink()
+    with pytest.raises(silo.DatasetError, match=r"no row for 1 record \('too_long'\).*data\[:\]"):
+        data.predictions([0])
+    assert len(list(data[:].predictions([0]))) == 1
+
+
+def test_a_label_that_was_ignored_is_still_the_gold(prepare, tmp_path):
+    source = write(tmp_path / "dev.jsonl", jsonl([{"words": ["Ida", "waits"], "tags": ["B-PER", "O"], "text": "a"}]))
+    words = prepare(source, silo.Words(labels=["O"], unknown_labels="ignore"))
+    assert next(words.predictions([["O", "O"]]))["tag"] == ["B-PER", "O"]
+    classes = prepare(source, silo.Text(label="tags.0", labels=["O"], unknown_labels="ignore"))
+    assert next(classes.predictions([0]))["label"] == "B-PER"
+
+
+def test_words_that_were_cut_are_never_left_out(prepare):
+    records = [{"words": ["Ida", "met", "Ben"], "tags": ["B-PER", "O", "B-PER"]}]
+    with pytest.raises(silo.DatasetError, match="some rows were cut.*window"):
+        prepare(records, silo.Words(max_length=4)).predictions([["B-PER", "O"]])
+    (found,) = prepare(records, silo.Words(max_length=4, store_records=True)).predictions([["B-PER", "O"]])
+    assert (found["tag"], found["prediction"]) == (records[0]["tags"], ["B-PER", "O", "O"])
+
+
+def test_a_target_is_its_records_own_text(prepare, tmp_path):
+    data = prepare([{"source": "one", "target": "Цапля  ждёт у старой мельницы"}] * 2, silo.Parallel(max_length=4), T5)
+    for each in (data[:1], silo.save(data[1:], tmp_path / "saved")):
+        assert next(each.predictions([""]))["target"] == "Цапля  ждёт у старой мельницы"

@@ -13,7 +13,8 @@ LAYERS = [
     *("errors", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops"),
     *("run_loops", "text_loops", "schema", "arrays"),
     *("resources", "store", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
-    *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "transformers", "cli", "__main__"),
+    *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "lightning"),
+    *("transformers", "cli", "__main__"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text()

@@ -48,7 +48,9 @@ def retrieval_gradients(data, rank):
         return [embed(encoder, batch.chunks(side, 999)[0]) for side in ("query", "passage")]
 
     def first_batch(**options):
-        return next(iter(silo.Loader(data, collate=silo.Passages(hard_negatives=2), **options))).to("cpu")
+        return next(iter(silo.Loader(data, collate=silo.Passages(hard_negatives=2), by_source=True, **options))).to(
+            "cpu"
+        )
 
     whole, half = first_batch(batch_size=8, rank=0), first_batch(batch_size=4, rank=rank, world_size=2)
     contrastive_loss(*vectors(whole), whole["passage_mask"]).backward()

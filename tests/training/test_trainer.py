@@ -11,7 +11,6 @@ import pytest
 import silo
 from support import needs
 from support.reference import BERT, GPT2, SMOLLM
-from support.warned import warned
 
 pytestmark = pytest.mark.torch
 KINDS = ["classes", "tags", "qa", "seq2seq", "chat"]
@@ -159,20 +158,6 @@ def test_plain_text_gets_the_models_kind_of_labels(tiny, prepare, tmp_path, kind
     before = trainer.evaluate(data)["eval_loss"]
     trainer.train()
     assert trainer.evaluate(data)["eval_loss"] < before
-
-
-def test_what_does_not_suit_the_model_is_told(tiny, prepared, prepare, tmp_path):
-    def told(model, **options):
-        return warned(silo.transformers.Trainer, model, tiny.arguments_for(tmp_path), train_dataset=data, **options)[1]
-
-    data, auto = prepared["classes"], tiny.transformers.AutoTokenizer.from_pretrained
-    model, other = tiny.model_for("classes", data), prepare([{"text": "a", "label": "c"}], silo.Text(label="label"))
-    assert told(model, processing_class=auto(BERT)) == ""
-    assert "tokenizer" in told(model, processing_class=auto(GPT2))
-    assert "has 30,522 ids, but the model has 49,152" in told(tiny.model_for("classes", prepared["chat"]))
-    assert "like" in told(model, eval_dataset=other)
-    model.config.num_labels = 2
-    assert "needs num_labels=3" in told(model)
 
 
 def test_a_loader_in_the_wrong_place_says_why(tiny, prepared, tmp_path):

@@ -1,4 +1,4 @@
-"""Megatron's indexed dataset. A row is a sequence, and a record a document."""
+"""Megatron's indexed dataset. Each record is one sequence, and one document."""
 
 import struct
 from typing import Any
@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 
 from silo.arrays import offsets_of
-from silo.dataset.view import View
 from silo.derive.export.flat import write_ids
+from silo.derive.export.stream import Stream
 from silo.store.plain_files import ExportedFiles
 
 _HEADER = struct.Struct("<9sQBQQ")
 _TYPE_CODES = {"uint16": 8, "int32": 4}
 _LEAST_WIDE_VOCABULARY = 65_500
+_CACHED_INDICES = "cache/GPTDataset_indices", "*-GPTDataset-*"
+"""Megatron names them by its options and the export's path, so it would take those of other data for its own."""
 
 
 def names(stem: str, count: int = 2) -> list[str]:
     return [f"{stem}.bin", f"{stem}.idx"]
 
 
-def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -> dict[str, Any]:
-    dtype = "uint16" if views[0].manifest.tokenizers[0].vocab_size < _LEAST_WIDE_VOCABULARY else "int32"
-    total, rows, tokens, documents = sum(map(len, views)), 0, 0, 0
+def write(files: ExportedFiles, stream: Stream, stem: str) -> dict[str, Any]:
+    dtype = "uint16" if stream.views[0].manifest.tokenizers[0].vocab_size < _LEAST_WIDE_VOCABULARY else "int32"
+    total, documents, tokens = sum(stream.counts()), 0, 0
     with files.create() as ids, files.create() as index:
 
         def put(place: int, values: Any) -> None:
@@ -29,13 +31,13 @@ def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -
             index.write(values.data)
 
         # The index has all lengths, then all starts, then the first sequence of each document and the end.
-        put(12 * total, np.zeros(1, np.int64))
-        for lengths, is_last in write_ids(ids, views, eos, dtype):
-            starts, ends = tokens + offsets_of(lengths), rows + 1 + np.flatnonzero(is_last)
-            put(4 * rows, lengths.astype(np.int32))
-            put(4 * total + 8 * rows, starts[:-1] * np.dtype(dtype).itemsize)
-            put(12 * total + 8 * (documents + 1), ends)
-            rows, tokens, documents = rows + len(lengths), int(starts[-1]), documents + len(ends)
-        index.seek(0)
-        index.write(_HEADER.pack(b"MMIDIDX", 1, _TYPE_CODES[dtype], rows, documents + 1))
+        index.write(_HEADER.pack(b"MMIDIDX", 1, _TYPE_CODES[dtype], total, total + 1))
+        for lengths in write_ids(ids, stream, dtype):
+            starts = tokens + offsets_of(lengths)
+            put(4 * documents, lengths.astype(np.int32))
+            put(4 * total + 8 * documents, starts[:-1] * np.dtype(dtype).itemsize)
+            put(12 * total + 8 * documents, documents + np.arange(len(starts), dtype=np.int64))
+            documents, tokens = documents + len(lengths), int(starts[-1])
+    folder, pattern = _CACHED_INDICES
+    files.outdate(f"{stem}/{folder}", pattern)
     return {"documents": documents, "tokens": tokens, "dtype": dtype}

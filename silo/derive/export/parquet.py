@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from silo.dataset.arrow import Plain, trained_labels
-from silo.dataset.view import View
+from silo.derive.export.stream import Stream
 from silo.phrases import MIB, NO_LIMIT
 from silo.store.plain_files import ExportedFiles
 
@@ -33,8 +33,9 @@ def names(stem: str, count: int = 1) -> list[str]:
     return [f"{stem}/{stem}-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
 
 
-def write(files: ExportedFiles, views: list[View], eos: int | None, stem: str) -> dict[str, Any]:
-    reader = _WithLabels(views).reader(views, eos)
+def write(files: ExportedFiles, stream: Stream, stem: str) -> dict[str, Any]:
+    columns = _WithLabels(list(dict.fromkeys(stream.views)))
+    reader = columns.reader(stream.rows(columns.columns))
     groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
     for first in groups:
         # Arrow's default, a dictionary under Snappy, is a tenth larger than zstd, and a third faster.

@@ -80,7 +80,10 @@ class CustomRows(Collation):
 
     def collate(self, fetched: Fetched, key: int) -> Arrays:
         keywords = {"rng": np.random.default_rng(key)} if self._takes_rng else {}
-        return dict(self._options.function(self.rows(fetched), **keywords))
+        try:
+            return dict(self._options.function(self.rows(fetched), **keywords))
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise RuntimeError("the collate function raised StopIteration") from error
 
     def rows(self, fetched: Fetched) -> list[dict[str, Any]]:
         return [self.view.row(row) for row in fetched.rows.tolist()]

@@ -13,6 +13,7 @@ from silo.dataset.fetched import Fetched
 from silo.dataset.randomness import hashed, key_of, shuffled
 from silo.dataset.view import Figure, View
 from silo.loader.collators.base import Arrays, Collation, Collator
+from silo.loader.epochs import Selection
 from silo.loader.lines import Claims
 from silo.loader.relevance import Relevance
 from silo.options import Count, option
@@ -78,8 +79,13 @@ class _Passages(Collation):
     def cells(self, sizes: Sequence[Array]) -> Array:
         return self.padded(sizes[0]) + sum(self._counts.values()) * self.padded(sizes[1])
 
-    def collate(self, fetched: Fetched, key: int) -> Arrays:
-        is_positive = self._relevance.judge(fetched.rows) if self._options.distinct else None
+    def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
+        return self.collate(fetched, key, selection.step)
+
+    def collate(self, fetched: Fetched, key: int, step: Array | None = None) -> Arrays:
+        """Ranks may gather the passages of a whole `step`, so none of its rows' positives is drawn as a negative."""
+        rows = fetched.rows if step is None else step
+        is_positive = self._relevance.judge(rows) if self._options.distinct else None
         drawn = [self._draw(fetched, column, key, is_positive) for column in self._counts]
         nothing = drawn[0][0][0][:0]
         chosen: list[Array] = []

@@ -1,11 +1,8 @@
-"""From a model's logits to each question's answer, and from answers to their score."""
+"""From a model's logits to each question's answer."""
 
 import json
-import re
-import string
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,12 +10,15 @@ import numpy as np
 
 from silo.arrays import Array, as_array
 from silo.dataset.decoder import own_tokenizer
+from silo.dataset.predictions.coverage import Original
 from silo.dataset.view import View
 from silo.encode.encoder import Encoder
 from silo.errors import DatasetError, OptionError
 from silo.phrases import MIB, counted, excerpt
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+def key_of(dropped: Original) -> str | int:
+    return dropped.number if dropped.gold["id"] is None else dropped.gold["id"]
 
 
 def questions(view: View) -> Iterator[tuple[str | int, list[int]]]:
@@ -56,7 +56,7 @@ def best_answers(
         if may_be_empty and min(window[3] for window in windows) > score:
             answers[key] = ""
         else:
-            offsets = offsets_of(context := _context(view, rows[0]))
+            offsets = offsets_of(context := context_of(view, rows[0]))
             end, following = offsets[last, 1], offsets[last + 1, 0] if last + 1 < len(offsets) else len(context)
             while end < following and unicodedata.category(context[end])[0] == "M":
                 end += 1  # A tokenizer that strips accents leaves a word's last marks out of its offsets.
@@ -83,7 +83,7 @@ def _best_in_window(view: View, row: int, logits: Sequence[Any], longest: int) -
     return scores[first, more], skipped + first, skipped + first + more, starts[0] + ends[0]
 
 
-def _context(view: View, row: int) -> str:
+def context_of(view: View, row: int) -> str:
     """Only a question's first window holds it, and a view may lack that."""
     stored, whole = int(view.stored_rows(np.array([row]))[0]), view.whole
     first = max(0, stored - view.cell(row, "trace_window")[0])
@@ -91,25 +91,3 @@ def _context(view: View, row: int) -> str:
     if not is_own or (context := whole.cell(first, "trace_context")) is None:
         raise DatasetError(f"{view.name_row(row)} was saved without its earlier windows. Use the dataset it came from.")
     return context
-
-
-def score(view: View, answers: Mapping[Any, str]) -> dict[str, float]:
-    exact, f1 = [], []
-    for key, rows in questions(view):
-        if not isinstance(given := answers.get(key, answers.get(str(key))), str):
-            raise OptionError(f"expected an answer to the question {excerpt(key)}, got {excerpt(given)}")
-        if (gold := view.cell(rows[0], "trace_answers")) is not None:
-            words, right = _words(given), list(filter(None, map(_words, gold))) or [[]]
-            exact.append(words in right)
-            f1.append(max(_overlap(words, other) for other in right))
-    if not exact:
-        raise DatasetError(f"{view.stores[0].path}: its questions have no answers to compare with.")
-    return {"exact_match": 100 * float(np.mean(exact)), "f1": 100 * float(np.mean(f1))}
-
-
-def _words(answer: str) -> list[str]:
-    return re.sub(r"\b(?:an?|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
-
-
-def _overlap(given: list[str], right: list[str]) -> float:
-    return 2 * (Counter(given) & Counter(right)).total() / (len(given) + len(right)) if given or right else 1

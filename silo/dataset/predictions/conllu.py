@@ -4,12 +4,14 @@ import codecs
 import io
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
+from silo.dataset.predictions.words import windows_of
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
-from silo.phrases import MIB, NO_LIMIT, bad_option, counted, excerpt, warn
+from silo.phrases import MIB, NO_LIMIT, bad_option, counted, excerpt
 from silo.schema import NO_LABEL
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.chunks import Chunker
@@ -23,8 +25,8 @@ Predictions = dict[str, Sequence[Any]]
 
 def write_conllu(view: View, path: Path, predictions: Predictions, source: str | os.PathLike[str] | None) -> None:
     provenance = view.manifest.provenance
-    if not view.schema.names("words") or view.has_windows:
-        raise OptionError("write_conllu: needs a dataset of the words task, prepared without windows")
+    if not view.schema.names("words"):
+        raise OptionError("write_conllu: needs a dataset of the words task")
     for column, rows in predictions.items():
         if len(rows) != len(view):
             raise OptionError(f"write_conllu: expected {column} for {counted(len(view), 'row')}, got {len(rows):,}")
@@ -46,10 +48,11 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
 class _Rewriter:
     def __init__(self, view: View, predictions: Predictions) -> None:
         self._view, self._predictions = view, predictions
-        self._rows = {record: row for row, record in enumerate(view.all_origins().tolist())}
+        origins = view.all_origins()
+        self._rows = {int(origins[rows[0]]): rows for rows in view.rows_by_record()}
 
     def blocks(self, files: list[TextFile]) -> Iterator[bytes]:
-        number = untouched = 0
+        number = 0
         for file in files:
             format, tail = file.format, b""
             assert isinstance(format, Conllu)
@@ -58,10 +61,8 @@ class _Rewriter:
             for chunk in chunker.chunks(file.blocks(), format.start, True):
                 lines = io.BytesIO(chunk.data or b"").readlines()
                 for first, record in format.records(chunk.data or b"", chunk.last):
-                    if (row := self._rows.get(number)) is None:
-                        untouched += 1
-                    else:
-                        self._fill(lines, first, record, row, f"{file.name}, line {chunk.line + first + 1}")
+                    where = f"{file.name}, line {chunk.line + first + 1}"
+                    self._fill(lines, first, self._sentence(record, self._rows.get(number, []), where))
                     number += 1
                 yield (text := b"".join(lines))
                 tail = (tail + text)[-8:]
@@ -70,26 +71,30 @@ class _Rewriter:
         if number != (expected := int(self._view.stores[0].input_starts[-1])):
             problem = f"expected {counted(expected, 'sentence')} in the source, found {number:,}"
             raise DatasetError(f"write_conllu: {problem}. It has changed.")
-        if untouched:
-            message = f"write_conllu: {counted(untouched, 'sentence')} not in this dataset kept the source's own labels"
-            warn(message + ", which a scorer counts as right.", 2)
 
-    def _fill(self, lines: list[bytes], at: int, record: Record | BadRecord, row: int, where: str) -> None:
-        words = self._view.row(row)["words"]
-        if isinstance(record, BadRecord) or record["words"][: len(words)] != words:
-            sentence = excerpt(" ".join(words))
-            raise DatasetError(
-                f"{where}: expected the sentence {sentence}. The file has changed since it was prepared."
-            )
-        columns = {CONLLU_COLUMNS.index(column): self._cells(column, row, len(words)) for column in self._predictions}
-        for word in range(len(words)):
-            while not lines[at].split(b"\t", 1)[0].isdigit():
-                at += 1
+    def _sentence(self, record: Record | BadRecord, rows: list[int], where: str) -> dict[str, Iterator[bytes]]:
+        """Gives each column's cells. A word without a prediction gets none, since its gold would be scored as right."""
+        words: list[str] = []
+        cells: dict[str, list[bytes]] = {column: [] for column in self._predictions}
+        for row, window, repeated in windows_of(self._view, rows):
+            words += window["words"][repeated:]
+            for column, own in cells.items():
+                own += self._cells(column, row, len(window["words"]))[repeated:]
+        source = [] if isinstance(record, BadRecord) else record["words"]
+        start = len(source) - len(words) if self._view.tokenizer("input_ids").keeps_end else 0
+        if source[start : start + len(words)] != words:
+            problem = f"expected the sentence {excerpt(' '.join(words))}"
+            raise DatasetError(f"{where}: {problem}. The file has changed since it was prepared.")
+        return {column: chain([b"_"] * start, own, repeat(b"_")) for column, own in cells.items()}
+
+    @staticmethod
+    def _fill(lines: list[bytes], first: int, columns: dict[str, Iterator[bytes]]) -> None:
+        for at in takewhile(lambda at: lines[at].strip(), range(first, len(lines))):
             cells = lines[at].split(b"\t")
-            for column, predicted in columns.items():
-                cells[column] = predicted[word]
-            lines[at] = b"\t".join(cells)
-            at += 1
+            if cells[0].isdigit() and len(cells) > CONLLU_COLUMNS.index("deprel") + 1:
+                for column, own in columns.items():
+                    cells[CONLLU_COLUMNS.index(column)] = next(own)
+                lines[at] = b"\t".join(cells)
 
     def _cells(self, column: str, row: int, words: int) -> list[bytes]:
         values = self._predictions[column][row]
@@ -99,7 +104,7 @@ class _Rewriter:
                 f"write_conllu: expected {counted(words, 'value')} of {column} for {self._view.name_row(row)}, got "
                 f"{len(values)}. Leave out the root and the padding."
             )
-        labels = self._view.manifest.labels
+        labels = self._view.manifest.labels | (getattr(self._predictions[column], "classes", None) or {})
         classes = labels.get(column, labels.get("tag", []))
         names = [str(head) for head in range(words + 1)] if column == "head" else classes
         cells = []

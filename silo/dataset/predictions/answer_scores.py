@@ -1,0 +1,71 @@
+"""Exact match and F1 of answers: as SQuAD scores them, and as MLQA does where a script has no spaces."""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from silo.dataset.predictions import coverage
+from silo.dataset.predictions.answers import context_of, key_of, questions
+from silo.dataset.view import View
+from silo.errors import DatasetError, OptionError
+from silo.phrases import excerpt
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+"""Thai, Lao, Burmese, Khmer, kana and Han."""
+_UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
+_LETTER_OR_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_LEAST_UNSPACED_SHARE = 0.2
+"""Of a context's characters. An English text that quotes a Chinese name stays English."""
+
+
+def score(view: View, answers: Mapping[Any, str], transform: Any) -> dict[str, float]:
+    scores = [*_of_rows(view, answers), *_of_dropped(view, answers, transform)]
+    if not scores:
+        raise DatasetError(f"{view.stores[0].path}: its questions have no answers to compare with.")
+    exact, f1 = (100 * np.mean(scores, axis=0)).tolist()
+    return {"exact_match": exact, "f1": f1}
+
+
+def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[tuple[float, float]]:
+    for key, rows in questions(view):
+        if not isinstance(given := answers.get(key, answers.get(str(key))), str):
+            raise OptionError(f"expected an answer to the question {excerpt(key)}, got {excerpt(given)}")
+        if (gold := view.cell(rows[0], "trace_answers")) is not None:
+            yield _compare(given, gold, context_of(view, rows[0]))
+
+
+def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[tuple[float, float]]:
+    """A question that the model never got is wrong, unless an answer is given all the same."""
+    try:
+        dropped = coverage.read_dropped(view, transform)
+    except DatasetError:
+        return [(0, 0)] * sum(coverage.dropped_counts(view).values())
+    given = ((answers.get(key := key_of(each), answers.get(str(key))), each.gold) for each in dropped)
+    return [(0, 0) if own is None else _compare(own, gold["answers"], gold["context"]) for own, gold in given]
+
+
+def _compare(given: str, gold: list[str], context: str) -> tuple[float, float]:
+    is_unspaced = len(_UNSPACED_LETTER.findall(context)) > _LEAST_UNSPACED_SHARE * len(context)
+    split = _letters if is_unspaced else _words
+    words, right = split(given), list(filter(None, map(split, gold))) or [[]]
+    return words in right, max(_overlap(words, other) for other in right)
+
+
+def _words(answer: str) -> list[str]:
+    return re.sub(r"\b(?:an?|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _letters(answer: str) -> list[str]:
+    """Each letter of a script without spaces counts as a word, and the punctuation of any script as nothing."""
+    kept = (each for each in answer.lower().translate(_NO_PUNCTUATION) if unicodedata.category(each)[0] != "P")
+    return _LETTER_OR_WORD.findall("".join(kept))
+
+
+def _overlap(given: list[str], right: list[str]) -> float:
+    return 2 * (Counter(given) & Counter(right)).total() / (len(given) + len(right)) if given or right else 1

@@ -1,0 +1,48 @@
+"""What all kinds of prediction share: a model's outputs by row, and the names of its classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from silo.arrays import Array
+from silo.dataset.predictions.coverage import Fields, Original
+from silo.dataset.view import View
+from silo.errors import OptionError
+from silo.phrases import counted, excerpt
+from silo.schema import NO_LABEL
+
+
+class Joiner(ABC):
+    """Says of each record what its gold is and what was predicted."""
+
+    @abstractmethod
+    def of_rows(self, rows: list[int], gold: Fields | None) -> Fields:
+        """`gold` is the record's own, where its rows may lack some of it."""
+
+    @abstractmethod
+    def of_dropped(self, record: Original) -> Fields:
+        """Its prediction is one that a scorer counts as missed."""
+
+
+def by_row(view: View, outputs: Any) -> Sequence[Any]:
+    if isinstance(outputs, Mapping | str) or not hasattr(outputs, "__len__") or len(outputs) != len(view):
+        got = f"{len(outputs):,}" if isinstance(outputs, Sequence | np.ndarray) else excerpt(outputs)
+        raise OptionError(f"expected an output for each of {counted(len(view), 'row')}, in their order, got {got}")
+    return outputs.tolist() if hasattr(outputs, "iloc") else outputs
+
+
+def misfit(view: View, row: int, expected: str, value: Array) -> OptionError:
+    return OptionError(
+        f"{view.name_row(row)}: expected {expected}, got {excerpt(value.tolist())} of the shape {value.shape}"
+    )
+
+
+def name_of(names: list[str], value: Any) -> str | None:
+    """Raises ValueError for what is neither a class nor its id."""
+    if isinstance(value, str):
+        return names[names.index(value)]
+    if value not in (NO_LABEL, None) and (isinstance(value, float) or value not in range(len(names))):
+        raise ValueError(value)
+    return None if value in (NO_LABEL, None) else names[value]

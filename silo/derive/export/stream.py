@@ -1,0 +1,130 @@
+"""The documents of an export, in the order in which they are written."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from silo.arrays import Array, Ragged, Segments, join, offsets_of, rank_in_group
+from silo.dataset.contents.parts import PartReader, shared_length
+from silo.dataset.documents import Documents, document_count, documents, with_column
+from silo.dataset.interleaving import Interleaving
+from silo.dataset.randomness import key_of
+from silo.dataset.view import View
+from silo.store.reader import ragged_of
+
+
+@dataclass(frozen=True)
+class Stream:
+    parts: list[list[View]]
+    """For each part of a mix, a view for each pass over it."""
+    eos: int | None
+    seed: int
+
+    @property
+    def views(self) -> list[View]:
+        return list(chain.from_iterable(self.parts))
+
+    def counts(self) -> list[int]:
+        """Counts the documents of each part."""
+        of_view = {view: document_count(view) for view in set(self.views)}
+        return [sum(of_view[view] for view in views) for views in self.parts]
+
+    def rows(self, columns: list[str]) -> Iterator[Documents]:
+        return self._in_turns([_rows(views, columns, self.eos) for views in self.parts])
+
+    def sequences(self) -> Iterator[Ragged]:
+        """Yields the ids of each document as one sequence."""
+        parts = [_sequences(views, self.eos) for views in self.parts]
+        return (ragged_of(some.table["input_ids"]) for some in self._in_turns(parts))
+
+    def _in_turns(self, parts: list[Iterator[Documents]]) -> Iterator[Documents]:
+        if len(parts) == 1:
+            yield from parts[0]
+            return
+        turns, readers = Interleaving(self.counts(), key_of("export", self.seed)), list(map(_Reader, parts))
+        for slab in range(turns.slab_count):
+            waiting = turns.slab(slab)[0]
+            while len(waiting):
+                count = _as_many_as_are_read(waiting, readers)
+                yield _dealt(waiting[:count], readers)
+                waiting = waiting[count:]
+
+
+class _Reader:
+    """Holds one table of a part at a time."""
+
+    def __init__(self, tables: Iterator[Documents]) -> None:
+        self._tables, self._start = tables, 0
+        self._table = next(tables, None)
+
+    @property
+    def at_hand(self) -> int:
+        return self._table.size - self._start if self._table else 0
+
+    def take(self, count: int) -> Documents:
+        assert self._table is not None
+        taken = self._table.between(self._start, self._start + count)
+        self._start += count
+        if not self.at_hand:
+            self._table, self._start = next(self._tables, None), 0
+        return taken
+
+
+def _as_many_as_are_read(parts: Array, readers: list[_Reader]) -> int:
+    """Counts the turns before the first that needs another table of its part."""
+    needed = _places_by_part(parts) - offsets_of(np.bincount(parts))[parts]
+    is_beyond = needed >= np.array([reader.at_hand for reader in readers])[parts]
+    return int(is_beyond.argmax()) if is_beyond.any() else len(parts)
+
+
+def _dealt(parts: Array, readers: list[_Reader]) -> Documents:
+    taken = [readers[part].take(count) for part, count in enumerate(np.bincount(parts).tolist()) if count]
+    return Documents.joined(taken).take(_places_by_part(parts))
+
+
+def _places_by_part(parts: Array) -> Array:
+    """Gives the place that each turn has when they are sorted by their part."""
+    return np.argsort(np.argsort(parts, kind="stable"))
+
+
+def _rows(views: list[View], columns: list[str], eos: int | None) -> Iterator[Documents]:
+    return (some for view in views for some in documents(view, columns, eos))
+
+
+def _sequences(views: list[View], eos: int | None) -> Iterator[Documents]:
+    seams = _Seams(views[0]) if views and views[0].has_windows and len(views[0].schema.parts) == 1 else None
+    for some in _rows(views, ["input_ids"], eos):
+        if len(some.table) > some.size:
+            windows = ragged_of(some.table["input_ids"])
+            windows = seams.removed(windows, some.bounds) if seams else windows
+            whole = Ragged(windows.values, windows.offsets[some.bounds])
+            some = Documents(with_column(some.table.slice(0, some.size), "input_ids", whole), np.arange(some.size + 1))
+        yield some
+
+
+class _Seams:
+    """What two windows of a text have between them that the text has not: special tokens, a prefix and an overlap."""
+
+    def __init__(self, view: View) -> None:
+        template, reader = view.tokenizer("input_ids").single, PartReader.of(view, view.schema.parts[0])
+        self._opening, self._closing = len(template.prefix), len(template.suffix)
+        self._prefix, self._overlap = reader.prefix, reader.overlap
+        self._is_overlap_fixed = view.options["overflow"] == "window" and not view.schema.names("words")
+
+    def removed(self, windows: Ragged, bounds: Array) -> Ragged:
+        goes_on = rank_in_group(np.diff(bounds)) > 0
+        is_continued = np.append(goes_on[1:], False)
+        texts = Segments(windows.values, windows.offsets[:-1], windows.lengths - self._closing * is_continued)
+        texts = texts.skip(self._opening * goes_on)
+        texts = texts.skip(texts.shared_starts(self._prefix) * goes_on)
+        repeated = self._overlap * goes_on if self._is_overlap_fixed else self._repeated(texts, goes_on)
+        return join([texts.skip(repeated)], windows.values.dtype)
+
+    def _repeated(self, texts: Segments, goes_on: Array) -> Array:
+        windows, counts = join([texts], texts.values.dtype), np.zeros(len(goes_on), np.int64)
+        for row in np.flatnonzero(goes_on).tolist() if self._overlap else ():
+            before, own = windows[row - 1][-self._overlap :], windows[row][: self._overlap]
+            counts[row] = shared_length(before.tolist(), own.tolist(), self._overlap)
+        return counts
