@@ -137,7 +137,11 @@ def public(name, thing):
 
 def adapters():
     """From their source, so that neither torch nor transformers is needed."""
-    for module, path in (("torch", "torch.py"), ("transformers", "transformers/trainer.py")):
+    for module, path in (
+        ("torch", "torch.py"),
+        ("transformers", "transformers/trainer.py"),
+        ("lightning", "lightning.py"),
+    ):
         for kind in ast.parse((SOURCE / path).read_text()).body:
             if isinstance(kind, ast.ClassDef) and kind.name[0] != "_":
                 yield f"### silo.{module}.{kind.name}"

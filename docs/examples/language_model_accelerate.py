@@ -1,4 +1,4 @@
-"""A causal language model on packed rows, with Accelerate.
+"""A causal language model on joined rows, with Accelerate.
 
 python language_model_accelerate.py, or the same through `accelerate launch` or torchrun.
 """
@@ -27,8 +27,6 @@ accelerator.register_for_checkpointing(loader)  # save_state and load_state then
 for epoch in range(10):
     total = torch.zeros((), device=accelerator.device)
     for batch in loader:
-        # Without this mask, transformers keeps packed documents apart by their position_ids.
-        del batch["attention_mask"]
         with contextlib.nullcontext() if batch.ends_step else accelerator.no_sync(model):
             loss = model(**batch.to(accelerator.device)).loss * batch.weight
             accelerator.backward(loss)

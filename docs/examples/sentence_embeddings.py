@@ -15,13 +15,11 @@ data = silo.prepare(source, "prepared/embeddings", silo.Retrieval(), tokenizer=M
 model = SentenceTransformer(MODEL).train()
 ranking_loss = MultipleNegativesRankingLoss(model, scale=5)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-loader = silo.Loader(data, batch_size=8, collate=silo.Passages(hard_negatives=0))
+loader = silo.Loader(data, batch_size=8)
 
 for _ in range(4):
     for batch in loader:
-        tensors = batch.to(model.device)
-        queries, positives = (tensors.chunks(side, len(batch.rows))[0] for side in ("query", "passage"))
-        loss = ranking_loss([queries, positives], labels=None)
+        loss = ranking_loss(batch.to(model.device).sides(), labels=None)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

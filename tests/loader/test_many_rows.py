@@ -1,5 +1,6 @@
 """What keeps large datasets small in memory gives what the plain way would."""
 
+import gc
 import os
 import resource
 import tracemalloc
@@ -104,6 +105,7 @@ def test_a_mix_of_splits_is_read_past_the_mapping_with_few_files_open(prepare, d
     *expected, _ = batches()
     monkeypatch.setattr(resident, "MAX_RESIDENT_BYTES", max(part._view.stores[0].size for part in parts))
     monkeypatch.setattr(resource, "getrlimit", lambda _: (40, 40))
+    gc.collect()  # Or the files of an earlier test would be closed meanwhile.
     files = len(os.listdir("/proc/self/fd"))
     *found, _loader = batches()
     assert found == expected and 0 < len(os.listdir("/proc/self/fd")) - files <= 10

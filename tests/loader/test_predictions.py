@@ -142,7 +142,7 @@ def test_a_label_that_was_ignored_is_still_the_gold(prepare, tmp_path):
 
 def test_words_that_were_cut_are_never_left_out(prepare):
     records = [{"words": ["Ida", "met", "Ben"], "tags": ["B-PER", "O", "B-PER"]}]
-    with pytest.raises(silo.DatasetError, match="some rows were cut.*window"):
+    with pytest.raises(silo.DatasetError, match=r"some rows were cut.*window"):
         prepare(records, silo.Words(max_length=4)).predictions([["B-PER", "O"]])
     (found,) = prepare(records, silo.Words(max_length=4, store_records=True)).predictions([["B-PER", "O"]])
     assert (found["tag"], found["prediction"]) == (records[0]["tags"], ["B-PER", "O", "O"])

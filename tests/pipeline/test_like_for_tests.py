@@ -38,10 +38,11 @@ def test_a_kept_field_that_the_file_lacks_is_left_out(prepare, tmp_path, name):
     write(tmp_path / name, {"test.csv": "id,text\n2,b\n", "test.txt": "b\n"}.get(name, jsonl([{"text": "b", "id": 2}])))
     if name.endswith("parquet"):
         pq.write_table(pa.table({"text": ["b"], "id": [2]}), tmp_path / name)
-    kept = prepare(tmp_path / name, tokenizer=None, like=train).column_names[1:]
+    reading = {"format": "text"} if name.endswith("txt") else {}
+    kept = prepare(tmp_path / name, tokenizer=None, like=train, **reading).column_names[1:]
     assert kept == ([] if name.endswith("txt") else ["id"])
     with pytest.raises(silo.InputError, match="votes"):
-        prepare(tmp_path / name, silo.Text(keep=["votes"]), None, like=train)
+        prepare(tmp_path / name, silo.Text(keep=["votes"]), None, like=train, **reading)
 
 
 def test_a_transform_is_passed_again_or_declined(prepare):

@@ -143,7 +143,7 @@ def test_each_turn_is_trained_once_with_its_reasoning(chat, tmp_path):
         run for row in all_trained(chat(records[:1], template=FORGETFUL, train_on="all")) for run in row
     )
     assert [everything.count(text) for text in ("Q", "A", "R", "B", ">a<", ">b<", ">c<")] == [1] * 7
-    assert silo.export(data, tmp_path / "ids", to="megatron")["documents"] == 4
+    assert silo.export(data, tmp_path / "ids", to="megatron", no_masks=True)["documents"] == 4
 
 
 @pytest.mark.parametrize(("overflow", "rows"), [("truncate", 2), ("turns", 2), ("drop", 0)])
@@ -344,5 +344,5 @@ def test_exports_keep_the_mask_and_add_no_second_end_token(chat, tmp_path):
     data = chat([answer_with()])
     (row,) = pq.read_table(silo.export(data, tmp_path / "chats.parquet", to="parquet")["files"]).to_pylist()
     assert data.decode(row["labels"]) == "A" + END and len(row["labels"]) == len(row["input_ids"])
-    warned(silo.export, data, tmp_path / "ids.bin", to="bin")
+    silo.export(data, tmp_path / "ids.bin", to="bin", no_masks=True)
     assert np.fromfile(tmp_path / "ids.bin", np.uint16).tolist() == row["input_ids"]

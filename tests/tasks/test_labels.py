@@ -95,7 +95,7 @@ def test_like(prepare):
     train = prepare(labelled("x", "y", "z"), task, GPT2, special={"pad": "!"})
     records = [*labelled("z"), {"text": "a long line that does not fit", "label": "x"}]
     with pytest.warns(silo.SiloWarning, match=r"1 record dropped \(1 too_long\)"):
-        dev = prepare(records, tokenizer=None, like=train.path)
+        dev = prepare(records, silo.Text(overflow="drop"), None, like=train.path)
     assert (dev.labels, column(dev, "label"), dev.special_ids) == (train.labels, [2], train.special_ids)
     dev.check(like=train)
     # An option counts as given even when it is the default.

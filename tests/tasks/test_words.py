@@ -169,11 +169,22 @@ def test_predictions_change_no_other_byte(prepare, tmp_path):
     assert out.read_bytes() == expected.encode()
     with pytest.raises(silo.OptionError, match="expected 3 values of head"):
         data.write_conllu(out, head=[[0, 2, 0, 2], [0]])
-    with pytest.warns(silo.SiloWarning, match="1 sentence not in this dataset"):
-        data.select([1]).write_conllu(out, head=[[1]])
+    data.select([1]).write_conllu(out, head=[[1]])
+    words = (line.split("\t") for line in out.read_text().splitlines() if line.partition("\t")[0].isdigit())
+    assert [cells[6] for cells in words] == ["_", "_", "_", "1"]
     write(source, TREE.replace("Vamos", "Vamo"))
     with pytest.raises(silo.DatasetError, match="has changed"):
         data.write_conllu(out, head=[[2, 0, 2], [0]])
+
+
+@pytest.mark.parametrize(("overflow", "tags"), [("window", "ABC"), ("truncate", "AB_")])
+def test_windows_are_written_whole_and_cut_words_get_no_tag(prepare, tmp_path, overflow, tags):
+    source = write(
+        tmp_path / "a.conllu", "".join(f"{at}\ta\t_\t{tag}" + "\t_" * 6 + "\n" for at, tag in enumerate("ABC", 1))
+    )
+    data = prepare(source, silo.Words(tag_column="upos", max_length=4, overflow=overflow))
+    data.write_conllu(tmp_path / "out.conllu", upos=column(data, "tag"))
+    assert [line.split("\t")[3] for line in (tmp_path / "out.conllu").read_text().splitlines()] == list(tags)
 
 
 def test_tags_are_written_back_to_several_inputs(prepare, tmp_path):

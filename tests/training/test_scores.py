@@ -2,6 +2,7 @@
 
 import csv
 import json
+import string
 import unicodedata
 
 import numpy as np
@@ -125,6 +126,7 @@ def test_answers(prepare, tmp_path, language, say):
         """As MLQA reads Chinese. SQuAD's own steps then have no article to remove."""
         if language == "en":
             return text
+        text = text.translate(str.maketrans("", "", string.punctuation))
         letters = (each for each in text if not unicodedata.category(each).startswith("P"))
         return " ".join(
             f"x{word}" for word in "".join(f" {each} " if "一" <= each <= "龥" else each for each in letters).split()
