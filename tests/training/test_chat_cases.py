@@ -104,7 +104,7 @@ def test_a_template_for_another_tokenizer(case):
 
 def test_one_end_token(case, tmp_path):
     data = case("plain_eos", "qwen2_5", tokenizer=SMOLLM, train_on="all")
-    warned(silo.export, data, tmp_path / "out", to="megatron")
+    warned(silo.export, data, tmp_path / "out", to="megatron", no_masks=True)
     assert data.decode(np.fromfile(tmp_path / "out.bin", np.uint16)).endswith(f"Two, far out.{END}\n")
 
 
