@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -54,10 +55,13 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         if self._training is None:
             loader = self._loader("train", accumulate=self.trainer.accumulate_grad_batches if self.trainer else 1)
             self._training = _Epoch(self, loader)
-        self._training.begin(self.trainer.current_epoch if self.trainer else 0, self._saved)
-        loop = self.trainer and self.trainer.fit_loop.epoch_loop
-        if loop and loop.restarted_on_train_batch_end and loop.batch_progress.is_last_batch:
-            # Lightning counts from 0 after an epoch's last batch only if the next epoch is no longer than that one.
+        if self.trainer is None:
+            return self._training
+        self._begin(self.trainer.current_epoch)
+        loop = self.trainer.fit_loop.epoch_loop
+        if loop.restarted_on_train_batch_end and loop.batch_progress.is_last_batch:
+            # The checkpoint is from an epoch's last batch. Lightning sees that only if the count of the batches that
+            # were done reaches this epoch's length, and would otherwise skip as many of this epoch.
             loop.batch_progress.current.completed = len(self._training)
         return self._training
 
@@ -85,12 +89,19 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._saved = state_dict
         if self._training is not None:
-            self._training.begin(self._training.loader.epoch, state_dict)
+            self._begin(self._training.number)
+
+    def _begin(self, epoch: int) -> None:
+        assert self._training is not None
+        if self._training.has_given:
+            self._saved = {}
+        limit = self.trainer.limit_train_batches
+        self._training.begin(epoch, self._saved, is_limited=isinstance(limit, int) or limit < 1)
 
     def _for_evaluation(self, stage: str) -> "_Epoch":
         """Questions are shuffled, since neighbours that share a passage would leave each other no negatives."""
         data = self._data[stage]
-        has_passages = data is not None and data._view.schema.collator == "Passages"
+        has_passages = isinstance(data, Dataset | Mix) and data._view.schema.collator == "Passages"
         return _Epoch(self, self._loader(stage, shuffle=has_passages, drop_last=False))
 
     def _loader(self, stage: str, **options: Any) -> Loader:
@@ -101,49 +112,67 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
 
 class _Epoch:
-    """One epoch of a loader, in every pass. It is no torch DataLoader, so Lightning leaves it as it is."""
+    """One of Lightning's epochs, in every pass. It is no torch DataLoader, so Lightning leaves it as it is."""
 
     def __init__(self, module: DataModule, loader: Loader) -> None:
-        self._module, self.loader = module, loader
-        self._at_start, self._given_at_start = loader.state_dict(), 0
-        self._given, self._before_last = 0, loader._position
+        self._module, self._loader = module, loader
+        self.begin(0, {}, is_limited=False)
 
-    def begin(self, epoch: int, saved: dict[str, Any]) -> None:
-        """Goes to the start of an epoch, or to the `saved` position if that is in it."""
+    def begin(self, number: int, saved: dict[str, Any], is_limited: bool) -> None:
+        """Goes on from the `saved` position, or else starts the loader's epoch of that number.
+
+        Lightning ends its epoch when a run stops at `max_steps`. The next one then has the rest of that first.
+        """
+        loader, self.number, self._furthest = self._loader, number, 0
+        self._counted = saved["batches"] if saved and saved["epoch"] == number else 0
+        """The batches that Lightning has counted in this epoch before it was resumed."""
         if saved:
-            self.loader.load_state_dict(saved["loader"])
-        is_resumed = bool(saved) and self.loader.epoch == epoch
-        self.loader.set_epoch(epoch)
-        self._at_start = self.loader.state_dict()
-        self._given = self._given_at_start = saved["batches"] if is_resumed else 0
+            loader.load_state_dict(saved["loader"])
+        if not saved or saved["epoch"] > number or (is_limited and saved["epoch"] < number):
+            loader._begin_epoch(number)
+        self._passes = [loader, *(_at_epoch(loader, later) for later in range(loader.epoch + 1, number + 1))]
+        if (self._counted - loader._start.within_step) % loader.accumulate:
+            raise OptionError(
+                f"DataModule: the checkpoint is {self._counted} batches into an epoch, where no step of "
+                f"accumulate_grad_batches={loader.accumulate} ends. Keep the earlier value until the epoch is over."
+            )
+
+    @property
+    def has_given(self) -> bool:
+        return self._furthest > 0
 
     def __len__(self) -> int:
-        """Lightning counts the batches from before a resume too, whatever the number of ranks was then."""
-        start, loader = self.loader._start, self.loader
-        steps_before = -(-start.step_start // (loader.world_size * loader.accumulate))
-        return self._given_at_start + len(loader) - steps_before * loader.accumulate - start.within_step
+        return self._counted + sum(loader._batches_left() for loader in self._passes)
 
     def __iter__(self) -> Iterator[Batch]:
-        self.loader.load_state_dict(self._at_start)
-        self._given, position = self._given_at_start, self.loader._position
-        for batch in DataLoader(self.loader, num_workers=self._module._num_workers):
-            self._given, self._before_last, position = self._given + 1, position, self.loader._position
-            batch.weight *= self.loader.accumulate  # Lightning divides the loss by it.
-            batch.targets *= len(batch.rows) > 0  # So that a filler adds nothing to a logged mean.
+        """Goes through copies, so that a callback may look at a batch."""
+        passes = (DataLoader(copy.copy(loader), num_workers=self._module._num_workers) for loader in self._passes)
+        for count, batch in enumerate(chain.from_iterable(passes), 1):
+            self._furthest = max(self._furthest, count)
+            batch.weight *= self._loader.accumulate  # Lightning divides the loss by it.
+            # A filler adds nothing to a logged mean, and Lightning would round a whole count as it averages the ranks.
+            batch.targets = float(batch.targets) if len(batch.rows) else 0.0  # type: ignore[assignment]
             self._module._last_batch = batch
             yield batch
 
     def state_after(self, processed: int) -> dict[str, Any]:
-        """A checkpoint that is made upon an exception lacks the batch in hand."""
-        loader, given = self.loader, self._given
-        if given == processed + 1:
-            loader, given = copy.copy(loader), processed
-            loader._position = self._before_last
-        return {"loader": loader.state_dict(), "batches": given}
+        """Goes by Lightning's own count, which lacks a batch that has failed."""
+        count = rest = max(0, min(processed - self._counted, self._furthest))
+        loader, *later = self._passes
+        while later and rest >= loader._batches_left():
+            rest -= loader._batches_left()
+            loader, *later = later
+        return {"loader": loader._state_after(rest), "epoch": self.number, "batches": self._counted + count}
 
     def state_dict(self) -> dict[str, Any]:
-        """Tells Lightning that it resumes. The module holds the state, which every kind of checkpoint restores."""
+        """Gives nothing, since the module holds the state. Without it, Lightning warns that it cannot resume."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """As `state_dict`."""
+        """Does nothing, since the module restores the state."""
+
+
+def _at_epoch(loader: Loader, number: int) -> Loader:
+    other = copy.copy(loader)
+    other.set_epoch(number)
+    return other

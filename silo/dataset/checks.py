@@ -31,7 +31,7 @@ def check_alike(view: View, other: View) -> None:
     """The same id must mean the same token and the same label in both."""
     ours, theirs = view.stores[0].path, other.stores[0].path
     if (task := view.manifest.provenance.recipe.task) != (other_task := other.manifest.provenance.recipe.task):
-        raise DatasetError(f"{ours} holds the {task} task, but {theirs} holds {other_task}.")
+        raise DatasetError(f"{ours} holds the {task} task, but {theirs} holds {other_task}. Prepare both with one.")
     check_same_tokens(view, other)
     for column, names in view.manifest.labels.items():
         if names != (their_names := other.manifest.labels.get(column, names)):

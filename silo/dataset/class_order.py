@@ -1,5 +1,6 @@
 """Data and outputs whose classes are numbered as a model numbers them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ class ClassScores(np.ndarray[Any, Any]):
     def __array_finalize__(self, source: Any) -> None:
         self.classes = getattr(source, "classes", None)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return with_classes, (np.asarray(self), self.classes)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """A mean or a sum of everything is a plain number."""
         return super().__array_wrap__(array, context) if array.ndim else array[()]
@@ -41,7 +45,8 @@ def in_order(names: Sequence[str] | Mapping[Any, Any]) -> list[str]:
     """Reads a list of classes, or a model's `id2label` or `label2id`."""
     if not isinstance(names, Mapping):
         return list(map(str, names))
-    by_id = {at: name for name, at in names.items()} if all(type(at) is int for at in names.values()) else names
+    is_by_name = all(isinstance(name, str) and isinstance(at, int) for name, at in names.items())
+    by_id = {at: name for name, at in names.items()} if is_by_name else names
     if sorted(map(str, by_id)) != sorted(map(str, range(len(names)))):
         raise bad_option("labels", "a list of classes, or a model's id2label", names)
     return [str(by_id[at]) for at in sorted(by_id, key=int)]
@@ -56,7 +61,9 @@ def matched(own: Sequence[str], theirs: Sequence[str], whose: str) -> list[str]:
     places = {name: at for at, name in enumerate(theirs)}
     if len({*folded}) == len(folded) and len({name.casefold() for name in own}) == len(own):
         places |= {name: folded.index(name.casefold()) for name in own if name.casefold() in folded}
-    if own and all(map(str.isdecimal, own)) and not any(map(str.isdecimal, theirs)):
+    # Beside "1 star", a 1 is an id only if there is a 0.
+    has_numbers = any(name.isdecimal() or ("0" not in own and re.search(r"\b\d", name)) for name in theirs)
+    if own and all(map(str.isdecimal, own)) and not has_numbers:
         places = {str(at): at for at in range(len(theirs))}
     if lacking := [name for name in own if name not in places]:
         raise OptionError(

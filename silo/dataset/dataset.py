@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from silo.arrays import Array
-from silo.dataset import splits
+from silo.dataset import class_order, splits
 from silo.dataset.label_counts import label_counts
 from silo.dataset.view import View
 from silo.errors import OptionError
@@ -36,8 +36,6 @@ class Dataset:
     def __init__(self, view: View, run: dict[str, Any]) -> None:
         self._view, self._run = view, run
         self._decoders: dict[str, Decoder] = {}
-        self._classes_of_trainer: dict[str, list[str]] = {}
-        """Those of the last model that has predicted these rows, if it numbers them otherwise."""
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -210,11 +208,17 @@ class Dataset:
         fold = splits.fold_numbers(self._view, k, seed, stratify, by)
         return [(self.select(fold != number), self.select(fold == number)) for number in range(k)]
 
-    def class_weights(self, column: str = "label") -> Array:
-        """Balancing weights, (N + K) / (K × (n + 1)) for a class seen n times among N labels of K classes."""
+    def class_weights(self, column: str = "label", *, labels: Sequence[str] | Mapping[Any, Any] | None = None) -> Array:
+        """Balancing weights, (N + K) / (K × (n + 1)) for a class seen n times among N labels of K classes.
+
+        They are in the order of `data.labels`, or of a model's `id2label` if you pass that as `labels`.
+        """
         if column not in self.labels:
             raise bad_option("class_weights", f"a column of classes ({listing(self.labels)})", column)
-        counts = label_counts(self._view, column)
+        names = self.labels[column]
+        order = names if labels is None else class_order.matched(names, class_order.in_order(labels), "labels=")
+        by_name = dict(zip(names, label_counts(self._view, column), strict=True))
+        counts = np.array([by_name.get(name, 0) for name in order])
         return ((counts.sum() + len(counts)) / (len(counts) * (counts + 1))).astype(np.float32)
 
     def check(
@@ -255,7 +259,7 @@ class Dataset:
         return best_answers(self._view, (start_logits, end_logits), longest, may_be_empty)
 
     def score_answers(self, answers: Mapping[Any, str], *, transform: Any = None) -> dict[str, float]:
-        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as wrong."""
+        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as unanswered."""
         from silo.dataset.predictions.answer_scores import score
 
         return score(self._view, answers, transform)
@@ -277,7 +281,7 @@ class Dataset:
         """
         from silo.dataset.predictions.records import classes_of, predictions
 
-        of_model = classes_of(self._view, outputs, labels, self._classes_of_trainer)
+        of_model = classes_of(self._view, outputs, labels)
         return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
 
     def write_predictions(self, path: PathName, outputs: Any, *, format: str | None = None, **options: Any) -> None:

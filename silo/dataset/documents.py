@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from silo.arrays import Array, Ragged, Segments, join, offsets_of, rank_in_group
+from silo.arrays import Array, Ragged, Segments, join, offsets_of, ranges, rank_in_group
 from silo.dataset.tables import concatenated, tables, take_rows
 from silo.dataset.view import View
 from silo.errors import DatasetError
@@ -19,7 +19,7 @@ _IDS_OF_AN_ENDING = 3
 
 
 class Documents(NamedTuple):
-    """Some whole documents. Each is one row, or the windows of one record."""
+    """Some whole documents. Each is one row, or consecutive windows of one record."""
 
     table: Any
     """An Arrow record batch."""
@@ -47,20 +47,18 @@ class Documents(NamedTuple):
 
 def documents(view: View, columns: list[str], eos: int | None, most: int | None = None) -> Iterator[Documents]:
     """Yields the view's rows, with `eos` after each whole text, unless its row already has the `most` ids."""
-    for table, bounds in _whole_records(view, columns):
+    has_windows, start = view.has_windows and not is_chat(view), 0
+    ends_text = view.ends_record() if has_windows and eos is not None else None
+    for table, bounds in _whole_documents(view, columns) if has_windows else _single_rows(view, columns):
         if eos is not None:
-            is_last = np.zeros(len(table), bool)
-            is_last[bounds[1:] - 1] = True
-            ids = ended(view, ragged_of(table["input_ids"]), is_last, eos, most)
-            table = with_column(table, "input_ids", ids)
+            is_last = np.ones(len(table), bool) if ends_text is None else ends_text[start : start + len(table)]
+            table = with_column(table, "input_ids", ended(view, ragged_of(table["input_ids"]), is_last, eos, most))
+        start += len(table)
         yield Documents(table, bounds)
 
 
 def document_count(view: View) -> int:
-    if not view.has_windows or is_chat(view):
-        return len(view)
-    starts = view.starts_record() if view.is_in_order else np.diff(view.all_records(), prepend=-1)
-    return int(np.count_nonzero(starts))
+    return int(_starts_document(view).sum()) if view.has_windows and not is_chat(view) else len(view)
 
 
 def with_column(table: Any, name: str, rows: Ragged) -> Any:
@@ -74,23 +72,35 @@ def end_token(view: View, remedy: str) -> int:
     return eos
 
 
-def _whole_records(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
-    """Holds each table's last record back, since only the next table can tell that it is whole."""
-    if not view.has_windows or is_chat(view):
-        yield from ((rows.table, np.arange(len(rows.table) + 1)) for rows in tables(view, columns))
-        return
+def _single_rows(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
+    return ((rows.table, np.arange(len(rows.table) + 1)) for rows in tables(view, columns))
+
+
+def _whole_documents(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
+    """Holds each table's last document back, since it may go on in the next table."""
     held: list[Any] = []
-    last = -1
-    for rows in tables(view, columns):
-        starts, last = np.flatnonzero(np.diff(rows.records, prepend=last)), rows.records[-1]
+    is_start, seen = _starts_document(view), 0
+    for table in (rows.table for rows in tables(view, columns)):
+        starts = np.flatnonzero(is_start[seen : (seen := seen + len(table))])
         if len(starts):
             before = sum(map(len, held))
             if before + starts[-1]:
-                yield concatenated([*held, rows.table.slice(0, starts[-1])]), np.union1d(0, before + starts)
+                yield concatenated([*held, table.slice(0, starts[-1])]), np.union1d(0, before + starts)
             held = []
-        held.append(rows.table.slice(starts[-1] if len(starts) else 0))
+        held.append(table.slice(starts[-1] if len(starts) else 0))
     if held:
         yield concatenated(held), np.array([0, sum(map(len, held))])
+
+
+def _starts_document(view: View) -> Array:
+    """Tells for each row whether it is anything but the window that follows the row before it."""
+    starts_record, found, before = view.whole.starts_record(), [np.zeros(0, bool)], -1
+    for stored in map(view.stored_rows, ranges(len(view))):
+        found.append(starts_record[stored] | (np.diff(stored, prepend=before) != 1))
+        before = stored[-1]
+    is_start = np.concatenate(found)
+    is_start[:1] = True
+    return is_start
 
 
 def length_if_cut(manifest: Manifest) -> int:

@@ -16,6 +16,8 @@ from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
 from silo.phrases import bad_option, excerpt, flag, listing
 
+_NOTICED_SHARE = 0.05
+
 
 class Mix:
     """Several datasets, from which a `Loader` draws anew in each epoch. Get one from `silo.mix`.
@@ -29,8 +31,15 @@ class Mix:
     counts: dict[str, int]
     """The rows that an epoch draws from each part."""
 
-    def __init__(self, parts: dict[str, Dataset], counts: dict[str, int], has_chosen_size: bool = True) -> None:
+    def __init__(
+        self,
+        parts: dict[str, Dataset],
+        counts: dict[str, int],
+        has_chosen_size: bool = True,
+        goes_by_tokens: bool = False,
+    ) -> None:
         self.parts, self.counts, self._has_chosen_size = parts, counts, has_chosen_size
+        self._goes_by_tokens = goes_by_tokens
         self._view = View.joined([part._view for part in parts.values()])
         self._joined = Dataset(self._view, {})
         self.labels, self.special_ids = self._joined.labels, self._joined.special_ids
@@ -85,7 +94,10 @@ class Mix:
             passes, rest = divmod(self.counts[name], len(part))
             found.append([part._view] * passes)
             if rest:
-                found[-1].append(part._view.where(sample(ShuffledRecords(part._view, seed, False), rest / len(part))))
+                records = ShuffledRecords(part._view, seed, False)
+                found[-1].append(
+                    part._view.where(sample(records, rest / len(part))) if records.count > 1 else part._view
+                )
         return found
 
 
@@ -136,7 +148,14 @@ def mix(
         mean_length = np.average([part.summary["tokens"] / len(part) for part in parts.values()], weights=shares)
         rows = max(1, round(tokens / mean_length))
     counts = _apportion(int(rows or sum(map(len, parts.values()))), shares)
-    return Mix(dict(parts), dict(zip(parts, counts.tolist(), strict=True)), has_chosen_size=rows is not None)
+    by_name = dict(zip(parts, counts.tolist(), strict=True))
+    for name in (name for name in parts if by == "tokens" and not by_name[name]):
+        if weights[name] >= _NOTICED_SHARE * sum(weights.values()):
+            raise OptionError(
+                f"mix: it draws whole rows, and one of {excerpt(name)} is more than that part's share of an epoch. "
+                f"Raise tokens=, or prepare the part with {flag('max_length')} and {flag('overflow', 'window')}."
+            )
+    return Mix(dict(parts), by_name, has_chosen_size=rows is not None, goes_by_tokens=by == "tokens" or bool(tokens))
 
 
 def _apportion(total: int, weights: Array) -> Array:

@@ -12,6 +12,9 @@ from silo.dataset.view import Figure
 from silo.loader.epochs import PooledEpoch, Selection
 from silo.loader.lines import Claims, DistinctLine, Line
 from silo.loader.order import Order
+from silo.phrases import warn
+
+_MOST_ROWS = 0.9
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ class _Cutter:
             is_sized_by_rows = self._claims is not None and not self._grouping.max_tokens
             least = step_size * ((self._grouping.batch_size or 1) if is_sized_by_rows else 1)
             steps = [step for step in steps if len(step) >= least]
+            if is_sized_by_rows and sum(map(len, steps)) + least < _MOST_ROWS * len(places):
+                warn(
+                    "so many rows share a question or a positive that drop_last leaves out over a tenth of them. Use a "
+                    "smaller batch_size, or Passages(distinct=False) if the loss has no in-batch negatives."
+                )
         if step_size == 1:
             return [_Cut(step, None) for step in steps]
         return [_Cut(batch, step) for step in steps for batch in np.array_split(step, step_size)]
@@ -116,7 +124,8 @@ class _Cutter:
             taken = line.take(reach * step_size)
             count = self._as_many_as_fit(taken, budget, step_size) if budget else len(taken)
             if moves_boundaries and count < len(run):
-                count -= self._key % (count // 2 + 1)  # Moves all later ones, even where no two lengths are alike.
+                # A shorter first batch gives every later row other neighbours than it had in the last epoch.
+                count -= self._key % (count // 2 + 1)
             count = count - count % step_size or min(step_size, len(taken))
             line.put_back(taken[count:])
             moves_boundaries = False

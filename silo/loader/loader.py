@@ -136,13 +136,26 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch given out, as a little JSON. It is the same on every rank."""
-        first, second = self._anchor if self._planned_epoch is None else self._epoch().anchor(self._position.step_start)
+        return self._state_at(self._position)
+
+    def _batches_left(self) -> int:
+        """Counts those that the next pass gives."""
+        steps_before = -(-self._start.step_start // (self.world_size * self.accumulate))
+        return len(self) - steps_before * self.accumulate - self._start.within_step
+
+    def _state_after(self, batches: int) -> dict[str, Any]:
+        """Gives the state that it would have after so many batches of the next pass."""
+        steps, within_step = divmod(self._start.within_step + batches, self.accumulate)
+        return self._state_at(Position(self._start.step_start + steps * self.world_size * self.accumulate, within_step))
+
+    def _state_at(self, position: Position) -> dict[str, Any]:
+        first, second = self._anchor if self._planned_epoch is None else self._epoch().anchor(position.step_start)
         return State(
             version=STATE_VERSION,
             data=self._data_id(),
             options=self._options(),
             epoch=self.epoch,
-            position=self._position,
+            position=position,
             anchor=(first, second),
             world_size=self.world_size,
             accumulate=self.accumulate,
@@ -193,7 +206,7 @@ class Loader:
             self._begin_epoch(self._epoch_number + 1)
         may_be_empty = self.drop_last and self._start == Position()
         if may_be_empty and not next(self._plan_from(self._epoch(), self.epoch, self._start), None):
-            warn("with drop_last this loader gives no batch: the data is less than one step.")
+            warn("with drop_last this loader gives no batch: the data does not fill one step.")
 
     def _plan(self) -> Iterator[Planned]:
         view, blocks = self.data._view, self._batcher.options.blocks or Blocks(at_once=2)

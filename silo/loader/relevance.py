@@ -27,7 +27,7 @@ class Relevance:
         shared = np.flatnonzero(np.append(is_as_before, False) | np.append(False, is_as_before))
         shared = shared[np.argsort(self._owners[shared], kind="stable")]
         self._sharers, self._shared = self._owners[shared], self._hashes[shared]
-        """The same of the positives that several questions have, sorted by question."""
+        """Each question and positive where another question has that positive too, sorted by question."""
 
     @property
     def has_rivals(self) -> bool:

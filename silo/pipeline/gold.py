@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from silo.dataset.predictions.coverage import Original
@@ -29,9 +30,8 @@ class Gold:
             minus_one_is_missing=not any("-1" in names for names in view.manifest.labels.values()),
         )
         self._read = self._task.gold_reader(settled)
-        if isinstance(self._task, Labelled) and self._task.label:
-            label = RecordLabel(self._task, settled)
-            self._read = lambda record: None if (found := label.of(record)) is None else {"label": found}
+        if isinstance(self._task, Labelled):
+            self._read = partial(_label_of, RecordLabel(self._task, settled) if self._task.label else None)
 
     def of_rows(self) -> Iterator[Record | None]:
         """Gives that of each of the view's records, in the order of their first rows."""
@@ -39,10 +39,16 @@ class Gold:
 
     def of_left_out(self) -> Iterator[Original]:
         """Yields the records that have something to compare with, and no row."""
-        rereader, view = Rereader(self._view.stores[0], self._task, self._transform), self._view
+        rereader, view = Rereader(self._view.stores[0], self._task, self._transform, for_dropped=True), self._view
         for number, origin, record in rereader.all_but(view.all_records()):
             with contextlib.suppress(BadRecord):
                 if (gold := self._read(record)) is not None:
                     values = {name: gold.get(name, lookup(record, name)) for name in view.schema.names("kept")}
                     kept = {name: None if value is MISSING else value for name, value in values.items()}
                     yield Original(number, origin, gold, kept)
+
+
+def _label_of(label: RecordLabel | None, record: Record) -> Record | None:
+    """A record without a label is to be predicted only if such records were to be kept."""
+    found = label.of(record) if label else None
+    return None if found is None and label and label.is_needed else {"label": found}

@@ -22,12 +22,13 @@ from silo.tasks.base import Task
 from silo.tasks.settle import expectation
 from silo.worker import transform
 
-_READ_ONCE = ("<iterable>", "<table>", "<pipe>", "-")
-
 
 class Rereader:
-    def __init__(self, store: StoredDataset, task: Task, function: transform.Transform | str | None) -> None:
-        """Raises DatasetError unless the records can be made again."""
+    def __init__(
+        self, store: StoredDataset, task: Task, function: transform.Transform | str | None, for_dropped: bool = False
+    ) -> None:
+        """Raises DatasetError unless the records can be made again. Storing them is no remedy `for_dropped` ones."""
+        self._for_dropped = for_dropped
         self._store, self._provenance, self._task = store, store.manifest.provenance, task
         self._function = self._checked_transform(function)
         self._wanted = expectation(task, has_transform=self._function is not None)
@@ -90,7 +91,7 @@ class Rereader:
 
     def _open(self, number: int, with_all_fields: bool = False) -> Input:
         info: InputInfo = self._provenance.inputs[number]
-        if set(info.location.split(" + ")) & set(_READ_ONCE):
+        if info.is_read_once:
             raise self._refusal(f"its input {info.name} cannot be read twice")
         is_aligned = self._task.takes_two_files(self._function is not None) and " + " in info.location
         wanted = replace(self._wanted, all_columns=True) if with_all_fields else self._wanted
@@ -137,4 +138,6 @@ class Rereader:
     def _refusal(self, cause: str, remedy: str = "") -> DatasetError:
         again = f"prepare the data again. With {flag('store_records', True)}, it keeps its records itself."
         advice = f"{remedy}, or {again}" if remedy else f"Prepare the data again with {flag('store_records', True)}."
+        if self._for_dropped:
+            advice = f"{remedy or 'Prepare the data from a file'}."
         return DatasetError(f"{self._store.path}: its records cannot be read again, as {cause}. {advice}")

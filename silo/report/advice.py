@@ -81,8 +81,8 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
         yield f"{counted(summary.unknown_labels, 'unknown label')} stored as -100."
     if is_like_another and (dropped := sum(summary.dropped.values())):
         yield (
-            f"{counted(dropped, 'record')} dropped ({dropped_text(summary)}), so a score on this data is not one "
-            "on all of it."
+            f"{counted(dropped, 'record')} dropped ({dropped_text(summary)}), so a model gets no chance at them. "
+            "data.predictions counts them as missed, but a loss or a metric over the rows leaves them out."
         )
 
 

@@ -92,6 +92,10 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     path_fields: dict[str, str | None] = {}
     """What its records take from its path."""
 
+    @property
+    def is_read_once(self) -> bool:
+        return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.location.split(" + "))
+
 
 class Recipe(msgspec.Struct):
     """All that decides the rows, besides the inputs."""

@@ -66,6 +66,8 @@ class StoredDataset:
         self._found_whole: set[str] = set()
         self.transform: Any = None
         """The user's function, if this process has just prepared the dataset with it."""
+        self.classes_of_trainer: dict[str, list[str]] = {}
+        """Those of the last model that has predicted any of its rows, if it numbers them otherwise."""
 
     @classmethod
     def open(cls, path: Folder, cache_dir: Any, cache_size: int | str | None) -> "StoredDataset":

@@ -110,10 +110,9 @@ class QA(RawText):
 
     def gold_reader(self, settled: SettledTask) -> Callable[[Record], Record | None]:
         def read(record: Record) -> Record | None:
-            if (answers := self.answers_of(record)) is None:
-                return None
+            answers = self.answers_of(record)
             key, context = record.get(first_present(record, _ID_FIELDS) or ""), lookup(record, self.fields[1])
-            return {"id": key, "context": context or "", "answers": [text for text, _ in answers]}
+            return {"id": key, "context": context or "", "answers": answers and [text for text, _ in answers]}
 
         return read
 

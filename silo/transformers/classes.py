@@ -28,7 +28,8 @@ def classes_for(view: View, model: Any, training: View | None, collate: Any) -> 
         return {name: class_order.matched(own.get(name, []), *theirs[name]) for name in theirs}
     except OptionError as error:
         raise DatasetError(
-            f"{view.stores[0].path}: {error} To train on other classes, load the model with "
+            f"{view.stores[0].path}: {error} If they mean the same, rename the data's in a transform. "
+            "To train on other classes, load the model with "
             f"id2label=dict(enumerate(data.labels[{column!r}])). To leave a dev set's own classes out, prepare it with "
             f"{flag('like')} and {flag('unknown_labels', 'ignore')}."
         ) from None

@@ -29,7 +29,9 @@ class Feed:
         self._collate = self._collator()
         checks.check_parallelism(trainer)
         checks.check_ids(view, model, trainer.processing_class, self._padding_tokenizer)
-        for part in given.parts.values() if isinstance(given, Mix) else [given]:
+        for part in (
+            [given.parts[name] for name in given.parts if given.counts[name]] if isinstance(given, Mix) else [given]
+        ):
             checks.check_lengths(part._view, model, self._collate)
         if training is not None and training is not given:
             check_same_tokens(view, training._view)
@@ -85,7 +87,7 @@ class Feed:
         shuffle = has_passages or (isinstance(collate, Passages) and collate.distinct)
         options = {"shuffle": shuffle, "drop_last": False, "accumulate": 1, "whole_records": False}
         if isinstance(self._given, Dataset):
-            self._given._classes_of_trainer = self.other_classes
+            self._given._view.stores[0].classes_of_trainer = self.other_classes
         return self._batches(collate, self._trainer.args.eval_batch_size, self._trainer.loader_options | options)
 
     def _batches(self, collate: Any, size: int, options: dict[str, Any], is_persistent: bool = False) -> DataLoader:
@@ -122,11 +124,12 @@ class Feed:
         trainer, view = self._trainer, self._given._view
         if not isinstance(trainer.collate, Stock):
             return trainer.collate or collator_for(view, trainer.model)
-        kept = self._named_fields() if trainer.args.remove_unused_columns else view.options["keep"]
-        return replace(trainer.collate, kept=tuple(kept), ends_texts=models.is_causal(trainer.model))
+        return replace(trainer.collate, kept=tuple(self._named_fields()), ends_texts=models.is_causal(trainer.model))
 
     def _named_fields(self) -> list[str]:
-        """Lists the kept fields that the model's forward, or the Trainer's label_names, ask for."""
+        """Lists the kept fields that forward or label_names ask for, or all if unused ones are to stay."""
+        if not self._trainer.args.remove_unused_columns:
+            return self._given._view.options["keep"]
         named = {*models.parameters(self._trainer.model), *self._trainer.label_names}
         return [name for name in self._given._view.options["keep"] if name in named]
 

@@ -30,6 +30,11 @@ def parameters(model: Any) -> list[str]:
     return list(inspect.signature(bare(model).forward).parameters)
 
 
+def requires(model: Any, name: str) -> bool:
+    parameter = inspect.signature(bare(model).forward).parameters.get(name)
+    return parameter is not None and parameter.default is parameter.empty
+
+
 def takes_any_keyword(model: Any) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(bare(model).forward).parameters.values())
 

@@ -47,6 +47,7 @@ def _refusal(model: Any, problem: str) -> OptionError:
 class _Trial:
     def __init__(self, model: Any, wrapped: Any, vocab_size: int, device: Any) -> None:
         self._wrapped, self._device, self._unknown = wrapped, device, unknown_boundaries(model)
+        self._required = [name for name in ("labels", *BOUNDARIES) if models.requires(model, name)]
         # From the middle of the vocabulary, which has no special tokens.
         draw: Any = np.random.default_rng(0).integers
         self._rows, self._others = ([draw(vocab_size // 4, vocab_size // 2, n) for n in _LENGTHS] for _ in range(2))
@@ -70,6 +71,8 @@ class _Trial:
 
     def _outputs(self, inputs: dict[str, Any], is_training: bool) -> Any:
         """Some layers take another path in training. Dropout is then the same in each call."""
+        usual = boundaries(np.array([inputs["input_ids"].size])) | {"labels": inputs["input_ids"]}
+        inputs = {name: usual[name] for name in self._required} | inputs
         modes = [(module, module.training) for module in self._wrapped.modules()]
         batch = Batch({name: value for name, value in inputs.items() if name not in self._unknown}).to(self._device)
         devices = [] if self._device.type == "cpu" else [self._device]

@@ -49,11 +49,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     ) -> None:
         if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
             raise OptionError(f"silo.transformers needs transformers 5.27 or newer, got {transformers.__version__}.")
+        loader_options = dict(loader_options or {})
+        collate = loader_options.pop("collate", collate)
         if data_collator := keywords.get("data_collator") or next(iter(arguments[2:]), None):
             if collate is not None:
                 raise OptionError("Trainer: expected collate or data_collator, got both")
             collate = Stock(data_collator)
-        self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options or {}
+        self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options
         self._training_batches: TrainingBatches | None = None
         self._feeds: dict[Dataset | Mix, Feed] = {}
         self._has_tried_packing = False

@@ -81,6 +81,21 @@ def test_a_mix_is_interleaved_by_its_seed(prepare, divide, tmp_path, monkeypatch
     assert exported(1) != first
 
 
+def test_windows_are_joined_only_to_their_neighbours(prepare, tmp_path):
+    task = silo.Text(max_length=4, overflow="window", overlap=1)
+    data = prepare(["one two three four five six seven eight nine ten"], task, GPT2)
+    for number, (rows, text) in enumerate(
+        [
+            ([0, 1], "one two three four five six seven"),
+            ([2, 0], " seven eight nine ten<|endoftext|>one two three four"),
+        ]
+    ):
+        silo.export(data.select(rows), tmp_path / str(number), to="bin")
+        assert data.decode(np.fromfile(tmp_path / str(number), np.uint16)) == text
+    with pytest.raises(silo.OptionError, match="windows of 'a' overlap"):
+        silo.export(silo.mix({"a": data}, tokens=24), tmp_path / "mix", to="bin")
+
+
 def test_a_mix_is_exported_with_its_weights(prepare, tmp_path):
     parts = {"a": prepare(["a a a"] * 10, tokenizer=GPT2), "b": prepare(["b"] * 100, tokenizer=GPT2)}
     silo.export(silo.mix(parts, weights={"a": 0.25, "b": 0.75}, rows=100), tmp_path / "mix.bin", to="bin")

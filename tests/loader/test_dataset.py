@@ -162,3 +162,14 @@ def test_sources_of_a_plain_dataset_are_its_inputs(prepare, tmp_path):
     for batch in silo.Loader(data, batch_size=3, by_source=True):
         assert set(batch.sources) == {data.origin(batch.rows[0])[0]} and np.array_equal(batch.records, batch.rows)
     assert data.origin(5) == (str(files[2]), 0)
+
+
+def test_class_weights_in_a_models_order(prepare):
+    data = prepare([{"text": "a", "label": name} for name in "aaab"], silo.Text(label="label"))
+    assert data.class_weights(labels={0: "B", 1: "A"}).tolist() == data.class_weights()[::-1].tolist() == [1.5, 0.75]
+
+
+def test_a_mix_that_would_draw_nothing_of_a_large_share_is_refused(prepare):
+    parts = {"books": prepare(["a " * 900]), "lines": prepare(["b"] * 50)}
+    with pytest.raises(silo.OptionError, match="one of 'books' is more than"):
+        silo.mix(parts, weights={"books": 1, "lines": 1}, by="tokens", tokens=200)

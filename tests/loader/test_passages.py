@@ -115,6 +115,13 @@ def test_a_field_called_negatives_reaches_default_batches(prepare):
         silo.Loader(plainly, max_tokens=18)
 
 
+def test_a_few_hard_negatives_do_not_hide_the_others(prepare):
+    records = [{"query": word, "positive": f"of {word}", "negatives": ["ox"]} for word in WORDS[:3]]
+    data = prepare([*records, {"query": "q", "positive": "p", "hard_negatives": ["sun"]}], silo.Retrieval())
+    (batch,) = silo.Loader(data[1:], batch_size=4, shuffle=False)
+    assert data.decode(batch["passage_input_ids"][:, 1], skip_special_tokens=True) == ["ox", "ox", "sun"]
+
+
 def test_sides_have_a_sequence_for_each_question(prepare):
     negatives = {"heron": ["mill", "mill"], "tide": [], "owl": ["ox"]}
     records = [{"query": name, "positive": f"of {name}", "negatives": own} for name, own in negatives.items()]

@@ -127,7 +127,7 @@ def test_a_dropped_record_has_its_gold_and_no_prediction(prepare, tmp_path):
     found = [(one["record"], one["prediction"]) for one in made.predictions(["up"] * 2, transform=twice)]
     assert sorted(found, key=str) == [(0, "up"), (0, None), (1, "up"), (1, None)]
     source.unlink()
-    with pytest.raises(silo.DatasetError, match=r"no row for 1 record \('too_long'\).*data\[:\]"):
+    with pytest.raises(silo.DatasetError, match=r"no row for 2 records \('empty', 'too_long'\).*data\[:\]"):
         data.predictions([0])
     assert len(list(data[:].predictions([0]))) == 1
 
@@ -152,3 +152,26 @@ def test_a_target_is_its_records_own_text(prepare, tmp_path):
     data = prepare([{"source": "one", "target": "Цапля  ждёт у старой мельницы"}] * 2, silo.Parallel(max_length=4), T5)
     for each in (data[:1], silo.save(data[1:], tmp_path / "saved")):
         assert next(each.predictions([""]))["target"] == "Цапля  ждёт у старой мельницы"
+
+
+def test_a_blank_record_of_an_unlabelled_file_keeps_its_line(prepare, tmp_path):
+    train, source = prepare(REVIEWS, silo.Text(label="label")), write(tmp_path / "test.jsonl", ["a", "", "b"])
+    test = prepare(source, silo.Text(keep_unlabelled=True), None, like=train)
+    assert [one["prediction"] for one in test.predictions(["up"] * 2)] == ["up", None, "up"]
+
+
+def test_a_number_may_be_minus_100(prepare):
+    data = prepare(
+        [{"text": "a", "y": -100.0}, {"text": "b"}], silo.Text(label="y", label_kind="number", keep_unlabelled=True)
+    )
+    assert [one["label"] for one in data.predictions([0.0, 0.0])] == [-100, None]
+
+
+def test_one_logit_tells_two_classes_apart(prepare):
+    found = prepare(REVIEWS, silo.Text(label="label")).predictions([[2.0], [-2.0]])
+    assert [(one["prediction"], one["score"]) for one in found] == [("up", 0.880797), ("-down", 0.880797)]
+
+
+def test_a_view_without_a_cut_row_needs_no_input(prepare):
+    data = prepare([{"words": ["a"] * count, "tags": ["O"] * count} for count in (50, 2)], silo.Words(max_length=30))
+    assert next(data[1:].predictions([[0, 0]]))["prediction"] == ["O", "O"]

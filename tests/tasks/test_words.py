@@ -170,8 +170,8 @@ def test_predictions_change_no_other_byte(prepare, tmp_path):
     with pytest.raises(silo.OptionError, match="expected 3 values of head"):
         data.write_conllu(out, head=[[0, 2, 0, 2], [0]])
     data.select([1]).write_conllu(out, head=[[1]])
-    words = (line.split("\t") for line in out.read_text().splitlines() if line.partition("\t")[0].isdigit())
-    assert [cells[6] for cells in words] == ["_", "_", "_", "1"]
+    words = (line.split("\t") for line in out.read_text("utf-8-sig").splitlines() if line.partition("\t")[0].isdigit())
+    assert [cells[6] for cells in words] == ["1"]
     write(source, TREE.replace("Vamos", "Vamo"))
     with pytest.raises(silo.DatasetError, match="has changed"):
         data.write_conllu(out, head=[[2, 0, 2], [0]])
@@ -193,6 +193,18 @@ def test_tags_are_written_back_to_several_inputs(prepare, tmp_path):
     )
     data.write_conllu(tmp_path / "out.conllu", upos=column(data, "tag"))
     assert (tmp_path / "out.conllu").read_bytes().decode() == TREE[1:] + "\n\n" + TREE[1:]
+
+
+def test_a_view_of_one_input_gives_that_file_even_after_a_transform(prepare, tmp_path):
+    sources = [write(tmp_path / name, TREE[1:]) for name in ("a.conllu", "b.conllu")]
+    data = prepare(
+        sources, silo.Words(), transform=lambda record: record | {"words": [*map(str.upper, record["words"])]}
+    )
+    second, moved = data.from_input("b.conllu"), sources[1].rename(tmp_path / "moved.conllu")
+    second.write_conllu(tmp_path / "out.conllu", head=column(second, "head"), source=moved)
+    assert (tmp_path / "out.conllu").read_bytes().split() == moved.read_bytes().replace(
+        b"# only a comment", b""
+    ).split()
 
 
 def test_gold_labels_reproduce_a_treebank(prepare, tmp_path):

@@ -12,7 +12,7 @@ from support.reference import BERT
 from support.texts import sentences
 
 pytestmark = pytest.mark.torch
-ROWS = 100
+ROWS = 101
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +71,26 @@ def test_a_run_resumed_from_any_checkpoint_ends_as_the_unbroken_one(runs, data, 
         assert resumed.table.weight.equal(unbroken.table.weight), checkpoint.name
 
 
+def test_a_run_that_stopped_at_max_steps_goes_on_with_its_rows(runs, data, tmp_path):
+    unbroken = runs.fitted(data, runs.trainer_for(max_epochs=2), max_tokens=100)
+    seen, checkpoint = [], None
+    for limits in ({"max_steps": 3}, {"max_epochs": 2}):
+        seen += runs.fitted(data, trainer := runs.trainer_for(**limits), checkpoint, max_tokens=100).seen
+        trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
+    assert [rows for _, rows in seen] == [rows for _, rows in unbroken.seen]
+
+
+def test_a_look_at_a_batch_changes_no_checkpoint(runs, data, tmp_path):
+    trainer = runs.trainer_for(tmp_path, {"every_n_train_steps": 6})
+    look = runs.lightning.pytorch.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: next(iter(trainer.train_dataloader))
+    )
+    trainer.callbacks.insert(0, look)
+    unbroken = runs.fitted(data, trainer, max_tokens=100)
+    assert_whole_and_new(unbroken.seen)
+    assert runs.fitted(data, runs.trainer_for(), tmp_path / "step=6.ckpt", max_tokens=100).seen == unbroken.seen[6:]
+
+
 def test_the_batch_that_failed_comes_again(runs, data, tmp_path):
     on_exception = runs.lightning.pytorch.callbacks.OnExceptionCheckpoint(tmp_path, "failed")
     with pytest.raises(RuntimeError, match="out of memory"):
@@ -92,6 +112,8 @@ def test_two_ranks_resume_predict_and_match_one(runs, data, launch, tmp_path):
     whole = next(iter(silo.Loader(data, batch_size=ROWS))).to("cpu")
     for found in (ranks[0]["val_loss"], trainer.callback_metrics["val_loss"].item()):
         assert found == pytest.approx(alone.loss(whole).item(), rel=1e-4)
+    with pytest.raises(silo.OptionError, match="accumulate_grad_batches=3"):
+        runs.fitted(data, runs.trainer_for(accumulate_grad_batches=3), tmp_path / "step=2.ckpt", max_tokens=100)
     on_one_rank = runs.fitted(data, runs.trainer_for(), tmp_path / "step=2.ckpt", max_tokens=100)
     assert_whole_and_new(ranks[0]["unbroken"][:4] + ranks[1]["unbroken"][:4] + on_one_rank.seen)
 

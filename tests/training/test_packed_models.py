@@ -129,3 +129,18 @@ def test_a_pretrained_models_loss_is_that_of_plain_joining(tiny, prepare):
     batch = next(iter(silo.Loader(data, batch_size=2, shuffle=False, collate=silo.Causal(pack=128))))
     with tiny.torch.no_grad():
         assert model(**batch.to("cpu")).loss.item() == pytest.approx(model(joined, labels=joined).loss.item(), rel=1e-6)
+
+
+def test_a_model_that_requires_its_inputs_is_tried_with_them(tiny, data, tmp_path):
+    class Strict(tiny.torch.nn.Module):
+        def __init__(self, kind):
+            super().__init__()
+            self.inner = small_model(tiny, kind, data)
+
+        def forward(self, input_ids, position_ids, labels, use_cache):
+            return self.inner(input_ids, position_ids=position_ids, labels=labels, use_cache=use_cache)
+
+    train_packed(tiny, Strict("llama"), data, tmp_path)
+    arguments, options = tiny.arguments_for(tmp_path), {"collate": silo.Packed(64)}
+    with pytest.raises(silo.OptionError, match="one row changes"):
+        silo.transformers.Trainer(Strict("bloom"), arguments, train_dataset=data, loader_options=options).train()

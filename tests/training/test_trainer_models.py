@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -73,10 +74,14 @@ def test_a_pretrained_classifier_scores_what_it_gets_right(tiny, trainer, prepar
     found = trainer(model, **accuracy).predict(data)
     assert found.metrics["test_right"] == 1 and found.metrics["test_loss"] < 0.01
     bare = np.array(found.predictions)
-    for outputs, options in ((found.predictions.argmax(-1), {}), (bare, {"labels": model.config.id2label})):
-        assert tuple(one["prediction"] for one in data.predictions(outputs, **options)) == names
+    for outputs, options in (
+        (found.predictions.argmax(-1), {}),
+        (list(pickle.loads(pickle.dumps(found.predictions))), {}),
+        (bare, {"labels": model.config.id2label}),
+    ):
+        assert tuple(one["prediction"] for one in silo.open(data.path).predictions(outputs, **options)) == names
     with pytest.raises(silo.OptionError, match=r"labels=model\.config\.id2label"):
-        data.predictions(bare)
+        data[:].predictions(bare)
     with pytest.raises(silo.DatasetError, match="has the same id for only"):
         trainer(model).predict(prepare(records, silo.Text(label="label"), "google-bert/bert-base-cased"))
 
@@ -112,6 +117,8 @@ def test_what_does_not_suit_the_model_is_refused(tiny, trainer, labelled, prepar
     ):
         with pytest.raises(silo.DatasetError, match=message):
             trainer(own, data, **options)
+    with pytest.raises(silo.DatasetError, match="that the model lacks: '1'"):
+        trainer(classifier(tiny, data, id2label={at: f"{at + 1} stars" for at in range(5)}), labelled([1, 2]))
     with pytest.raises(silo.DatasetError, match="without names"):
         trainer(model).predict(labelled("bc"))
 

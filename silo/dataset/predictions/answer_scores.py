@@ -41,13 +41,15 @@ def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[tuple[float, fl
 
 
 def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[tuple[float, float]]:
-    """A question that the model never got is wrong, unless an answer is given all the same."""
+    """A question that the model never got has an empty answer, unless one is given all the same."""
     try:
         dropped = coverage.read_dropped(view, transform)
     except DatasetError:
+        if len(answers) > len(view.rows_by_record()):  # Some of them are answered, so their gold is needed.
+            raise
         return [(0, 0)] * sum(coverage.dropped_counts(view).values())
-    given = ((answers.get(key := key_of(each), answers.get(str(key))), each.gold) for each in dropped)
-    return [(0, 0) if own is None else _compare(own, gold["answers"], gold["context"]) for own, gold in given]
+    given = ((answers.get(key := key_of(each), answers.get(str(key), "")), each.gold) for each in dropped)
+    return [_compare(own, gold["answers"], gold["context"]) for own, gold in given if gold["answers"] is not None]
 
 
 def _compare(given: str, gold: list[str], context: str) -> tuple[float, float]:

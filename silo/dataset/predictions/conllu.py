@@ -4,10 +4,13 @@ import codecs
 import io
 import os
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat, takewhile
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from silo.dataset.predictions.coverage import is_whole
 from silo.dataset.predictions.words import windows_of
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
@@ -30,15 +33,17 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
     for column, rows in predictions.items():
         if len(rows) != len(view):
             raise OptionError(f"write_conllu: expected {column} for {counted(len(view), 'row')}, got {len(rows):,}")
-    if source is not None and len(provenance.inputs) > 1:
+    numbers = np.unique(view.stores[0].inputs_of(view.all_origins())).tolist()
+    numbers = list(range(len(provenance.inputs))) if is_whole(view) or not numbers else numbers
+    if source is not None and len(numbers) > 1:
         raise OptionError("write_conllu: source= names one file, but the dataset has several inputs")
-    locations = [os.fspath(source)] if source else [info.location for info in provenance.inputs]
+    locations = [os.fspath(source)] if source else [provenance.inputs[number].location for number in numbers]
     if missing := next((location for location in locations if not os.path.isfile(location)), None):
         raise DatasetError(f"write_conllu: the source {missing} is not there. Name the file with source=.")
     options = ReadOptions(encoding=provenance.recipe.reading.get("encoding"), format="conllu")
     wanted = Expectation(shape="words", word_column=view.options["word_column"])
     files = [TextFile(location, options, wanted) for location in locations]
-    blocks = _Rewriter(view, predictions).blocks(files)
+    blocks = _Rewriter(view, predictions).blocks(dict(zip(numbers, files, strict=True)))
     if encoding := files[0].decoding.encoding:
         encoder = codecs.getincrementalencoder(encoding)()
         blocks = (encoder.encode(block.decode()) for block in blocks)
@@ -51,25 +56,36 @@ class _Rewriter:
         origins = view.all_origins()
         self._rows = {int(origins[rows[0]]): rows for rows in view.rows_by_record()}
 
-    def blocks(self, files: list[TextFile]) -> Iterator[bytes]:
-        number = 0
-        for file in files:
-            format, tail = file.format, b""
-            assert isinstance(format, Conllu)
-            yield file.head(format.start)[0]
-            chunker = Chunker(format, lambda: MIB, lambda size: True, NO_LIMIT)
-            for chunk in chunker.chunks(file.blocks(), format.start, True):
-                lines = io.BytesIO(chunk.data or b"").readlines()
-                for first, record in format.records(chunk.data or b"", chunk.last):
-                    where = f"{file.name}, line {chunk.line + first + 1}"
-                    self._fill(lines, first, self._sentence(record, self._rows.get(number, []), where))
-                    number += 1
-                yield (text := b"".join(lines))
-                tail = (tail + text)[-8:]
-            if file is not files[-1] and tail.strip():
+    def blocks(self, files: dict[int, TextFile]) -> Iterator[bytes]:
+        """`files` are the inputs, by their numbers."""
+        tail = b""
+        for number, file in files.items():
+            if tail.strip():
                 yield b"\n" * (2 - min(2, tail[len(tail.rstrip()) :].count(b"\n")))  # Or two sentences would join.
-        if number != (expected := int(self._view.stores[0].input_starts[-1])):
-            problem = f"expected {counted(expected, 'sentence')} in the source, found {number:,}"
+            yield file.head(file.format.start)[0]
+            for text in self._rewritten(file, *self._view.stores[0].input_starts[number : number + 2].tolist()):
+                tail = (tail + text)[-8:]
+                yield text
+
+    def _rewritten(self, file: TextFile, first_record: int, end: int) -> Iterator[bytes]:
+        """A part of a dataset gives only its own sentences."""
+        format, number = file.format, first_record
+        assert isinstance(format, Conllu)
+        for chunk in Chunker(format, lambda: MIB, lambda size: True, NO_LIMIT).chunks(
+            file.blocks(), format.start, True
+        ):
+            lines, own = io.BytesIO(chunk.data or b"").readlines(), []
+            for first, record in format.records(chunk.data or b"", chunk.last):
+                rows, number = self._rows.get(number, []), number + 1
+                stop = self._fill(
+                    lines, first, self._sentence(record, rows, f"{file.name}, line {chunk.line + first + 1}")
+                )
+                own += lines[first : stop + 1] if rows else []
+            yield b"".join(lines if is_whole(self._view) else own)
+        if number != end:
+            problem = (
+                f"expected {counted(end - first_record, 'sentence')} in {file.name}, found {number - first_record:,}"
+            )
             raise DatasetError(f"write_conllu: {problem}. It has changed.")
 
     def _sentence(self, record: Record | BadRecord, rows: list[int], where: str) -> dict[str, Iterator[bytes]]:
@@ -82,19 +98,23 @@ class _Rewriter:
                 own += self._cells(column, row, len(window["words"]))[repeated:]
         source = [] if isinstance(record, BadRecord) else record["words"]
         start = len(source) - len(words) if self._view.tokenizer("input_ids").keeps_end else 0
-        if source[start : start + len(words)] != words:
+        found = source[start : start + len(words)]
+        if len(found) != len(words) or (found != words and not self._view.manifest.provenance.recipe.transform):
             problem = f"expected the sentence {excerpt(' '.join(words))}"
             raise DatasetError(f"{where}: {problem}. The file has changed since it was prepared.")
         return {column: chain([b"_"] * start, own, repeat(b"_")) for column, own in cells.items()}
 
     @staticmethod
-    def _fill(lines: list[bytes], first: int, columns: dict[str, Iterator[bytes]]) -> None:
-        for at in takewhile(lambda at: lines[at].strip(), range(first, len(lines))):
+    def _fill(lines: list[bytes], first: int, columns: dict[str, Iterator[bytes]]) -> int:
+        """Returns the line after the sentence."""
+        stop = next((at for at in range(first, len(lines)) if not lines[at].strip()), len(lines))
+        for at in range(first, stop):
             cells = lines[at].split(b"\t")
             if cells[0].isdigit() and len(cells) > CONLLU_COLUMNS.index("deprel") + 1:
                 for column, own in columns.items():
                     cells[CONLLU_COLUMNS.index(column)] = next(own)
                 lines[at] = b"\t".join(cells)
+        return stop
 
     def _cells(self, column: str, row: int, words: int) -> list[bytes]:
         values = self._predictions[column][row]

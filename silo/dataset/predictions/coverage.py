@@ -26,9 +26,14 @@ class Original(NamedTuple):
     kept: Fields
 
 
+def is_whole(view: View) -> bool:
+    """Tells whether it stands for all of its inputs, and not for a part that the user has chosen."""
+    return view.index is None and not view.stores[0].derivation
+
+
 def dropped_counts(view: View) -> dict[str, int]:
-    """Counts by reason the records that belong to a test set and have no row. A part of a dataset has none."""
-    if view.index is not None or view.stores[0].derivation:
+    """Counts by reason the records that a score must cover though they have no row."""
+    if not is_whole(view):
         return {}
     return {why: count for why, count in view.manifest.summary.dropped.items() if why not in _NOT_TO_BE_EVALUATED}
 
@@ -39,19 +44,23 @@ def read_dropped(view: View, transform: Any) -> list[Original]:
 
 
 def dropped(view: View, transform: Any) -> list[Original]:
-    """Gives the dropped records in the order of the inputs. It does without blank ones that cannot be read again."""
+    """Gives the dropped records in the order of the inputs, but for blank ones that came from Python or a pipe."""
     try:
         found = read_dropped(view, transform)
     except DatasetError as error:
-        if lost := {why: count for why, count in dropped_counts(view).items() if why != "empty"}:
+        counts = dropped_counts(view)
+        if counts.keys() != {"empty"} or not all(info.is_read_once for info in view.manifest.provenance.inputs):
             raise DatasetError(
-                f"the data has no row for {counted(sum(lost.values()), 'record')} ({listing(lost)}), which a score "
-                f"must count. To go without them, use data[:]. {error}"
+                f"the data has no row for {counted(sum(counts.values()), 'record')} ({listing(counts)}), which a "
+                f"score must count. To go without them, use data[:]. {error}"
             ) from None
         found = []
     summary = view.manifest.summary
-    if view.index is None and not view.stores[0].derivation and (rest := summary.records - summary.kept - len(found)):
-        warn(f"no prediction for {counted(rest, 'record')} that the data left out. The others have their numbers.")
+    if is_whole(view) and (rest := summary.records - summary.kept - len(found)):
+        warn(
+            f"no prediction for {counted(rest, 'record')} that had no label or no text, were bad, or were removed by "
+            "the transform. The others keep their numbers."
+        )
     return found
 
 
@@ -59,7 +68,7 @@ def uncut_gold(view: View, first_rows: list[int], transform: Any) -> Iterator[Fi
     """Gives the gold of these rows' records from the records themselves, or None where the rows have all of it."""
     schema, counts = view.schema, view.manifest.preparation
     is_decoded = "target_ids" in view.columns and TARGET_TEXT not in schema.columns
-    is_cut = bool(counts.truncated and (is_decoded or schema.names("words")))
+    is_cut = bool(counts.truncated and (is_decoded or schema.names("words")) and _may_be_cut(view))
     ignores_labels = view.options.get("unknown_labels") == "ignore"
     if first_rows and (is_cut or is_decoded or ignores_labels):
         try:
@@ -69,6 +78,14 @@ def uncut_gold(view: View, first_rows: list[int], transform: Any) -> Iterator[Fi
                 remedy = f"With {flag('overflow', 'window')}, none is cut." if schema.names("words") else ""
                 raise DatasetError(f"some rows were cut, and a score must count all words. {error} {remedy}") from None
     return repeat(None)
+
+
+def _may_be_cut(view: View) -> bool:
+    """Tells whether any row is so near its limit that one more word or id might not have fitted."""
+    column = view.schema[view.schema.names("ids")[-1]]
+    limit, has_words = view.options[column.limit], bool(view.schema.names("words"))
+    spare = (view.options["max_word_pieces"] or limit) if has_words else 1
+    return bool(limit and len(view)) and int(view.lengths(column.name).max()) + spare > limit
 
 
 def _gold(view: View, transform: Any) -> Any:

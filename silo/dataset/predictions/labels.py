@@ -48,7 +48,9 @@ class Labels(Joiner):
         label, names = self._view.row(row).get("label", NO_LABEL), self._view.manifest.labels.get("label", [])
         if self._kind == "multi":
             return None if NO_LABEL in label else [names[at] for at in label]
-        return name_of(names, label) if self._kind == "class" else None if label == NO_LABEL else label
+        if self._kind == "class":
+            return name_of(names, label)
+        return label if label != NO_LABEL or self._view.cell(row, "label") == NO_LABEL else None
 
     def _number(self, given: list[Array]) -> Fields:
         return {"prediction": float(np.mean([float(own.item()) for own in given]))}
@@ -56,6 +58,8 @@ class Labels(Joiner):
     def _one(self, given: list[Array]) -> Fields:
         if not given[0].ndim:
             return {"prediction": Counter(name_of(self._names, own.item()) for own in given).most_common(1)[0][0]}
+        if len(self._names) == 2 and given[0].shape == (1,):  # One score, for the second class.
+            given = [np.append(0 if self._are_logits else 1 - own, own) for own in given]
         scores = self._scores(given).mean(axis=0)
         if self._are_logits:
             scores = (powers := np.exp(scores - scores.max())) / powers.sum()

@@ -16,6 +16,8 @@ def refuse(request: Export, view: View) -> None:
         _refuse_cut_parts(mix)
     if request.to == "parquet":
         return
+    if isinstance(mix, Mix) and mix._goes_by_tokens:
+        _refuse_overlaps(mix)
     parquet = f"{flag('to', 'parquet')} keeps every column"
     if view.schema.names("ids", "id_lists") != ["input_ids"]:
         problem = f"{request.to} holds one sequence for each row, but the data has {listing(view.columns)}"
@@ -46,6 +48,15 @@ def _refuse_cut_parts(mix: Mix) -> None:
             f"export: one epoch of the mix has only {shares}. Choose its size with tokens= or rows=. "
             f"About rows={rows} has all of every part."
         )
+
+
+def _refuse_overlaps(mix: Mix) -> None:
+    for name, part in mix.parts.items():
+        if part._view.has_windows and part._view.options.get("overlap"):
+            raise OptionError(
+                f"export: the windows of {excerpt(name)} overlap. The mix counts those tokens twice and the export "
+                f"once, so the shares would be wrong. Prepare that part without {flag('overlap')}."
+            )
 
 
 def _of_repeats(mix: Mix, format: str) -> Iterator[str]:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, pairwise
 from typing import Literal
 
 import numpy as np
 
-from silo.arrays import Array, Ragged
+from silo.arrays import Array, Ragged, offsets_of
 from silo.dataset.fetched import Fetched
 from silo.dataset.randomness import hashed, key_of, shuffled
 from silo.dataset.view import Figure, View
@@ -30,7 +30,7 @@ class Passages(Collator):
 
     hard_negatives: Count = option(1, "How many to draw for each row.")
     negatives: Count | None = option(
-        None, "How many of the others to draw.", unset="none, but data without hard negatives draws those from them"
+        None, "How many of the others to draw.", unset="none, but they stand in where hard ones are rare"
     )
     positive: Literal["first", "random"] = option("first", "Which positive to take.")
     distinct: bool = option(True, "Keep a question's positives out of the rest of its batch.")
@@ -48,10 +48,10 @@ class _Passages(Collation):
         counts = {_POSITIVES: 1, _HARD: options.hard_negatives, _OTHERS: options.negatives}
         self._counts = {column: count for column, count in counts.items() if count}
         self._options = options
-        self._uses_others = np.zeros(len(view.stores), bool)
-        """For each store, whether its other negatives take the place of hard ones."""
+        self._uses_others = None
+        """For each row, whether its other negatives take the place of hard ones."""
         if options.hard_negatives and options.negatives is None:
-            self._uses_others = ~_has_passages(view, _HARD) & _has_passages(view, _OTHERS)
+            self._uses_others = _rows_with_only_others(view)
         self.pad_id("query_ids")
         self.pad_id(_POSITIVES)
 
@@ -71,10 +71,10 @@ class _Passages(Collation):
 
     def _longest(self, column: str) -> Figure:
         own = self.lengths(column)
-        if column != _HARD or not self._uses_others.any():
+        if column != _HARD or (uses_others := self._uses_others) is None:
             return own
         others = self.lengths(_OTHERS)
-        return lambda rows: np.where(self._uses_others[self.view.store_numbers(rows)], others(rows), own(rows))
+        return lambda rows: np.where(uses_others[rows], others(rows), own(rows))
 
     def cells(self, sizes: Sequence[Array]) -> Array:
         return self.padded(sizes[0]) + sum(self._counts.values()) * self.padded(sizes[1])
@@ -119,12 +119,20 @@ class _Passages(Collation):
 
     def _candidates(self, fetched: Fetched, column: str) -> list[tuple[Ragged, int, int]]:
         own = fetched.passages(column)
-        if column != _HARD or not self._uses_others.any():
+        if column != _HARD or self._uses_others is None:
             return own
-        uses_others = self._uses_others[self.view.store_numbers(fetched.rows)].tolist()
+        uses_others = self._uses_others[fetched.rows].tolist()
         return [both[uses] for *both, uses in zip(own, fetched.passages(_OTHERS), uses_others, strict=True)]
 
 
-def _has_passages(view: View, column: str) -> Array:
-    """Tells for each store whether any of its rows has a passage in this column."""
-    return np.array([any(block.offsets(column)[0][-1] for _, block in store.blocks()) for store in view.stores])
+def _rows_with_only_others(view: View) -> Array | None:
+    """Marks them in the stores where they outnumber those with hard negatives. Gives None if it marks none."""
+
+    def has_any(column: str) -> Array:
+        return view.whole.measure(f"has {column}", lambda _, block: np.diff(block.offsets(column)[0]) > 0)
+
+    has_hard, has_others = has_any(_HARD), has_any(_OTHERS)
+    marked = has_others & ~has_hard
+    for start, stop in pairwise(offsets_of(list(map(len, view.stores))).tolist()):
+        marked[start:stop] &= marked[start:stop].sum() > has_hard[start:stop].sum()
+    return marked[view.stored_rows(np.arange(len(view)))] if marked.any() else None
