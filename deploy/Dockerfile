@@ -1,17 +1,18 @@
-# Build from the repository's root: docker build -f deploy/Dockerfile -t silo-prep .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t silo-prep:0.1.0 .
 FROM python:3.12 AS build
 COPY pyproject.toml setup.py README.md /source/
 COPY silo /source/silo
-RUN python -m venv /opt/silo && /opt/silo/bin/pip install --no-cache-dir /source \
- && /opt/silo/bin/python -c "import silo.encode._kernel"
+RUN python -m venv /opt/silo && /opt/silo/bin/pip install --no-cache-dir '/source[xlsx]' \
+ && /opt/silo/bin/python -c "import silo._loops, silo.encode._kernel"
 
 FROM python:3.12-slim
 COPY --from=build /opt/silo /opt/silo
 ENV PATH=/opt/silo/bin:$PATH HF_HOME=/opt/huggingface
 # With its tokenizer in the image, a run needs no network and writes nothing but its output.
 ARG TOKENIZER=google-bert/bert-base-uncased
-RUN hf download "$TOKENIZER" tokenizer.json tokenizer_config.json && chmod -R a+rX /opt/huggingface
-ENV SILO_TOKENIZER=$TOKENIZER
+RUN python -c "import sys, silo.encode.locate as l; l.locate_tokenizer(sys.argv[1]).chat_templates()" "$TOKENIZER" \
+ && chmod -R a+rX /opt/huggingface
+ENV SILO_TOKENIZER=$TOKENIZER HF_HUB_OFFLINE=1
 USER 10001
 ENTRYPOINT ["silo-prep"]
 CMD ["doctor"]

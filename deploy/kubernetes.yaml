@@ -15,7 +15,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       initContainers:
         - name: prepare
-          image: silo-prep
+          image: silo-prep:0.1.0
           args: [text, /data/train.jsonl.gz, --out, /data/prepared, --max-length, "512"]
           resources:
             limits: {memory: 512Mi, cpu: "2"}
