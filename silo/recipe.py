@@ -2,11 +2,12 @@
 
 import contextlib
 import difflib
+import json
 import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from silo.derive.requests import COMMANDS, Dedup, Export
 from silo.errors import OptionError, SiloError
 from silo.executors.pool.process import Host
 from silo.jobs import Job, Outcome, outputs, perform
+from silo.options import essence
 from silo.phrases import excerpt, listing
 from silo.pipeline.request import Request
 from silo.pipeline.resolve import resolve_request
@@ -22,13 +24,14 @@ from silo.report.progress import Reporter
 from silo.sources.detect import format_by_suffix
 from silo.sources.resolve import Paths
 from silo.store import hub
-from silo.store.files import folder_at
+from silo.store.files import folder_at, location_of
 from silo.store.finding import find_files
 from silo.store.opening import is_dataset, read_manifest
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
 
 _REFERRING = ("data", "against", "like")
+_VARIABLE = re.compile(r"(?P<escape>\$)?\$\{(?P<name>[A-Za-z_]\w*)\}")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Recipe:
         self._name, self._folder, self._overrides = os.fspath(path), Path(path).absolute().parent, overrides
         try:
             tables = tomllib.loads(Path(path).read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise OptionError(f"{path}: expected a recipe in TOML ({getattr(error, 'strerror', error)})") from error
         if loose := [name for name, table in tables.items() if not isinstance(table, dict)]:
             raise OptionError(f"{path}: expected {listing(loose)} inside a step such as [train], or under [defaults]")
@@ -108,14 +111,10 @@ class Recipe:
         if "like" in given:  # What the other step was given counts for more than the defaults.
             inherited = {"tokenizer", "revision", "special", *task.declared} if task else set()
             defaults = {key: value for key, value in defaults.items() if key not in inherited}
-        own_outputs: dict[str, Any] = {"overwrite": True} if task else {"replaces_own": True}
         values: dict[str, Any] = (
-            {"out": f"{self._defaults.get('out', 'prepared')}/{name}"}
-            | own_outputs
-            | defaults
-            | given
-            | self._overrides
+            {"out": f"{self._defaults.get('out', 'prepared')}/{name}"} | defaults | given | self._overrides
         )
+        values = {key: _typed(_expanded(value), value, key, task, kind) for key, value in values.items()}
         for key in ("data", "like"):
             if not isinstance(values.get(key, ""), str):
                 remedy = "To join sources, list their files in the inputs of one step."
@@ -132,13 +131,27 @@ class Recipe:
             values["task"] = task(**{key: values.pop(key) for key in task.declared if key in values})
             values["inputs"] = _paths(values["inputs"])
         job = kind(**values)
+        job = replace(job, owner=f"{self._seen_from(job)} [{name}]")
         variables = jobs.variables(job, variable)
         for other, step in self.steps.items():
             if twice := (variables.keys() & step.variables.keys()) | (
                 {*variables.values()} & {*step.variables.values()}
             ):
                 raise OptionError(f"{min(twice)} is that of [{other}] too. Give one another out or env.")
+        self._refuse_to_replace_what_is_read(job)
         return RecipeStep(job, needs, variables)
+
+    def _seen_from(self, job: Job) -> str:
+        """Names the recipe in a way that holds when it is moved together with its outputs."""
+        out, own = location_of(str(folder_at(job.out))), os.path.realpath(self._folder / Path(self._name).name)
+        return os.path.relpath(own, out) if os.path.isabs(out) else Path(own).name
+
+    def _refuse_to_replace_what_is_read(self, job: Job) -> None:
+        """Each step would undo the work of an earlier one, in every run."""
+        for out in map(location_of, outputs(job).values()):
+            for name, step in self.steps.items():
+                if out in (location_of(str(folder_at(path))) for path in _datasets_of(step.job)):
+                    raise OptionError(f"its output {out} is read or written by [{name}]. Give it another out.")
 
     def _resolved(self, value: Any, needs: set[str]) -> Any:
         """@NAME stands for an earlier step's dataset, and @NAME/PART for a part of a split."""
@@ -158,6 +171,36 @@ class Recipe:
             raise OptionError(f"expected a dataset of an earlier step ({listing(datasets)}), got {excerpt(value)}")
         needs.add(value[1:].partition("/")[0])
         return datasets[value]
+
+
+def _datasets_of(job: Job) -> list[str]:
+    """Lists those that it reads and writes."""
+    read = [job.like] if isinstance(job, Request) else [job.data, *getattr(job, "against", ())]
+    return [path for path in (*read, *outputs(job).values()) if path and not hub.is_on_hub(path)]
+
+
+def _expanded(value: Any) -> Any:
+    """Replaces each ${NAME} with that variable of the environment. $${NAME} stays, with one $."""
+
+    def looked_up(found: re.Match[str]) -> str:
+        if not found["escape"] and found["name"] not in os.environ:
+            raise OptionError(f"the variable {found['name']} is not set. Set it, or write ${found[0]} for the text.")
+        return found[0][1:] if found["escape"] else os.environ[found["name"]]
+
+    if isinstance(value, dict):
+        return {key: _expanded(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return _VARIABLE.sub(looked_up, value) if isinstance(value, str) else value
+
+
+def _typed(value: Any, written: Any, option: str, *kinds: Any) -> Any:
+    """Reads a variable's text as the number, or the true or false, that its option takes."""
+    types = (essence(field.type)[0] for kind in kinds if kind for field in fields(kind) if field.name == option)
+    if value != written and next(types, None) in (int, float, bool):
+        with contextlib.suppress(ValueError, TypeError):
+            return json.loads(value)
+    return value
 
 
 def _options(kind: Any) -> list[str]:

@@ -57,7 +57,7 @@ def test_install_lines_need_no_index_and_name_real_extras():
 
 def test_every_variable_and_reason_is_declared():
     source = "".join(path.read_text() for path in ROOT.glob("silo/**/*.py"))
-    assert set(re.findall(r"\bSILO_[A-Z_]+", source)) == set(Variable.__members__)
+    assert set(re.findall(r"\bSILO_[A-Z0-9_]+", source)) == set(Variable.__members__)
     # A label that is unknown borrows the type, but its record stays.
     assert {"ratio"} < set(re.findall(r'(?:\.drop\(.*|Dropped\()"(\w+)"\)', source)) - {"unknown"} <= set(DROP_REASONS)
 

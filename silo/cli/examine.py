@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from silo.cli.output import show_table
-from silo.errors import DatasetError, OutputError
+from silo.errors import DatasetError
 from silo.phrases import counted, size_text
 
 _ROWS_ON_A_PAGE = 5
@@ -45,8 +45,9 @@ def doctor(as_json: bool) -> None:
 @_FOLDER
 @click.option("--rows", type=click.IntRange(0), metavar="N", help="Show the first N rows, as text and as pieces.")
 @click.option("--html", metavar="FILE", type=_FILE, help="Write a page with charts.")
+@click.option("--overwrite", is_flag=True, help="Replace a file that is no such page.")
 @_JSON
-def inspect(folder: str, rows: int | None, html: Path | None, as_json: bool) -> None:
+def inspect(folder: str, rows: int | None, html: Path | None, overwrite: bool, as_json: bool) -> None:
     """Show what a prepared dataset holds."""
     from silo.dataset.dataset import open_dataset
     from silo.report.inspection import describe, description_lines
@@ -55,11 +56,10 @@ def inspect(folder: str, rows: int | None, html: Path | None, as_json: bool) -> 
     description = describe(data, rows if rows is not None else _ROWS_ON_A_PAGE if html else 0)
     if html:
         from silo.report.page import page
+        from silo.store.own_files import refuse_if_read, write_own
 
-        try:
-            html.write_bytes(page(data, description).encode())
-        except OSError as error:
-            raise OutputError(f"{html}: cannot be written: {error.strerror}. Choose another --html.") from error
+        refuse_if_read(html, [data._view.manifest])
+        write_own(html, [page(data, description).encode()], "charts", overwrite)
     if as_json:
         click.echo(json.dumps(description))
     else:

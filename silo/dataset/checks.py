@@ -27,14 +27,15 @@ def check_max_length(view: View, max_length: int) -> None:
             )
 
 
-def check_alike(view: View, other: View) -> None:
+def check_alike(view: View, other: View, is_for_mix: bool = False) -> None:
     """The same id must mean the same token and the same label in both."""
     ours, theirs = view.stores[0].path, other.stores[0].path
     if (task := view.manifest.provenance.recipe.task) != (other_task := other.manifest.provenance.recipe.task):
         raise DatasetError(f"{ours} holds the {task} task, but {theirs} holds {other_task}. Prepare both with one.")
     check_same_tokens(view, other)
     for column, names in view.manifest.labels.items():
-        if names != (their_names := other.manifest.labels.get(column, names)):
+        their_names = other.manifest.labels.get(column, names)
+        if names != their_names and (is_for_mix or view.trained_labels(column) != their_names):
             raise DatasetError(
                 f"the labels of {column} are {listing(names)} in {ours}, but {listing(their_names)} in {theirs}. "
                 f"Prepare one with {flag('like')} the other, or both with the same {flag('labels')}."

@@ -18,6 +18,7 @@ from silo.errors import OptionError
 from silo.options import Positive, checked
 from silo.phrases import bad_option, excerpt, listing
 from silo.store.files import Folder, folder_at
+from silo.store.own_files import refuse_if_read
 from silo.store.stored import StoredDataset
 
 if TYPE_CHECKING:
@@ -284,11 +285,17 @@ class Dataset:
         of_model = classes_of(self._view, outputs, labels)
         return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
 
-    def write_predictions(self, path: PathName, outputs: Any, *, format: str | None = None, **options: Any) -> None:
-        """Writes `predictions`, with its options, as jsonl, csv or conll: by the suffix unless `format` is given."""
+    def write_predictions(
+        self, path: PathName, outputs: Any, *, format: str | None = None, overwrite: bool = False, **options: Any
+    ) -> None:
+        """Writes `predictions`, with its options, as jsonl, csv or conll: by the suffix unless `format` is given.
+
+        It replaces earlier predictions, and any other file only with `overwrite`.
+        """
         from silo.dataset.predictions.files import write_predictions
 
-        write_predictions(Path(path), self.predictions(outputs, **options), format)
+        refuse_if_read(Path(path), [self._view.manifest])
+        write_predictions(Path(path), self.predictions(outputs, **options), format, overwrite)
 
     def write_conllu(
         self,
@@ -298,6 +305,7 @@ class Dataset:
         deprel: Sequence[Any] | None = None,
         upos: Sequence[Any] | None = None,
         source: PathName | None = None,
+        overwrite: bool = False,
     ) -> None:
         """Writes the source file again with predictions: for each row, a label id or name for each word.
 
@@ -306,7 +314,8 @@ class Dataset:
         from silo.dataset.predictions.conllu import write_conllu
 
         given = {"upos": upos, "head": head, "deprel": deprel}
-        write_conllu(self._view, Path(path), {name: rows for name, rows in given.items() if rows is not None}, source)
+        predicted = {name: rows for name, rows in given.items() if rows is not None}
+        write_conllu(self._view, Path(path), predicted, source, overwrite)
 
     def _decoder(self, column: str) -> "Decoder":
         from silo.dataset.decoder import Decoder

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import chain
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from silo.errors import DatasetError, OptionError
 from silo.phrases import bad_option, excerpt, flag, listing
 
 _NOTICED_SHARE = 0.05
+_MOST_IN_AN_EPOCH = 10**15
 
 
 class Mix:
@@ -122,13 +124,20 @@ def mix(
         raise OptionError(f"mix: expected a dict from names to datasets that have rows, got {excerpt(parts)}")
     first, *others = (part._view for part in parts.values())
     for other in others:
-        check_alike(other, first)
+        check_alike(other, first, is_for_mix=True)
+        if other.lacks_answers != first.lacks_answers:
+            path = (other if other.lacks_answers else first).stores[0].path
+            raise DatasetError(
+                f"mix: the questions of {path} have no answers, so they would teach that there are none."
+            )
         if not other.schema.has_the_rows_of(first.schema):
             both = f"{other.stores[0].path} and {first.stores[0].path}"
             raise DatasetError(f"mix: {both} have different columns. Prepare one with {flag('like')} the other.")
     if weights is not None and alpha is not None:
         raise OptionError("mix: expected weights or alpha, got both")
-    if by not in ("rows", "tokens"):
+    if alpha is not None and not (isinstance(alpha, Real) and 0 <= alpha < math.inf):
+        raise bad_option("alpha", "a number of 0 or more", alpha)
+    if not isinstance(by, str) or by not in ("rows", "tokens"):
         raise bad_option("by", "rows or tokens", by)
     sizes = {name: max(1, part.summary["tokens"]) if by == "tokens" else len(part) for name, part in parts.items()}
     if weights is None:
@@ -136,13 +145,19 @@ def mix(
         weights = {name: (size / largest) ** (1 if alpha is None else alpha) for name, size in sizes.items()}
     if not isinstance(weights, Mapping) or set(weights) != set(parts):
         raise OptionError(f"mix: expected a dict with a weight for each of {listing(parts)}, got {excerpt(weights)}")
-    if not all(0 <= weight < math.inf for weight in weights.values()) or not sum(weights.values()):
+    if not all(isinstance(each, Real) and 0 <= each < math.inf for each in weights.values()) or not any(
+        weights.values()
+    ):
         raise OptionError(f"mix: expected weights of 0 or more, not all 0, got {excerpt(weights)}")
     if rows is not None and tokens is not None:
         raise OptionError("mix: expected rows or tokens, got both")
+    rows, tokens = (
+        int(count) if isinstance(count, float) and count.is_integer() else count for count in (rows, tokens)
+    )
     for unit, count in (("rows", rows), ("tokens", tokens)):
-        if count is not None and not (hasattr(count, "__index__") and count > 0):
-            raise OptionError(f"mix: expected a positive number of {unit}, got {excerpt(count)}")
+        if count is not None and not (hasattr(count, "__index__") and 0 < count < _MOST_IN_AN_EPOCH):
+            raise OptionError(f"mix: expected a positive number of {unit} below 10^15, got {excerpt(count)}")
+    weights = {name: float(weight / max(weights.values())) for name, weight in weights.items()}
     shares = np.array([weights[name] * (len(parts[name]) / sizes[name]) for name in parts])
     if tokens:
         mean_length = np.average([part.summary["tokens"] / len(part) for part in parts.values()], weights=shares)

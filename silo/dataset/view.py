@@ -89,6 +89,16 @@ class View:
     def has_windows(self) -> bool:
         return any(store.manifest.summary.windowed for store in self.stores)
 
+    @property
+    def lacks_answers(self) -> bool:
+        """Whether it holds questions of a test file."""
+        return bool(self.schema.names("position") and self.manifest.preparation.untagged)
+
+    def trained_labels(self, column: str) -> list[str]:
+        """Gives a column's classes without the tags that the training set only implied, such as I-LOC by B-LOC."""
+        names, known = self.manifest.labels.get(column, []), self.manifest.provenance.recipe.known_labels.get(column)
+        return known if known and names[: len(known)] == known else names
+
     def tokenizer(self, column: str) -> TokenizerFacts:
         return self.manifest.tokenizers[-1 if self.schema[column].tokenizer else 0]
 
@@ -130,15 +140,25 @@ class View:
         return block.python(column, at)
 
     def rows_by_record(self) -> list[list[int]]:
-        """In the order of the inputs, and each stored row once."""
+        """Lists the rows of each record that the view has whole, in the order of the inputs and each row once."""
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._stored_in_parts()]), return_index=True)[1]
         rows = rows[np.argsort(self.all_origins()[rows], kind="stable")]
-        starts = np.flatnonzero(np.diff(records := self.all_records()[rows])) + 1
-        may_lack_some = self.has_windows and self.index is not None
-        if may_lack_some and (lacking := int(np.isin(self.whole.all_records(), records).sum()) - len(rows)):
-            remedy = "To take part of the data, use split, which keeps records whole."
-            warn(f"this view lacks {counted(lacking, 'window')} of its records, so they may be mispredicted. {remedy}")
+        records = self.all_records()[rows]
+        if self.has_windows and self.index is not None:
+            is_whole = self._has_all_windows(records)
+            rows, records = rows[is_whole], records[is_whole]
+        starts = np.flatnonzero(np.diff(records)) + 1
         return [own.tolist() for own in np.split(rows, starts) if len(own)]
+
+    def _has_all_windows(self, records: Array) -> Array:
+        """Takes the record of each row. A prediction from some of its windows would count as one from all."""
+        numbers, places, counts = np.unique(records, return_inverse=True, return_counts=True)
+        stored = np.sort(self.whole.all_records())
+        is_whole = counts == stored.searchsorted(numbers, "right") - stored.searchsorted(numbers)
+        if lacking := int((~is_whole).sum()):
+            remedy = "To take part of the data, use split, which keeps records whole."
+            warn(f"no prediction for {counted(lacking, 'record')} of which this view lacks some windows. {remedy}")
+        return is_whole[places]
 
     def shards_of(self, rows: Array) -> list[tuple[StoredDataset, int]]:
         numbers = self._store_numbers(stored := self.stored_rows(rows))

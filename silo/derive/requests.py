@@ -29,18 +29,12 @@ class Derive(RunOptions):
 
     data: Any
     out: str | os.PathLike[str]
-    _: KW_ONLY
-    replaces_own: bool = option(False, "Replace what an earlier run of the same step wrote.", hidden=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.out, str | os.PathLike) or not os.fspath(self.out):
             raise bad_option("out", "a path", self.out)
         folder_at(self.out)
-
-    @property
-    def may_replace(self) -> bool:
-        return self.overwrite or self.replaces_own
 
 
 @dataclass(frozen=True)

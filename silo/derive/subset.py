@@ -88,7 +88,7 @@ def write_subsets(
     with ExitStack() as stack:
         # In one order, so that two runs cannot each wait for an output that the other has.
         outputs = {out: stack.enter_context(claim_output(out, waiting_for(out))) for out in sorted(steps, key=str)}
-        subsets = [_Subset(outputs[out], source, step, request.may_replace) for out, step in steps.items()]
+        subsets = [_Subset(outputs[out], source, step, request) for out, step in steps.items()]
         if unfinished := [subset for subset in subsets if subset.manifest is None]:
             workers = stack.enter_context(Workers(request, source, reporter, host))
             for subset in unfinished:
@@ -121,10 +121,10 @@ def _copy(source: View, work: list[tuple["_Subset", Chosen]], workers: Workers) 
 class _Subset:
     """One output, from its claim to its manifest."""
 
-    def __init__(self, output: Output[Any], source: View, step: Step, may_replace: bool) -> None:
-        _refuse_if_different(output, step, may_replace)
+    def __init__(self, output: Output[Any], source: View, step: Step, request: Derive) -> None:
+        _refuse_if_different(output, step, request.may_replace(output.owner))
         self.output, self.step, self._source = output, step, source
-        self._provenance = _provenance(source, step)
+        self._provenance = replace(_provenance(source, step), owner=request.owner)
         self.shards = _reusable(output, self._provenance)
         self._reused = len(self.shards)
         self._contents: Contents = {}
@@ -203,8 +203,8 @@ def _provenance(source: View, step: Step) -> Provenance:
 
 def _reusable(output: Output[Any], provenance: Provenance) -> dict[int, Shard]:
     """By the number of their piece. The same request on the same rows chooses the same ones."""
-    shards = list(output.journal.shards) if output.journal.provenance == provenance else []
-    shards += output.manifest.shards if output.manifest and output.manifest.provenance == provenance else []
+    shards = list(output.journal.shards) if provenance.is_like(output.journal.provenance) else []
+    shards += output.manifest.shards if output.manifest and provenance.is_like(output.manifest.provenance) else []
     damaged = known_damage(output.path, shards)
     return {
         shard.position[1]: shard

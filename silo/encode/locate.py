@@ -1,7 +1,10 @@
 """Finds a tokenizer's files from a hub name, a file, a folder or a live object."""
 
+import contextlib
+import json
 import os
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +19,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SETTINGS, _OLD_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"
 _OBJECT_SETTINGS = ("model_max_length", "truncation_side", "chat_template", "src_lang", "tgt_lang")
 _TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
-_CONVERT = "Write one with transformers: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER), and give FOLDER."
+_OLDER_FILES = (".model", ".spm", ".txt", "vocab.json")
 
 
 class Located(NamedTuple):
@@ -64,7 +67,11 @@ def locate_tokenizer(source: object, revision: str | None = None) -> Located:
 
 def _from_path(name: str, path: Folder) -> Located:
     if not path.is_file() and path.is_dir() and not (path := path / "tokenizer.json").is_file():
-        raise TokenizerError(f"{name}: expected a tokenizer.json in this folder, found none. {_CONVERT}")
+        raise TokenizerError(f"{name}: expected a tokenizer.json in this folder, found none. {_how_to_convert(name)}")
+    if path.name.endswith(_OLDER_FILES) and not (path.name.endswith(".txt") and path.read_bytes().lstrip()[:1] == b"{"):
+        problem = "expected a tokenizer.json, got a vocabulary or a SentencePiece model"
+        remedy = f"Put it in a folder with its model's config.json. {_how_to_convert(str(path.parent))}"
+        raise TokenizerError(f"{name}: {problem}. {remedy}")
     if path.name != "tokenizer.json":
         return Located(name, path.read_bytes(), {})
 
@@ -81,16 +88,35 @@ def _joined(settings: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
     return {key: value for file in files for key, value in file.items() if value}
 
 
+def _how_to_convert(name: str) -> str:
+    program = (
+        f'import transformers as t; t.AutoTokenizer.from_pretrained({json.dumps(name)}).save_pretrained("tokenizer")'
+    )
+    return (
+        f"Write one with: pip install transformers sentencepiece protobuf && python -c {shlex.quote(program)}. "
+        f"Then pass {flag('tokenizer', 'tokenizer')}."
+    )
+
+
+def _is_a_model(name: str, revision: str | None) -> bool:
+    """A mirror answers alike for a repository and for a file that it lacks."""
+    with contextlib.suppress(Exception):  # The client lets its HTTP library's errors through.
+        return hub.model_file(name, "config.json", revision) is not None
+    return False
+
+
 def _from_hub(name: str, revision: str | None) -> Located:
     try:
         file = hub.model_file(name, "tokenizer.json", revision)
     except Exception as error:  # The client lets its HTTP library's errors through.
+        if hub.is_not_found(error) and _is_a_model(name, revision):
+            raise TokenizerError(f"{name}: this repository has no tokenizer.json. {_how_to_convert(name)}") from error
         raise TokenizerError(
             f"{name} is not a file or folder, is not in the Hugging Face cache, and its tokenizer.json could not be "
             f"downloaded: {hub.explained(error)} The path of a tokenizer.json will do too."
         ) from error
     if file is None:
-        raise TokenizerError(f"{name}: this repository has no tokenizer.json. {_CONVERT}")
+        raise TokenizerError(f"{name}: this repository has no tokenizer.json. {_how_to_convert(name)}")
     try:
         settings = hub.model_file(name, _SETTINGS, commit := file.parent.name)
     except Exception as error:

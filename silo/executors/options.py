@@ -25,6 +25,7 @@ class RunOptions(Options):
     executor: Literal["local", "ray"] = _running("local", "'ray' runs the job on a Ray cluster.")
     stall_timeout: Seconds = _running(120, "Replace a worker that is silent for so many seconds.", metavar="S")
     overwrite: bool = _running(False, "Replace an output that was made differently.")
+    owner: str = _running("", "The recipe's step that asks for the job.", hidden=True)
     quiet: bool = _running(True, "Show only warnings and errors.", unset="in Python, but not in a shell")
 
     def __post_init__(self) -> None:
@@ -32,6 +33,10 @@ class RunOptions(Options):
         if self.executor == "ray" and importlib.util.find_spec("ray") is None:
             raise OptionError(f"{flag('executor', 'ray')} needs Ray, here and on every node: pip install ray")
         _ = self.memory_bytes, self.worker_count
+
+    def may_replace(self, owner: str) -> bool:
+        """Tells whether an output that `owner` wrote may be replaced with another. A step may replace its own."""
+        return self.overwrite or (bool(owner) and owner == self.owner)
 
     # Whoever runs a container sets these two for every program in it, so the API heeds them too.
 

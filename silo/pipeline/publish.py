@@ -10,6 +10,7 @@ from silo.pipeline.request import Request
 from silo.pipeline.resolve import ResolvedRequest
 from silo.pipeline.schedule import FinishedShards
 from silo.report.account import dropped_text
+from silo.report.advice import refuse_lost_text
 from silo.report.figures import statistics_as_json
 from silo.sources.inputs import stamps_of
 from silo.store import digest
@@ -22,6 +23,8 @@ from silo.store.output import Contents, Output
 from silo.store.rejects import rejected_records
 from silo.store.statistics import Statistics
 from silo.tasks import labels, specials
+from silo.tasks.base import SettledTask
+from silo.tasks.label_checks import refuse_ambiguous_labels
 from silo.worker.shard_stage import changed_input
 
 FEWEST_BAD_TO_FAIL = 100
@@ -45,7 +48,12 @@ def publish_dataset(
         raise InputError(problem + shown)
     if resolved.checks_specials and not is_published:
         specials.check_all_records(resolved.settled.task, manifest.summary)
-    if earlier and not request.overwrite:
+    if not is_published:
+        refuse_ambiguous_labels(resolved.settled, manifest)
+        resolved.settled.task.check_all(manifest.summary)
+        if not request.allow_unknown:
+            refuse_lost_text(manifest)
+    if earlier and not request.may_replace(earlier.provenance.owner):
         _refuse_to_renumber(output.path, earlier, manifest)
     if not is_published:
         files = zip(TOKENIZER_FILES, resolved.tokenizer_files, strict=False)
@@ -91,7 +99,7 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
         format_version=FORMAT_VERSION,
         provenance=resolved.provenance,
         tokenizers=[tokenizer.spec.facts for tokenizer in resolved.tokenizers],
-        labels={column: labels.classes_among(names) for column, names in seen.items()} | resolved.settled.known_labels,
+        labels=_classes(resolved.settled, seen),
         summary=summary,
         shards=finished.shards,
         statistics=statistics if statistics and statistics.shards else None,
@@ -100,6 +108,13 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
     )
     summary.statistics = statistics_as_json(manifest)
     return manifest
+
+
+def _classes(settled: SettledTask, seen: dict[str, set[str]]) -> dict[str, list[str]]:
+    classes = {column: labels.classes_among(names) for column, names in seen.items()} | settled.known_labels
+    for column, implied in settled.implied_labels.items():
+        classes[column] = [*classes[column], *(name for name in implied if name in seen.get(column, ()))]
+    return classes
 
 
 def _too_little_kept(summary: Summary, max_bad_share: float) -> str | None:

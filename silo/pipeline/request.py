@@ -12,7 +12,7 @@ from silo.errors import OptionError
 from silo.executors.options import RunOptions
 from silo.options import option
 from silo.phrases import KIB, bad_option, flag, parse_size
-from silo.sources.options import MAX_RECORD_BYTES, ReadOptions
+from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, ReadOptions
 from silo.store.files import folder_at
 from silo.tasks import TASKS
 from silo.tasks.base import Task
@@ -49,7 +49,9 @@ class Request(ReadOptions, RunOptions):
         None, "Name the pad, eos, bos, mask, unk, cls or sep token.", read=_roles, metavar="ROLE=TOKEN", multiple=True
     )
     like: Any = _basic(None, "Take the tokenizer, options and label ids of an earlier run.", metavar="PREPARED_DIR")
+    allow_unknown: bool = _basic(False, "Go on though the tokenizer does not know over a fifth of the characters.")
     no_header: bool | None = None
+    merge_splits: bool = MERGE_SPLITS
     transform: Transform | str | None = option(
         None,
         "Takes each record as a dict. Returns a dict, a list of them, or None to drop it.",
@@ -58,8 +60,9 @@ class Request(ReadOptions, RunOptions):
     )
     no_transform: bool = option(False, "These records need none, though those of `like` had one.", group="Reading")
     transform_version: str | int | None = option(
-        None, "Change it when something that the transform reads has changed.", group="Reading", metavar="V"
+        None, "Change it when the transform has changed in a way that silo cannot see.", group="Reading", metavar="V"
     )
+    transform_caches: bool = option(False, "What the transform changes as it runs is only a cache.", group="Reading")
     on_bad: Literal["fail", "skip"] = _bad("fail", "'skip' lists bad records in rejected.jsonl.")
     max_bad_share: Share = _bad(0.01, "Fail all the same above this share.", metavar="SHARE")
     max_record_bytes: int | str = MAX_RECORD_BYTES

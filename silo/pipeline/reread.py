@@ -20,7 +20,7 @@ from silo.store.manifest import InputInfo, Part
 from silo.store.stored import StoredDataset
 from silo.tasks.base import Task
 from silo.tasks.settle import expectation
-from silo.worker import transform
+from silo.worker import transform, used_files
 
 
 class Rereader:
@@ -31,6 +31,8 @@ class Rereader:
         self._for_dropped = for_dropped
         self._store, self._provenance, self._task = store, store.manifest.provenance, task
         self._function = self._checked_transform(function)
+        if not all(map(used_files.checker(), (shard.used_files for shard in store.manifest.shards))):
+            raise self._refusal("a file that its transform read has changed", "Put the old one back")
         self._wanted = expectation(task, has_transform=self._function is not None)
         self.has_variants = bool(store.manifest.preparation.records_added)
         """Whether the transform made several records of one, so that they are numbered otherwise than the inputs'."""
@@ -103,7 +105,7 @@ class Rereader:
         paths = Paths(info.location.split(" + ") if is_aligned else [info.location])
         options = ReadOptions(**self._provenance.recipe.reading)
         try:
-            return resolve_inputs(paths, options, wanted, lambda warning: None, aligned=is_aligned)[0]
+            return resolve_inputs(paths, options, wanted, merges_splits=True, aligned=is_aligned)[0]
         except InputError as error:
             raise self._refusal(f"its input {info.name} is gone or cannot be read ({error})", "Put it back") from None
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import msgspec
 
 from silo.encode.spellings import Spellings
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
+from silo.errors import OptionError
 from silo.phrases import flag, listing
 from silo.pipeline.inherit import Choices, check_transform, choose, with_present_fields
 from silo.pipeline.request import Request
@@ -17,13 +17,15 @@ from silo.pipeline.sample import first_records
 from silo.report.progress import Reporter
 from silo.sources.inputs import Input, stamps_of
 from silo.sources.resolve import resolve_inputs
-from silo.store.files import folder_at
+from silo.store.files import Folder, folder_at, location_of
+from silo.store.layout import is_datasets_own
 from silo.store.manifest import InputInfo, Provenance, Recipe
 from silo.store.paged import Paged
 from silo.tasks import specials
 from silo.tasks.base import SettledTask
 from silo.tasks.settle import check_lengths, expectation, settle
 from silo.worker import transform
+from silo.worker.used_files import Watched
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class ResolvedRequest:
     tokenizers: list[Tokenizer]
     inputs: Sequence[Input]
     stamps: Sequence[str]
-    transform: bytes | None
+    transform: transform.Shipped | None
     provenance: Provenance
     checks_specials: bool
     """Whether the run stops if the special tokens that its input spells may be meant."""
@@ -55,16 +57,24 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     check_transform(request, choices.earlier)
     function = None if request.transform is None else transform.load_transform(request.transform)
     # Both before the function is tried on a sample, which may change its state.
-    identity = _identity(function, request.transform_version, reporter) if function else None
+    at_first = transform_identity(function, request.transform_version) if function else None
     packed = transform.pack(function) if function else None
 
     wanted = expectation(choices.task, has_transform=function is not None, may_lack_kept=choices.inherits_kept)
     out, is_aligned = folder_at(request.out), choices.task.takes_two_files(function is not None)
-    inputs = resolve_inputs(request.inputs, choices.reading, wanted, reporter.warn, aligned=is_aligned, out=out)
+    inputs = resolve_inputs(
+        request.inputs,
+        choices.reading,
+        wanted,
+        aligned=is_aligned,
+        out=out,
+        merges_splits=request.merge_splits,
+    )
     stamps = Paged(stamps_of(inputs))
     tokenizers = _tokenizers(choices, request.revision)
     facts = [tokenizer.spec.facts for tokenizer in tokenizers]
-    first = first_records(inputs, function, choices, tokenizers)
+    watched = Watched(function, [], lambda: None) if function else None
+    first = first_records(inputs, watched, choices, tokenizers)
     settled = settle(with_present_fields(choices, first.read).task, first)
     check_lengths(settled.task, facts)
     if checks_specials := specials.is_left_open(settled.task, first.earlier):
@@ -74,7 +84,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
                 specials.check_first_records(settled.task, spellings, first.read(), first.source)
     for note in settled.notes:
         reporter.note(note)
-    for warning in (*settled.warnings, *islice(filter(None, (source.warning for source in inputs)), 5)):
+    for warning in settled.warnings:
         reporter.warn(warning)
     if title_lines := getattr(inputs[0].format, "title_lines", 0):
         reporter.note(f"{inputs[0].name}: its header is taken from line {title_lines + 1}")
@@ -92,14 +102,34 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
         known_labels=settled.known_labels,
         tokenizers=[known.sha256 for known in facts],
         special=choices.special,
-        transform=identity,
+        transform=at_first and _as_stored(*at_first, request.transform_version, reporter),
         class_names=settled.class_names,
         keeps_end=keeps_end,
         chat=settled.chat,
     )
     infos = Paged(map(_info, inputs), InputInfo)
-    provenance = Provenance(recipe, infos, request.record_limit, [known.special_ids for known in facts])
-    return ResolvedRequest(settled, tokenizers, inputs, stamps, packed, provenance, checks_specials)
+    _refuse_to_replace_what_is_read(request, out, infos)
+    special_ids = [known.special_ids for known in facts]
+    provenance = Provenance(recipe, infos, request.record_limit, special_ids, owner=request.owner)
+    shipped = None
+    if watched and packed:
+        is_to_check = watched.has_run and not request.transform_caches
+        if function and is_to_check and transform_identity(function, request.transform_version) != at_first:
+            raise transform.keeps_state()
+        shipped = transform.Shipped(packed, request.transform_caches, list(watched.take_files() or ()))
+    return ResolvedRequest(settled, tokenizers, inputs, stamps, shipped, provenance, checks_specials)
+
+
+def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Iterable[InputInfo]) -> None:
+    own = location_of(str(out))
+    like = request.like is not None and location_of(str(folder_at(getattr(request.like, "path", request.like))))
+    if like == own:
+        raise OptionError(
+            f"{out} is read for {flag('like')}, so it cannot be the output too. Choose another {flag('out')}."
+        )
+    for location in (location for info in inputs for location in info.location.split(" + ")):
+        if location.startswith(f"{own}/") and is_datasets_own(location.removeprefix(f"{own}/")):
+            raise OptionError(f"{location} is an input, and the run would replace it. Choose another {flag('out')}.")
 
 
 def transform_identity(function: transform.Transform, version: str | int | None) -> tuple[str, list[str]]:
@@ -111,8 +141,7 @@ def transform_identity(function: transform.Transform, version: str | int | None)
     return f"{name} ({digest}{'' if version is None else f', version {version}'})", list(opaque)
 
 
-def _identity(function: transform.Transform, version: str | int | None, reporter: Reporter) -> str:
-    identity, opaque = transform_identity(function, version)
+def _as_stored(identity: str, opaque: list[str], version: str | int | None, reporter: Reporter) -> str:
     if not opaque or version is not None:
         return identity
     reporter.warn(

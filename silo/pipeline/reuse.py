@@ -8,8 +8,9 @@ from msgspec.structs import astuple, replace
 
 from silo.errors import OutputError
 from silo.phrases import NO_LIMIT, flag
-from silo.pipeline.differences import REMOVED, differences, follow_inputs, recipe_differences
+from silo.pipeline.differences import REMOVED, differences, follow_inputs
 from silo.pipeline.resolve import ResolvedRequest
+from silo.pipeline.settled_doubts import as_settled, still_serves
 from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
 from silo.store import upgrade
@@ -17,6 +18,7 @@ from silo.store.health import known_damage, visible_fault
 from silo.store.manifest import REVISION, Part, Provenance, Shard
 from silo.store.output import Output
 from silo.store.paged import Paged
+from silo.worker import used_files
 
 
 def earlier_runs(folder: Output[Any], new: Provenance, overwrite: bool) -> list[tuple[Provenance, list[Shard]]]:
@@ -27,7 +29,12 @@ def earlier_runs(folder: Output[Any], new: Provenance, overwrite: bool) -> list[
     earlier = [(journal.provenance, journal.shards)] if journal.provenance and journal.shards else []
     if folder.manifest:
         earlier.append((folder.manifest.provenance, folder.manifest.shards))
-    if earlier and not overwrite and (found := _differences_in_request(*earlier[-1], new)):
+    if not earlier or overwrite:
+        return earlier
+    old, shards = earlier[-1]
+    if not folder.manifest:  # It may have stopped to ask how to read the labels.
+        old = replace(old, recipe=as_settled(old.recipe, new.recipe))
+    if found := _differences_in_request(old, shards, new):
         state = "a dataset" if folder.manifest else "an unfinished dataset"
         raise OutputError(
             f"{folder.path} holds {state} that was prepared differently: {'; '.join(found)}. "
@@ -77,13 +84,14 @@ def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool,
     new = resolved.provenance
     earlier = earlier_runs(folder, new, overwrite)
     damaged = known_damage(folder.path, [shard for _, shards in earlier for shard in shards])
+    are_unchanged = used_files.checker()
     for old, shards in earlier:
-        is_alike = old.special_ids == new.special_ids and not any(recipe_differences(old.recipe, new.recipe))
-        if not is_alike or old.derivation or old.max_record_bytes > new.max_record_bytes:
+        serves = still_serves(old.recipe, new.recipe, shards)
+        if old.special_ids != new.special_ids or old.derivation or old.max_record_bytes > new.max_record_bytes:
             continue
         numbers = follow_inputs(old.inputs, new.inputs)
         rejects_alike = skip_bad and old.max_record_bytes == new.max_record_bytes
-        for shard in shards:
+        for shard in filter(serves, shards):
             is_whole = not visible_fault(shard, folder.size_of(shard.file), damaged) and all(
                 folder.size_of(name) is not None for name in (shard.rejects_file, shard.outline_file) if name
             )
@@ -93,7 +101,7 @@ def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool,
                 for number, part in enumerate(shard.parts, first)
             )
             is_right = (rejects_alike or not shard.counts.rejected) and shard.revision == REVISION
-            if is_whole and is_moved_alike and is_right:
+            if is_whole and is_moved_alike and is_right and are_unchanged(shard.used_files):
                 parts = (replace(part, input=number) for number, part in enumerate(shard.parts, first))
                 yield shard if first == shard.parts[0].input else replace(shard, parts=Paged(parts, Part))
 

@@ -18,7 +18,7 @@ from silo.resources.planner import Plan
 from silo.store.choose import claim_output, look_at_output
 from silo.store.files import folder_at
 from silo.store.manifest import Manifest
-from silo.tasks.label_doubts import label_doubts
+from silo.tasks.label_checks import label_advice
 
 
 def run(request: Request, reporter: Reporter, host: Host) -> Manifest | Plan:
@@ -26,7 +26,8 @@ def run(request: Request, reporter: Reporter, host: Host) -> Manifest | Plan:
     resolved = resolve_request(request, reporter)
     if request.dry_run:
         try:
-            earlier_runs(look_at_output(folder_at(request.out)), resolved.provenance, request.overwrite)
+            found = look_at_output(folder_at(request.out))
+            earlier_runs(found, resolved.provenance, request.may_replace(found.owner))
         except (OutputError, StorageError) as error:
             reporter.warn(f"the output would be refused: {error}")
         with Scheduler(request, resolved, [], reporter) as scheduler:
@@ -34,7 +35,8 @@ def run(request: Request, reporter: Reporter, host: Host) -> Manifest | Plan:
 
     waiting = f"another process is preparing {request.out}; waiting for it"
     with claim_output(folder_at(request.out), lambda: reporter.notice(waiting)) as output:
-        reusable = reusable_shards(output, resolved, overwrite=request.overwrite, skip_bad=request.on_bad == "skip")
+        overwrite = request.may_replace(output.owner)
+        reusable = reusable_shards(output, resolved, overwrite=overwrite, skip_bad=request.on_bad == "skip")
         with Scheduler(request, resolved, reusable, reporter) as scheduler:
             is_published = scheduler.is_done and output.is_published(resolved.provenance, reusable)
             if not is_published:
@@ -44,7 +46,7 @@ def run(request: Request, reporter: Reporter, host: Host) -> Manifest | Plan:
 
     for note in label_notes(manifest):
         reporter.note(note)
-    doubts = label_doubts(resolved.settled, manifest)
+    doubts = label_advice(resolved.settled, manifest)
     for warning in (*advice(manifest, resolved.settled.schema, is_like_another=request.like is not None), *doubts):
         reporter.warn(warning)
     return manifest

@@ -39,14 +39,22 @@ def first_records(
                     break
         return pairs
 
+    def is_transformed(field: str) -> bool:
+        pairs = before_and_after() if function else []
+        return any(lookup(before, field) != lookup(after, field) for before, after in pairs)
+
     def class_names(column: str, field: str) -> list[str] | None:
-        if function and any(lookup(before, field) != lookup(after, field) for before, after in before_and_after()):
+        if is_transformed(field):
             return None
         if declared := _declared_names(inputs, field):
             return declared
         # A copy of the same data as JSON or CSV has lost its names, and kept its integers.
         earlier = choices.earlier.provenance.recipe.class_names if choices.earlier and column in choices.labels else {}
         return None if any(name.isdecimal() for name in earlier.get(column, [])) else earlier.get(column)
+
+    def class_order(field: str) -> list[str] | None:
+        orders = {tuple(each.declared.class_orders.get(field, ())) for each in inputs}
+        return list(orders.pop()) or None if len(orders) == 1 and not is_transformed(field) else None
 
     def chat(template: str | None) -> ChatSettings:
         own = {"default": template} if template else tokenizer.chat_templates()
@@ -64,6 +72,7 @@ def first_records(
         format=first.format,
         columns=lambda: first.declared.columns,
         class_names=class_names,
+        class_order=class_order,
         inherited=choices.labels,
         has_transform=function is not None,
         chat=chat,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
+from silo.errors import InputError
 from silo.options import essence
 from silo.phrases import NO_LIMIT, counted, excerpt, flag
 from silo.report.account import dropped_text
@@ -10,6 +11,7 @@ from silo.schema import Schema
 from silo.store.counts import Counts
 from silo.store.layout import REJECTED
 from silo.store.manifest import Manifest
+from silo.store.statistics import Statistics
 from silo.tasks import task_class
 from silo.tasks.specials import is_in_doubt
 
@@ -17,8 +19,21 @@ TRUNCATION_WARNING_SHARE = 0.05
 CAP_WARNING_SHARE = 0.02
 UNLABELLED_WARNING_SHARE = 0.1
 UNKNOWN_WARNING_SHARE = 0.03
+MOST_LOST_SHARE = 0.2
 MOST = 0.5
 LONG_WORD_PIECES = 200
+
+
+def refuse_lost_text(manifest: Manifest) -> None:
+    statistics = manifest.statistics or Statistics()
+    shares = [lost / max(1, count) for lost, count in zip(statistics.lost, statistics.characters, strict=True)]
+    if (share := max(shares, default=0)) > MOST_LOST_SHARE:
+        names = " or ".join(dict.fromkeys(facts.name for facts in manifest.tokenizers))
+        raise InputError(
+            f"{share:.0%} of the characters in a field are unknown to {names}, so a model would never see them. Choose "
+            f"a tokenizer for the text's language, and check its encoding. To go on all the same, pass "
+            f"{flag('allow_unknown', True)}; the shards are kept."
+        )
 
 
 def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterator[str]:
@@ -27,11 +42,13 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
     task, limits = task_class(recipe.task), sorted({schema[name].limit for name in schema.names("ids", "id_lists")})
     length = " or ".join(map(flag, limits))
     overflows = next((essence(field.type)[1] for field in fields(task) if field.name == "overflow"), ())
-    if summary.over_model_limit:
+    # Plain text without a limit is for packing or for an export, which take rows of any length.
+    is_corpus = schema.names() == ["input_ids"] and not recipe.chat and not recipe.options.get("max_length")
+    if summary.over_model_limit and not is_corpus:
         limit = min(facts.model_max_length or NO_LIMIT for facts in manifest.tokenizers)
         remedy = f"Pass {' or '.join(flag(name, limit) for name in limits)}"
         if schema.names() == ["input_ids"]:
-            remedy += f", with {flag('overflow', 'window')} to keep all of the text. An export needs neither"
+            remedy += f", with {flag('overflow', 'window')} to keep all of the text"
         yield (
             f"{counted(summary.over_model_limit, 'sequence')} longer than the model's limit of {limit} tokens. "
             f"{remedy}."
@@ -51,7 +68,7 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
             f"the cap on words removed {share:.1%} of the tokens. Raise {flag('max_word_pieces')}, or check that the "
             "tokenizer suits the text."
         )
-    yield from _on_the_text(manifest)
+    yield from _on_the_text(manifest, is_corpus)
     if summary.windowed and recipe.options.get("label"):
         yield (
             f"{counted(summary.windowed, 'labelled record')} became several windows, and each window carries "
@@ -60,20 +77,13 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
     if (unlabelled := summary.dropped.get("no_label", 0)) > summary.records * UNLABELLED_WARNING_SHARE:
         yield (
             f"{counted(unlabelled, 'record')} dropped for having no label. To store such records, pass "
-            f"{flag('keep_unlabelled', True)}. If '-' is a label here, list it in {flag('labels')}."
+            f"{flag('keep_unlabelled', True)}."
         )
     if manifest.labels.get("label") == [] and not any(shard.labels.get("label") for shard in manifest.shards):
         yield f"no record has a label in {excerpt(recipe.options['label'])}. If that is wrong, check {flag('label')}."
     counts = Counts.total(shard.counts for shard in manifest.shards)
     if counts.untagged and schema.names("word_label"):
         yield f"{counted(counts.untagged, 'record')} without the field of labels that others have, stored with -100."
-    elif 0 < counts.untagged < counts.kept:
-        yield f"{counted(counts.untagged, 'record')} without the answers that others have, stored as unanswerable."
-    if counts.transform_changed:
-        yield (
-            "the transform changed a value that it refers to. Each worker has a copy of its own and may see a record "
-            "twice, so unless that value is only a cache, the rows depend on the workers. Make it keep no state."
-        )
     yield from task.advice(summary, is_like_another)
     if summary.rejected:
         yield f"{counted(summary.rejected, 'bad record')} left out; see {REJECTED} in the output."
@@ -86,7 +96,7 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
         )
 
 
-def _on_the_text(manifest: Manifest) -> Iterator[str]:
+def _on_the_text(manifest: Manifest, is_corpus: bool) -> Iterator[str]:
     if (statistics := manifest.statistics) is None:
         return
     if (share := statistics.unknown / max(1, statistics.pieces)) > UNKNOWN_WARNING_SHARE:
@@ -104,7 +114,7 @@ def _on_the_text(manifest: Manifest) -> Iterator[str]:
             f"{flag('specials_as_tokens', True)}."
         )
     worst = next(iter(statistics.long_words), None)
-    if worst and worst.size >= LONG_WORD_PIECES and not options["max_word_pieces"]:
+    if worst and worst.size >= LONG_WORD_PIECES and not (options["max_word_pieces"] or is_corpus):
         yield (
             f"a word of record {worst.record:,} in {manifest.provenance.inputs[worst.input].name} has "
             f"{worst.size:,} pieces. If such words are noise, cap them with {flag('max_word_pieces')}."

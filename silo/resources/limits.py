@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -63,23 +63,41 @@ class MemoryGauge:
 
 def detect_limits(root: Path = ROOT, environ: Mapping[str, str] = os.environ) -> Limits:
     found = [MemoryGauge(root).available()]
-    # Slurm sites may enforce these by polling, and Lambda by the size of its machine: no cgroup shows them.
-    for variable in ("SLURM_MEM_PER_NODE", "AWS_LAMBDA_FUNCTION_MEMORY_SIZE"):
-        if (mebibytes := environ.get(variable, "")).isdigit() and int(mebibytes):
-            found.append((int(mebibytes) * MIB, f"${variable}"))
-    share = (
-        environ.get("SLURM_MEM_PER_CPU", ""),
-        environ.get("SLURM_CPUS_PER_TASK") or environ.get("SLURM_CPUS_ON_NODE", ""),
-    )
-    if all(number.isdigit() and int(number) for number in share):
-        found.append((int(share[0]) * int(share[1]) * MIB, f"$SLURM_MEM_PER_CPU, for {counted(int(share[1]), 'CPU')}"))
-    memory, memory_source = min(found)
+    memory, memory_source = min([*found, *_memory_by_scheduler(environ)])
     cpus, cpu_source = _cpus(root)
+    if 0 < (granted := _number(environ, "SLURM_CPUS_PER_TASK")) < cpus:
+        cpus, cpu_source = float(granted), "$SLURM_CPUS_PER_TASK"
     shm, shm_source = free_shm(root)
     container, container_source = _container(root, environ)
     sources = {"memory": memory_source, "cpus": cpu_source, "shm": shm_source, "container": container_source}
     oom_group = any(level.number("memory.oom.group") for level in cgroup.levels("memory", root))
     return Limits(memory, cpus, shm, container, sources, oom_group)
+
+
+def _memory_by_scheduler(environ: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    """Slurm sites may enforce these by polling, and Lambda by the size of its machine: no cgroup shows them."""
+    tasks = _tasks_on_node(environ)
+    shared = f", shared by {tasks} tasks" * (tasks > 1)
+    cpus, gpus = _number(environ, "SLURM_CPUS_PER_TASK"), _number(environ, "SLURM_GPUS_ON_NODE")
+    cpus = cpus or _number(environ, "SLURM_CPUS_ON_NODE") // tasks
+    for variable, times, detail in (
+        ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", 1, ""),
+        ("SLURM_MEM_PER_NODE", 1 / tasks, shared),
+        ("SLURM_MEM_PER_CPU", cpus, f", for {counted(cpus, 'CPU')}"),
+        ("SLURM_MEM_PER_GPU", gpus / tasks, f", for {counted(gpus, 'GPU')}{shared}"),
+    ):
+        if size := int(_number(environ, variable) * times * MIB):
+            yield size, f"${variable}{detail}"
+
+
+def _tasks_on_node(environ: Mapping[str, str]) -> int:
+    """Gives the most that srun has started on one node. A batch script is one task, whatever it has reserved."""
+    counts = re.findall(r"(?:^|,)(\d+)", environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    return max([1, *map(int, counts)])
+
+
+def _number(environ: Mapping[str, str], variable: str) -> int:
+    return int(text) if (text := environ.get(variable, "")).isdecimal() else 0
 
 
 def require_memory(size: int, what: str, in_all: int | None = None) -> None:

@@ -95,10 +95,18 @@ class Format(ABC):
         return xxhash.xxh3_128(repr(self).encode(errors="replace"))
 
 
+MOST_TITLE_BYTES = 64 * 1024
+LONG_TITLE = "expected a title of 64 KiB at most, since each paragraph gets it. Shorten it"
+
+
 def _questions_in(record: Any, outer: Record | None = None) -> Iterator[Record | BadRecord]:
     """Each as the hub's flat form has it. A record of another layout is left as it is."""
     if not isinstance(record, dict):
         yield record if outer is None else BadRecord(f"expected a paragraph, got {excerpt(record)}")
+    elif outer is None and record.keys() == {"header"}:  # The first line of MRQA's files.
+        return
+    elif outer and isinstance(title := outer["title"], str) and len(title) > MOST_TITLE_BYTES:
+        yield BadRecord(LONG_TITLE)
     elif isinstance(questions := record.get("qas"), list):
         shared = (outer or {}) | {name: value for name, value in record.items() if name != "qas"}
         kind = Lenient if Lenient in (type(record), type(outer)) else dict

@@ -11,6 +11,14 @@ class Declared(NamedTuple):
     columns: tuple[str, ...] = ()
     class_names: Mapping[str, list[str]] = MappingProxyType({})
     """By field. Its integers, also inside lists, stand for these."""
+    class_orders: Mapping[str, list[str]] = MappingProxyType({})
+    """By field: the values of an ordered categorical."""
+
+    def with_orders(self, table: Any) -> "Declared":
+        """Adds those of an Arrow table or batch."""
+        columns = {name: getattr(table[name], "chunks", [table[name]]) for name in ordered_columns(table.schema)}
+        values = {name: chunks[0].dictionary.to_pylist() for name, chunks in columns.items() if chunks}
+        return self._replace(class_orders={name: _as_names(own) for name, own in values.items()})
 
     @classmethod
     def by_schema(cls, schema: Any) -> "Declared":
@@ -28,10 +36,11 @@ class Declared(NamedTuple):
             else getattr(table, "schema", None)
         )
         if not hasattr(schema, "metadata"):
-            return cls(tuple(map(str, getattr(table, "columns", ()))))
+            columns = tuple(map(str, getattr(table, "columns", ())))
+            return cls(columns, class_orders=_orders_of_frame(table, columns))
         declared = cls.by_schema(schema)
         if not has_own_transform(table):
-            return declared
+            return declared.with_orders(table) if hasattr(table, "columns") else declared
         before, after = table.with_format(None)[:256], table[:256]
         kept = {
             field: names
@@ -39,6 +48,22 @@ class Declared(NamedTuple):
             if _as_list(after.get(field)) == before.get(field)
         }
         return cls(tuple(after), kept)
+
+
+def ordered_columns(schema: Any) -> list[str]:
+    return [field.name for field in schema if getattr(field.type, "ordered", False)]
+
+
+def _orders_of_frame(frame: Any, columns: tuple[str, ...]) -> dict[str, list[str]]:
+    """Finds pandas' ordered categoricals, and polars' enums."""
+    kinds = zip(columns, getattr(frame, "dtypes", ()), strict=False)
+    ordered = ((name, kind) for name, kind in kinds if getattr(kind, "ordered", type(kind).__name__ == "Enum"))
+    return {name: _as_names(list(kind.categories)) for name, kind in ordered}
+
+
+def _as_names(values: list[Any]) -> list[str]:
+    """Spells them as they will be spelled when they are read as labels."""
+    return [value.strip() if isinstance(value, str) else str(value).lower().removesuffix(".0") for value in values]
 
 
 def has_own_transform(table: Any) -> bool:

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, replace
 
 from silo.errors import InputError
-from silo.phrases import KIB, flag, listing
+from silo.phrases import KIB, excerpt, flag, listing
 from silo.sources import compression
 from silo.sources.base import BadRecord, ByteStream, Expectation, Format, peek
 from silo.sources.formats.json_array import JsonArray, members, wrong_key
@@ -30,6 +30,7 @@ SUFFIXES = {
     ".iob": "conll",
     ".bio": "conll",
     ".txt": "text",
+    ".wet": "wet",
 }
 _OTHER_FILES = {
     rb"PK\x03\x04": "a zip archive. Unpack it; a workbook must be a file whose name ends with .xlsx",
@@ -47,7 +48,6 @@ class Detected:
     format: Format
     size: int | None
     """Of the decoded bytes, if they were all seen."""
-    warning: str | None = None
 
 
 def format_by_suffix(name: str) -> str | None:
@@ -87,10 +87,12 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
     field = "text" if wanted.open_ended else wanted.required[0][0]
     found: Format
     nests_questions = wanted.nests_questions or kind == "squad"
-    warning = None
-    if not options.format and kind in ("text", "tsv") and _looks_like_fasttext(body):
-        warning = f"{name}: its __label__ words are taken for text. If labels, pass {flag('format', 'fasttext')}."
-    if kind == "text":
+    if not (options.format or decoding.compression):
+        _refuse_failed_download(name, body, kind)
+    if kind == "wet":
+        decoding, blocks = replace(decoding, is_wet=True), Decoding(is_wet=True).apply(blocks, name)
+        found, whole = JsonLines(unit="document"), False
+    elif kind == "text":
         found = PlainText(start=start, record=wanted.record, field=field)
     elif kind == "fasttext":
         from silo.sources.formats.fasttext import FastText
@@ -127,7 +129,7 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
         decoding, blocks = replace(decoding, articles=steps.articles), steps.apply(blocks, name)
         found = JsonLines(unit="paragraph")
     found = replace(found, nests_questions=True) if nests_questions else found
-    return Detected(decoding, found, len(head) if whole else None, warning), blocks
+    return Detected(decoding, found, len(head) if whole else None), blocks
 
 
 def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted: Expectation) -> str:
@@ -135,6 +137,8 @@ def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted
     by_suffix = format_by_suffix(name)
     if by_suffix in ("json", "jsonl"):
         return by_suffix
+    if re.match(rb"WARC/\d\.\d+\r?\n", body):
+        return "wet"
     if wanted.record != "line":
         return "text"
     if re.match(rb'(\[\s*)?\{\s*"(?:[^"\\\n]++|\\.)*+"\s*:', body):
@@ -143,17 +147,36 @@ def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted
         return by_suffix
     if wanted.shape == "words" or re.match(rb"(#.*\n)*+1(-\d+)?(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}\n", body):
         return "conll"
-    if wanted.shape == "table" and wanted.named_by == "field" and _looks_like_fasttext(body) and not options.no_header:
-        raise InputError(f"{name}: expected a table, got fastText's lines. Pass {flag('format', 'fasttext')}.")
+    if wanted.named_by == "field" and not options.no_header and _is_fasttext(name, body):
+        return "fasttext"
     from silo.sources.formats.dialect import names_wanted_columns
 
     asks_for_table = wanted.shape == "table" or options.no_header or options.delimiter or options.quoting != "auto"
     return "tsv" if asks_for_table or names_wanted_columns(head, start, wanted) else "text"
 
 
-def _looks_like_fasttext(head: bytes) -> bool:
+def _is_fasttext(name: str, head: bytes) -> bool:
+    """Raises InputError if most of the first lines have a label, but not all of them."""
     lines = [line for line in head[:20_000].splitlines() if line.strip()]
-    return sum(b"__label__" in line for line in lines) > len(lines) / 2
+    lines = lines[:-1] or lines if len(head) > 20_000 else lines
+    labelled = sum(re.search(rb"(?<!\S)__label__\S", line) is not None for line in lines)
+    if len(lines) / 2 < labelled < len(lines):
+        raise InputError(
+            f"{name}: most of its lines have a word that starts with __label__, but not all. Pass "
+            f"{flag('format', 'fasttext')} if those are labels, or {flag('format', 'text')} if they are text."
+        )
+    return 0 < labelled == len(lines)
+
+
+def _refuse_failed_download(name: str, body: bytes, kind: str) -> None:
+    """A browser may unpack a file and keep its name, but plain text under such a name may be a server's refusal."""
+    promised = compression.SUFFIXES.get(os.path.splitext(name)[1].lower())
+    if promised and body and (kind == "text" or body.startswith(b"<")):
+        raise InputError(
+            f"{name}: its name says {promised}, but it is not compressed, and starts with "
+            f"{excerpt(body[:60].decode(errors='replace'))}. If the download failed, fetch it again. If this is the "
+            f"data, rename it or pass its {flag('format')}."
+        )
 
 
 def _is_line_by_line(body: bytes) -> bool:

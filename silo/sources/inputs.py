@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from silo.phrases import MIB
+from silo.errors import InputError
+from silo.phrases import MIB, flag
 from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.declared import Declared
 from silo.sources.detect import HEAD_BYTES, Detected, detect
@@ -38,11 +39,6 @@ class Input(ABC):
     @property
     def path_fields(self) -> dict[str, str | None]:
         return {}
-
-    @property
-    def warning(self) -> str | None:
-        """That it may be read otherwise than was meant."""
-        return None
 
     @property
     @abstractmethod
@@ -147,14 +143,10 @@ class TextFile(File):
     @cached_property
     def _detected(self) -> Detected:
         found = detect(file_blocks(self.location), self.name, self._options, self._wanted)[0]
-        return Detected(_shared(found.decoding), _shared(found.format), found.size, found.warning)
+        return Detected(_shared(found.decoding), _shared(found.format), found.size)
 
     def _own_format(self) -> Format:
         return self._detected.format
-
-    @property
-    def warning(self) -> str | None:
-        return self._detected.warning
 
     @property
     def decoding(self) -> Decoding:
@@ -190,6 +182,11 @@ class ColumnarFile(File):
     def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
         super().__init__(name, options, wanted)
         self._kind = kind
+        if kind == "arrow" and not options.format and columnar.lacks_end_marker(self.location):
+            raise InputError(
+                f"{name}: the Arrow stream has no end marker, so it is probably cut off. Fetch or write it again. If "
+                f"its writer leaves the marker out, pass {flag('format', 'arrow')}."
+            )
 
     def _own_format(self) -> Format:
         return JsonLines(unit="row", nests_questions=self._wanted.nests_questions)
@@ -197,12 +194,6 @@ class ColumnarFile(File):
     @cached_property
     def declared(self) -> Declared:
         return columnar.declared_by(self.location, self._kind)
-
-    @property
-    def warning(self) -> str | None:
-        if self._kind == "arrow" and columnar.lacks_end_marker(self.location):
-            return f"{self.name}: the Arrow stream has no end marker. If its writer was stopped, rows are missing."
-        return None
 
     @property
     def reader_bytes(self) -> int:

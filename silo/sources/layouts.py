@@ -6,26 +6,26 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
 from silo.errors import InputError
-from silo.phrases import listing
+from silo.phrases import flag, listing
 from silo.store.files import path_at
 
 _LEFT_BY_MAP = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|valid(?:ation)?|val|dev|test(?:ing|[ab])?|eval)(?![a-z])")
+_SAME_SPLIT = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "val"), "dev")
 
 
-def data_among(pattern: str, names: Sequence[str], warn: Callable[[str], None]) -> Sequence[str]:
+def data_among(pattern: str, names: Sequence[str]) -> Sequence[str]:
     """Of the files that a folder or a glob has given."""
     if len(names) == 1 and names[0] == pattern:
         return names
     if any(name.endswith((".arrow", "dataset_dict.json")) for name in names):
-        names = _without_datasets_own_files(pattern, list(names))
-    _warn_of_splits(pattern, names, warn)
+        return _without_datasets_own_files(pattern, list(names))
     return names
 
 
@@ -35,7 +35,7 @@ def _without_datasets_own_files(pattern: str, names: list[str]) -> list[str]:
         if len(splits) > 1:
             raise InputError(f"{pattern}: holds several splits. Choose among {', '.join(splits)}.")
     names = [name for name in names if os.path.basename(name) != "dataset_dict.json"]
-    names = [name for name in names if not _LEFT_BY_MAP.fullmatch(os.path.basename(name))] or names
+    names = [name for name in names if not _is_left_by_map(name)] or names
     for folder in dict.fromkeys(os.path.dirname(name) for name in names if name.endswith(".arrow")):
         # `save_to_disk` lists its files, and leaves those of an earlier save beside them.
         if saved := _listed(os.path.join(folder, "state.json"), "_data_files"):
@@ -46,11 +46,16 @@ def _without_datasets_own_files(pattern: str, names: list[str]) -> list[str]:
     return names
 
 
-def warn_of_leftovers(names: Sequence[str], warn: Callable[[str], None]) -> None:
-    """A shell's glob gives them like any other file."""
-    found = (name for name in names if name.endswith(".arrow") and _LEFT_BY_MAP.fullmatch(os.path.basename(name)))
-    if len(names) > 1 and (left := next(found, None)):
-        warn(f"{left} was left by a map, and probably repeats other rows. Give the folder in place of its files.")
+def without_leftovers(names: Sequence[str]) -> Sequence[str]:
+    """Leaves out the files that a map has left beside a dataset's own, which a shell's glob gives too."""
+    if not any(map(_is_left_by_map, names)):
+        return names
+    folders = {os.path.dirname(name) for name in names if name.endswith(".arrow") and not _is_left_by_map(name)}
+    return [name for name in names if not (_is_left_by_map(name) and os.path.dirname(name) in folders)]
+
+
+def _is_left_by_map(name: str) -> bool:
+    return name.endswith(".arrow") and _LEFT_BY_MAP.fullmatch(os.path.basename(name)) is not None
 
 
 def _listed(name: str, key: str) -> list[Any] | None:
@@ -59,7 +64,8 @@ def _listed(name: str, key: str) -> list[Any] | None:
     return None
 
 
-def _warn_of_splits(pattern: str, names: Sequence[str], warn: Callable[[str], None]) -> None:
+def refuse_splits(names: Sequence[str]) -> None:
+    """Refuses files that are named for different splits, since a model would be tested on what it has learnt."""
     start = os.path.commonprefix([min(names, default=""), max(names, default="")]).rfind("/") + 1  # noqa: RUF071
 
     def named() -> Iterator[tuple[str, str, int]]:
@@ -70,14 +76,17 @@ def _warn_of_splits(pattern: str, names: Sequence[str], warn: Callable[[str], No
 
     splits = Counter(split for split, _, _ in named())
     # Documents may have such words in their names by chance.
-    if len(splits) > 1 and 2 * splits.total() > len(names):
+    if len({_SAME_SPLIT.get(split, split) for split in splits}) > 1 and 2 * splits.total() > len(names):
         split = "train" if "train" in splits else next(iter(splits))
         others = ((name, end) for found, name, end in named() if found == split)
         name, end = next(others)
         has_one_start = all(other[:its_end] == name[:end] for other, its_end in others)
         one = name[:end] if name[end : end + 1] == "/" else f"{glob.escape(name[:end])}*"
         one = one if has_one_start else f"{glob.escape(name[:start])}**/*{name[end - len(split) : end]}*"
-        warn(f"{pattern}: holds the splits {listing(splits)}, which are merged. For one of them give {one!r}.")
+        raise InputError(
+            f"the inputs are named for the splits {listing(splits)}. Give the files of one, as in {one!r}, or pass "
+            f"{flag('merge_splits', True)} to read them as one dataset."
+        )
 
 
 def partition_fields(name: str) -> dict[str, str | None]:

@@ -9,11 +9,12 @@ from silo.options import Options, option
 from silo.phrases import MIB, bad_option
 
 FormatName = Literal[
-    "jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", "arrow", "fasttext", "xlsx", "squad"
+    "jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", "arrow", "fasttext", "xlsx", "squad", "wet"
 ]
 RecordKind = Literal["line", "paragraph", "file"]
 RECORD = option("line", "What a record is in plain text.", group="Reading")
 MAX_RECORD_BYTES = option(256 * MIB, "A larger record is bad.", unset="256M", group="Bad records", metavar="SIZE")
+MERGE_SPLITS = option(False, "Read files that are named for different splits as one dataset.", group="Reading")
 _reading = partial(option, group="Reading")
 
 
@@ -47,6 +48,9 @@ class ReadOptions(Options):
         unset="detected among tab, comma, semicolon and bar",
         read=_delimiter,
         metavar="C",
+    )
+    extra_cells: Literal["text", "ignore"] | None = _reading(
+        None, "Without a header: whether cells after the last text belong to it.", unset="they make a bad record"
     )
     json_key: str | None = _reading(None, "The key of the array of records in a JSON object.", metavar="KEY")
     sheet: str | None = _reading(None, "The sheet to read, where a workbook has several.", metavar="NAME")

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from silo.errors import InputError
 from silo.options import takes_the_fields_of
-from silo.phrases import KIB, MIB, NO_LIMIT, parse_size, warn
+from silo.phrases import KIB, MIB, NO_LIMIT, parse_size
 from silo.sources.base import BadRecord, Expectation, Format, Record
 from silo.sources.chunks import Chunker, too_large
-from silo.sources.inputs import Input
-from silo.sources.options import MAX_RECORD_BYTES, RECORD, ReadOptions, RecordKind
+from silo.sources.inputs import Input, TextFile
+from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, RECORD, ReadOptions, RecordKind
 from silo.sources.resolve import resolve_inputs
 
 SAMPLE_RECORDS = 1000
@@ -25,6 +24,7 @@ class _Reading(ReadOptions):
     inputs: Any
     _: KW_ONLY
     record: RecordKind = RECORD
+    merge_splits: bool = MERGE_SPLITS
     max_record_bytes: int | str = MAX_RECORD_BYTES
 
 
@@ -32,13 +32,13 @@ class _Reading(ReadOptions):
 def read(request: _Reading) -> Iterator[Record]:
     limit = parse_size(request.max_record_bytes, "max_record_bytes")
     wanted = Expectation(record=request.record, open_ended=True)
-    sources = resolve_inputs(request.inputs, ReadOptions(**request.as_stored()), wanted, partial(warn, stacklevel=6))
+    sources = resolve_inputs(
+        request.inputs, ReadOptions(**request.as_stored()), wanted, merges_splits=request.merge_splits
+    )
     return (found for source in sources for found in records_of_input(source, limit))
 
 
 def records_of_input(source: Input, limit: int) -> Iterator[Record]:
-    if source.warning:
-        warn(source.warning)
     for lines_before, line, record in parsed_records(source, limit):
         if isinstance(record, BadRecord):
             where = place(source.name, source.format, lines_before + line + record.line_offset)
@@ -61,7 +61,8 @@ def place(name: str, format: Format, lines_before: int) -> str:
 def sample(inputs: Sequence[Input]) -> list[Record]:
     """The first sound records of the first input that has any. They depend on nothing but its content."""
     for source in islice(inputs, 100):
-        for size in (256 * KIB, 4 * MIB):
+        # Arrow keeps the memory of a long look, which the job may need.
+        for size in (256 * KIB, 4 * MIB, *[12 * MIB] * isinstance(source, TextFile)):
             head, whole = source.head(size)
             head = head[source.format.start :]
             if not whole:

@@ -78,10 +78,6 @@ class Pipe(_ReadOnce):
         return self._detected.format
 
     @property
-    def warning(self) -> str | None:
-        return self._detected.warning
-
-    @property
     def reader_bytes(self) -> int:
         return min(self._detected.decoding.window, self._detected.size or self._detected.decoding.window)
 

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from silo.sources.base import Expectation
 from silo.sources.detect import format_by_suffix
 from silo.sources.formats import columnar
 from silo.sources.inputs import ColumnarFile, Input, TextFile
-from silo.sources.layouts import data_among, warn_of_leftovers
+from silo.sources.layouts import data_among, refuse_splits, without_leftovers
 from silo.sources.options import ReadOptions
 from silo.sources.read_once import AlignedFiles, Objects, Pipe, RestOfFile
 from silo.store import hub
@@ -31,8 +31,8 @@ def resolve_inputs(
     given: Any,
     options: ReadOptions,
     wanted: Expectation,
-    warn: Callable[[str], None],
     *,
+    merges_splits: bool,
     aligned: bool = False,
     out: Folder | None = None,
 ) -> Sequence[Input]:
@@ -66,8 +66,9 @@ def resolve_inputs(
         aligned = all((options.format or format_by_suffix(os.fspath(side))) in (None, "text") for side in given)
         options = replace(options, format="text") if aligned else options
     addresses: dict[str, str] = {}
-    names = Paged(name for pattern in given for name in _names(os.fspath(pattern), out, addresses, warn))
-    warn_of_leftovers(names, warn)
+    names = without_leftovers(Paged(name for pattern in given for name in _names(os.fspath(pattern), out, addresses)))
+    if not (merges_splits or (aligned and len(given) == 2)):
+        refuse_splits([addresses.get(name, name) for name in names] if addresses else names)
     if names.count("-") > 1:
         raise OptionError("standard input (-) can be read only once")
     aligned = aligned and len(given) == 2
@@ -91,13 +92,13 @@ class Paths(list[str]):
     """Strings that are known to be paths, as those of a command line are."""
 
 
-def _names(pattern: str, out: Folder | None, addresses: dict[str, str], warn: Callable[[str], None]) -> Sequence[str]:
+def _names(pattern: str, out: Folder | None, addresses: dict[str, str]) -> Sequence[str]:
     """Files of the hub are read from its cache, and `addresses` gets the name of each for messages."""
     if not hub.is_on_hub(pattern):
-        return data_among(pattern, find_files(pattern, out, format_by_suffix), warn)
+        return data_among(pattern, find_files(pattern, out, format_by_suffix))
     repository, folder, path = hub.download(pattern)
     try:
-        names = _names(os.path.join(folder, path), out, {}, lambda text: warn(text.replace(folder, repository)))
+        names = _names(os.path.join(folder, path), out, {})
     except InputError as error:
         raise InputError(str(error).replace(folder, repository)) from None
     addresses |= {name: repository + name.removeprefix(folder) for name in names}

@@ -64,6 +64,7 @@ class Decoding:
     key_is_guessed: bool = False
     articles: Literal["with titles", "without titles"] | None = None
     """The array holds SQuAD's articles, which become a line for each paragraph."""
+    is_wet: bool = False
     table: tuple[str, Expectation] | None = None
     """Parquet or Arrow, and the columns that are wanted. Such a file is not read as a stream of bytes."""
     sheet: str | None = None
@@ -91,4 +92,8 @@ class Decoding:
             blocks = array_under_key(blocks, self.json_key, name, self.key_is_guessed)
         if self.articles:
             blocks = paragraph_lines(blocks, name, self.articles == "with titles")
+        if self.is_wet:
+            from silo.sources.formats.wet import page_lines
+
+            blocks = page_lines(blocks, name)
         return blocks

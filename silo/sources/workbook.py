@@ -16,7 +16,8 @@ class Workbook(File):
         options = replace(self._options, delimiter=xlsx.BETWEEN_CELLS, quoting="none")
         head, whole = self.head(HEAD_BYTES)
         table = sniff_table(self.name, head, 0, whole, "", options, self._wanted)
-        return replace(xlsx.Sheet(**vars(table)), unit="row")
+        used = None if self._wanted.open_ended else self._wanted.names
+        return replace(xlsx.Sheet(**vars(table)), unit="row", used=used, extra_cells="ignore")
 
     @cached_property
     def reader_bytes(self) -> int:

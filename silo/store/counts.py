@@ -50,6 +50,10 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     """Passages past --max-positives and its like."""
     unknown_labels: int = 0
     """Labels that were not listed or inherited, and were stored as -100."""
+    whole_labels: int = 0
+    """Labels that are stored as numbers, and are whole."""
+    fractional_labels: int = 0
+    """The other labels that are stored as numbers."""
     trained_tokens: int = 0
     """Tokens that a chat's mask marks."""
     special_in_messages: int = 0
@@ -74,8 +78,6 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     """Records that were stored though they lack a field of labels or answers."""
     marked_impossible: int = 0
     """Questions that say so themselves."""
-    transform_changed: int = 0
-    """1 if the transform was found to have changed by running."""
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":

@@ -15,7 +15,9 @@ from silo.store.files import Folder, RealPaths, unreadable
 from silo.store.paged import Paged, in_order
 
 _NOT_DATA = re.compile(
-    r"[._].*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_infos?|state)\.json|.*_\$folder\$", re.DOTALL
+    r"\..*|_(SUCCESS|FAILED|temporary|logs|metadata|common_metadata|delta_log|spark_metadata|_MACOSX|_pycache__)(\..*)?"
+    r"|_(started|committed)_.*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_infos?|state)\.json|.*_\$folder\$",
+    re.DOTALL,
 )
 """Hidden files, markers such as _SUCCESS, and the notes that come with a dataset."""
 

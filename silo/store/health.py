@@ -72,6 +72,18 @@ def tokenizer_faults(folder: Folder, manifest: Manifest) -> dict[str, str]:
     return faults
 
 
+def faults_beside_shards(folder: Folder, manifest: Manifest) -> dict[str, str]:
+    """Checks the tokenizers and the lists of records."""
+    faults = tokenizer_faults(folder, manifest)
+    for name, checksum in manifest.checksums.items():
+        try:
+            if checksum_of(folder / name) != checksum:
+                faults[name] = "is damaged: its checksum differs"
+        except InputError:
+            faults[name] = "is missing, or cannot be read"
+    return faults
+
+
 def stored_tokenizer(folder: Folder, manifest: Manifest, number: int) -> Folder:
     if fault := tokenizer_faults(folder, manifest).get(TOKENIZER_FILES[number]):
         raise DatasetError(f"{folder / TOKENIZER_FILES[number]} {fault}. {RERUN}.")
@@ -80,7 +92,7 @@ def stored_tokenizer(folder: Folder, manifest: Manifest, number: int) -> Folder:
 
 def verify(folder: Folder, manifest: Manifest, advance: Callable[[int], None]) -> tuple[dict[str, str], bool]:
     """The fault of each bad shard, and whether they could be noted for the next preparation to rebuild."""
-    faults = tokenizer_faults(folder, manifest)
+    faults = faults_beside_shards(folder, manifest)
     size_of = partial(size_on_disk, folder) if isinstance(folder, Path) else folder.sizes().get
     for shard in manifest.shards:
         if fault := visible_fault(shard, size_of(shard.file), set()) or _content_fault(folder, shard, advance):

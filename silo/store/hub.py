@@ -29,10 +29,14 @@ def model_file(name: str, filename: str, revision: str | None) -> Path | None:
         return Path(cached if isinstance(cached, str) else hf_hub_download(name, filename, revision=revision))
     except Exception as error:
         # A mirror may not say what it is that it lacks. Of a commit that it has served, that can only be the file.
-        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-        if _is_absent(error) or (is_pinned and status == 404 and filename != "tokenizer.json"):
+        if _is_absent(error) or (is_pinned and is_not_found(error) and filename != "tokenizer.json"):
             return None
         raise
+
+
+def is_not_found(error: Exception) -> bool:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(getattr(response, "status_code", None) == 404 for response in responses)
 
 
 def is_offline() -> bool:
@@ -43,6 +47,8 @@ def is_offline() -> bool:
 
 def download(address: str) -> tuple[str, str, str]:
     """A file, a folder or a glob. Returns the repository's address, its folder in the cache, and the path in both."""
+    if address.startswith("hf://buckets/"):
+        raise OptionError(f"{address}: silo cannot read the hub's buckets. Copy the files first, with hf buckets sync.")
     if not (found := _ADDRESS.fullmatch(address)):
         raise OptionError(f"{address}: expected an address such as hf://datasets/OWNER/NAME/data/train-*.parquet")
     from huggingface_hub import hf_hub_download, repo_info, snapshot_download

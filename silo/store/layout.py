@@ -13,9 +13,23 @@ STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"
 DAMAGED = f"{WORK_FOLDER}/damaged"
 SEARCHED = f"{WORK_FOLDER}/searched-"
 """The start of the names of what a search for duplicates keeps until it has published."""
+RETIRED = f"{WORK_FOLDER}/retired-"
+"""The start of the names of an earlier version's files, which are kept for as long as it is read."""
 SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
 LISTS_NAME = re.compile(r"lists-[0-9a-f]{32}")
 OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")
+
+
+def is_datasets_own(name: str) -> bool:
+    """Tells whether a dataset may have a file of this name in its folder."""
+    is_fixed = name in (MANIFEST, REJECTED, DUPLICATES, CONFLICTS, *TOKENIZER_FILES)
+    has_pattern = any(pattern.fullmatch(name) for pattern in (SHARD_NAME, LISTS_NAME, OUTLINE_NAME))
+    return is_fixed or has_pattern or name.startswith(f"{WORK_FOLDER}/")
+
+
+def retired_name(name: str) -> str:
+    """Gives a name that no glob for shards matches."""
+    return RETIRED + name.replace(".", "-")
 
 
 def is_inside(name: str) -> bool:

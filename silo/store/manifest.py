@@ -47,6 +47,14 @@ class PageChecks(msgspec.Struct, array_like=True, gc=False):
     """Of the table and the footer."""
 
 
+class UsedFile(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One that a transform has read. If it was not there, its stamp and its checksum are empty."""
+
+    path: str
+    stamp: str
+    checksum: str
+
+
 class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     file: str
     rows: int
@@ -65,6 +73,7 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     """As JSON, in a receipt and in the journal. The manifest holds only the total."""
     revision: int = 0
     pages: PageChecks | None = None
+    used_files: Paged[UsedFile] | None = None
 
     @property
     def has_a_row_a_record(self) -> bool:
@@ -173,6 +182,12 @@ class Provenance(msgspec.Struct):
     special_ids: list[dict[str, int | None]]
     """They come from settings beside tokenizer.json, which may change while it does not."""
     derivation: Derivation | None = None
+    owner: str = ""
+    """The recipe's step that wrote it."""
+
+    def is_like(self, other: "Provenance | None") -> bool:
+        """Tells whether both make the same dataset, whoever asked for it."""
+        return other is not None and msgspec.structs.replace(other, owner=self.owner) == self
 
 
 class Manifest(msgspec.Struct):
@@ -190,6 +205,8 @@ class Manifest(msgspec.Struct):
     training_labels: dict[str, list[str]] = {}
     """Those of the dataset that it is like, for columns that it lacks. Predictions go by them."""
     duplicates: Duplicates | None = None
+    checksums: dict[str, str] = {}
+    """Of the files that list records."""
 
     @property
     def preparation(self) -> Counts:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 import xxhash
@@ -11,7 +11,7 @@ from silo.errors import DatasetError, InputError
 from silo.phrases import flag, listing
 from silo.store import hub, lists, upgrade
 from silo.store.files import Folder, file_lines, folder_at
-from silo.store.layout import MANIFEST, WORK_FOLDER, is_inside
+from silo.store.layout import MANIFEST, WORK_FOLDER, is_inside, retired_name
 from silo.store.manifest import FORMAT_VERSION, RERUN, Manifest
 from silo.store.paged import Page
 
@@ -22,6 +22,9 @@ _SEAL = re.compile(rb',"checksum":"(.{16})"}\n?', re.DOTALL)
 class _Signature(msgspec.Struct):
     format: Any = None
     format_version: Any = None
+
+
+Where = TypeVar("Where", bound=Folder)
 
 
 class NotOurs(DatasetError):
@@ -40,13 +43,20 @@ class _ListsFile(dict[str, Page]):
     def __missing__(self, checksum: str) -> Page:
         cause = "a checksum differs"
         try:
-            self.update(lists.pages_in(file_lines(self.path)))
+            self.update(lists.pages_in(file_lines(where_is(self.path))))
         except InputError as error:
             cause = getattr(error.__cause__, "strerror", None) or str(error)
         if checksum not in self:
             remedy = f"If the dataset was replaced, open it again. If not: {RERUN.lower()}"
             raise Damaged(f"{self.path}: is damaged ({cause}). {remedy}, with {flag('overwrite', True)}.")
         return self[checksum]
+
+
+def where_is(path: Where) -> Where:
+    """Follows a file that a later run has retired."""
+    if isinstance(path, Path) and not path.exists() and (other := path.parent / retired_name(path.name)).exists():
+        return cast(Where, other)
+    return path
 
 
 def is_dataset(name: str) -> bool:
@@ -57,10 +67,10 @@ def is_dataset(name: str) -> bool:
     return (folder / MANIFEST).is_file() or (folder / WORK_FOLDER).is_dir()
 
 
-def read_manifest(folder: Folder, *, with_lists: bool = False) -> Manifest:
+def read_manifest(folder: Folder, *, with_lists: bool = False, name: str = MANIFEST) -> Manifest:
     """Reads a manifest of any version, in today's form. `with_lists` reads and checks its long lists at once."""
     pages = _ListsFile()
-    path = folder / MANIFEST
+    path = folder / name
     try:
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):

@@ -2,16 +2,18 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Generic, TypeVar
+
+import xxhash
 
 from silo.errors import OutputError, SiloError
 from silo.phrases import flag, listing
 from silo.schema import Schema
 from silo.store.files import Folder
-from silo.store.health import tokenizer_faults
+from silo.store.health import faults_beside_shards
 from silo.store.journal import Journal
 from silo.store.layout import CONFLICTS, DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
 from silo.store.manifest import Manifest, Provenance, Shard
@@ -48,6 +50,12 @@ class Output(ABC, Generic[Where]):
     @abstractmethod
     def publish(self, manifest: Manifest, contents: Contents) -> None: ...
 
+    @property
+    def owner(self) -> str:
+        """The recipe's step that wrote what is there, if one did."""
+        provenance = self.manifest.provenance if self.manifest else self.journal.provenance
+        return provenance.owner if provenance else ""
+
     def is_published(self, provenance: Provenance, shards: list[Shard]) -> bool:
         """Whether it holds just this dataset, with nothing to mend or clear away."""
         if self._write_error and self.manifest:
@@ -56,9 +64,10 @@ class Output(ABC, Generic[Where]):
             return same_inputs and [shard.file for shard in shards] == [shard.file for shard in self.manifest.shards]
         return (
             self.manifest is not None
-            and (self.manifest.provenance, self.manifest.shards) == (provenance, shards)
+            and provenance.is_like(self.manifest.provenance)
+            and self.manifest.shards == shards
             and all(self.size_of(name) is not None for name in self.manifest.files())
-            and not tokenizer_faults(self.path, self.manifest)
+            and not faults_beside_shards(self.path, self.manifest)
             and not self.journal.is_open
         )
 
@@ -108,6 +117,20 @@ class PendingShard(contextlib.ExitStack, ABC, Generic[Where]):
 
     @abstractmethod
     def _store(self, shard: Shard, schema: Schema, heartbeat: Callable[[], None]) -> None: ...
+
+
+def with_checksums(contents: Contents, manifest: Manifest) -> Contents:
+    """Notes the checksum of each list of records in the manifest, once it has been read to its end."""
+
+    def noted(name: str) -> Iterator[bytes]:
+        checksum = xxhash.xxh3_128()
+        for block in contents[name]:
+            checksum.update(block)
+            yield block
+        manifest.checksums[name] = checksum.hexdigest()
+
+    manifest.checksums = {}
+    return contents | {name: noted(name) for name in (REJECTED, DUPLICATES, CONFLICTS) if name in contents}
 
 
 def finished(path: Folder) -> Manifest | None:

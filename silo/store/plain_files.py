@@ -1,6 +1,7 @@
 """Files that are no shards, on a disk or in a bucket. None has its name before it is whole."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from silo.errors import InputError, OutputError
 from silo.phrases import flag
 from silo.store.files import Folder, file_blocks, file_stamp
+from silo.store.health import checksum_of
 from silo.store.local import durable, lock
 
 _RECEIPT = "receipt.json"
@@ -39,24 +41,35 @@ class Receipt(msgspec.Struct):
     files: dict[str, str] = {}
     """silo's own, by their names beside the output, each with its size once it is whole."""
     summary: dict[str, Any] | None = None
+    owner: str = ""
+    checksums: dict[str, list[str]] = {}
+    """Of each file. While it is being replaced, it may have either of two."""
+    stamps: dict[str, str] = {}
+    """A file that still has its stamp need not be read."""
 
 
 class ExportedFiles(contextlib.ExitStack):
-    """A hidden folder beside the output has the receipt of the last export and, on a disk, its unfinished files."""
+    """A hidden folder beside the output has the receipt of the last export and, on a disk, its unfinished files.
 
-    def __init__(self, out: Folder, on_wait: Callable[[], None]) -> None:
+    If the output is a folder that the user has made, that one is inside it, since it may be a volume of its own.
+    """
+
+    def __init__(self, out: Folder, is_folder: bool, on_wait: Callable[[], None]) -> None:
         super().__init__()
         self.beside, self._work, self._on_wait = out.parent, out.with_name(f".{out.name}.silo"), on_wait
+        if is_folder and isinstance(out, Path) and out.is_dir():
+            inside = out / ".silo-export"
+            self._work = inside if inside.exists() or not (self._work / _RECEIPT).exists() else self._work
         self._ready: list[Path] = []
         self._outdated: list[tuple[Folder, str]] = []
+        self._checksum_of = functools.cache(lambda name, stamp: checksum_of(self.beside / name))
         self.receipt = self._read_receipt()
 
     def is_whole(self) -> bool:
-        sizes = {name: self._size(name) for name in self.receipt.files}
-        return self.receipt.summary is not None and sizes == self.receipt.files
+        return self.receipt.summary is not None and all(map(self._is_as_written, self.receipt.files))
 
     def has_any(self) -> bool:
-        return any(map(self._size, self.receipt.files))
+        return any(map(self._stamp, self.receipt.files))
 
     @property
     def created(self) -> int:
@@ -75,11 +88,15 @@ class ExportedFiles(contextlib.ExitStack):
         self.receipt = self._read_receipt()
 
     def refuse_foreign(self, names: list[str], may_replace: bool) -> None:
-        for path in (self.beside / name for name in names if name not in self.receipt.files):
-            if path.is_dir():
-                raise OutputError(f"{path}: expected a file's name, got a folder. Choose another {flag('out')}.")
-            if path.is_file() and not may_replace:
-                raise OutputError(f"{path}: is there already. Pass {flag('overwrite', True)} to replace it.")
+        """Looks at these files, and at those of the last export, which would be removed."""
+        for name in dict.fromkeys([*names, *self.receipt.files]):
+            path = self.beside / name
+            if path.is_dir() or (isinstance(path, Path) and path.exists() and not path.is_file()):
+                got = "a folder" if path.is_dir() else "a pipe or a device"
+                raise OutputError(f"{path}: expected a file's name, got {got}. Choose another {flag('out')}.")
+            if path.is_file() and not (may_replace or self._is_as_written(name) or self._is_blank(name)):
+                state = "has changed since it was exported" if name in self.receipt.files else "is there already"
+                raise OutputError(f"{path}: {state}. Pass {flag('overwrite', True)} to replace it.")
 
     @contextlib.contextmanager
     def create(self) -> Iterator[IO[bytes]]:
@@ -91,17 +108,20 @@ class ExportedFiles(contextlib.ExitStack):
         """Has `publish` delete the files that a reader has made of the earlier export."""
         self._outdated.append((self.beside / folder, pattern))
 
-    def publish(self, names: list[str], request: Any, summary: dict[str, Any]) -> None:
+    def publish(self, names: list[str], request: Any, summary: dict[str, Any], owner: str) -> None:
         """`names` are for the files in the order of their creation. The last one goes first and comes last."""
         with durable.writing(self.beside):
-            sizes = {name: str(path.stat().st_size) for name, path in zip(names, self._ready, strict=True)}
-            self._write_receipt(Receipt(request, dict.fromkeys(self.receipt.files | sizes, "")))
-            for name in reversed(self.receipt.files):
+            ready, old = dict(zip(names, self._ready, strict=True)), self.receipt
+            sizes = {name: str(path.stat().st_size) for name, path in ready.items()}
+            checksums = {name: [checksum_of(path)] for name, path in ready.items()}
+            either = {name: old.checksums.get(name, []) + checksums.get(name, []) for name in old.files | sizes}
+            self._write_receipt(Receipt(request, dict.fromkeys(either, "") | old.files, None, owner, either))
+            for name in reversed(either):
                 (self.beside / name).unlink(missing_ok=True)
             for folder, pattern in self._outdated:
                 for outdated in folder.glob(pattern) if isinstance(folder, Path) else ():
                     outdated.unlink()
-            for name, temporary in zip(names, self._ready, strict=True):
+            for name, temporary in ready.items():
                 if isinstance(path := self.beside / name, Path):
                     path.parent.mkdir(exist_ok=True)
                     temporary.replace(path)
@@ -109,12 +129,26 @@ class ExportedFiles(contextlib.ExitStack):
                 else:
                     with temporary.open("rb") as file:
                         path.upload(file)
-            self._write_receipt(Receipt(request, sizes, summary))
+            stamps = {name: self._stamp(name) for name in names}
+            self._write_receipt(Receipt(request, sizes, summary, owner, checksums, stamps))
 
-    def _size(self, name: str) -> str | None:
+    def _is_as_written(self, name: str) -> bool:
+        if not (name in self.receipt.files and (stamp := self._stamp(name))):
+            return False
+        if not (checksums := self.receipt.checksums.get(name)):  # An earlier release noted only the size.
+            return stamp.partition(":")[0] == self.receipt.files[name]
+        return stamp == self.receipt.stamps.get(name) or self._checksum_of(name, stamp) in checksums
+
+    def _is_blank(self, name: str) -> bool:
+        """A crash can leave an export empty or full of zeros, and nothing is lost with that."""
+        return name in self.receipt.files and not any(
+            block.strip(b"\0") for block in file_blocks(str(self.beside / name))
+        )
+
+    def _stamp(self, name: str) -> str:
         with contextlib.suppress(InputError):
-            return file_stamp(str(self.beside / name)).partition(":")[0]
-        return None
+            return file_stamp(str(self.beside / name))
+        return ""
 
     def _read_receipt(self) -> Receipt:
         with contextlib.suppress(OSError, ValueError):

@@ -66,6 +66,10 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     pieces: int = 0
     """Of those words, before any cap or cut."""
     unknown: int = 0
+    characters: list[int] = []
+    """Of each of a record's texts, in the order in which they are encoded, unless the tokenizer knows every byte."""
+    lost: list[int] = []
+    """Those of them that became the unknown token."""
     special: dict[str, int] = {}
     """The special tokens that stood in the text itself."""
     long_words: list[Outlier] = []
@@ -78,6 +82,8 @@ class Statistics(msgspec.Struct, omit_defaults=True):
                 ours.setdefault(column, Histogram()).add(histogram)
         self.words, self.pieces = self.words + other.words, self.pieces + other.pieces
         self.unknown, self.shards = self.unknown + other.unknown, self.shards + other.shards
+        self.characters = list(map(sum, zip_longest(self.characters, other.characters, fillvalue=0)))
+        self.lost = list(map(sum, zip_longest(self.lost, other.lost, fillvalue=0)))
         for token, count in other.special.items():
             self.special[token] = self.special.get(token, 0) + count
         self.long_words = largest([*self.long_words, *other.long_words])

@@ -20,8 +20,10 @@ from silo.store.bucket.several import for_each
 from silo.store.checked import CheckedFile
 from silo.store.files import Folder
 from silo.store.health import checksum_of, damage_in, require_whole
-from silo.store.manifest import RERUN, Shard
-from silo.store.opening import read_manifest
+from silo.store.layout import MANIFEST
+from silo.store.local import retired
+from silo.store.manifest import RERUN, Manifest, Shard
+from silo.store.opening import read_manifest, where_is
 from silo.store.reader import Block, LabelIndex, MappedShard
 
 MAX_MAPPED_SHARDS = 1024
@@ -43,13 +45,10 @@ class StoredDataset:
 
         `labels` numbers the classes of some columns otherwise than the manifest does.
         """
-        self.path, self.manifest, self.cache = path, read_manifest(path), cache
+        self.path, self.cache = path, cache
+        self.manifest = self._held_manifest(digest)
         self._given_labels = labels or {}
         self.manifest.labels = self.manifest.labels | self._given_labels
-        if digest not in (None, self.manifest.summary.digest):
-            raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
-        if isinstance(path, Path):
-            require_whole(path, self.manifest)
         shards = self.manifest.shards
         self.size = sum(shard.size for shard in shards)
         self.row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
@@ -68,6 +67,19 @@ class StoredDataset:
         """The user's function, if this process has just prepared the dataset with it."""
         self.classes_of_trainer: dict[str, list[str]] = {}
         """Those of the last model that has predicted any of its rows, if it numbers them otherwise."""
+
+    def _held_manifest(self, digest: str | None) -> Manifest:
+        """Reads the version with that digest, and keeps later runs from deleting its shards."""
+        path, name = self.path, MANIFEST
+        if isinstance(path, Path):
+            name = retired.manifest_name(digest) if digest and (path / retired.manifest_name(digest)).exists() else name
+            retired.hold(self, path / name)
+        manifest = read_manifest(path, name=name)
+        if digest not in (None, manifest.summary.digest):
+            raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
+        if isinstance(path, Path) and name == MANIFEST:
+            require_whole(path, manifest)
+        return manifest
 
     @classmethod
     def open(cls, path: Folder, cache_dir: Any, cache_size: int | str | None) -> "StoredDataset":
@@ -169,7 +181,7 @@ class StoredDataset:
         """Where a shard, or its outline if it has one, is on this machine."""
         shard = self.manifest.shards[number]
         if isinstance(self.path, Path):
-            return self.path / shard.file
+            return where_is(self.path / shard.file)
         assert self.cache is not None
         if outline and shard.outline:
             return self.cache.fetch(self.path / shard.outline_file, shard.outline_size, shard.outline)

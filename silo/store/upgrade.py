@@ -20,16 +20,16 @@ _OF_ALL_TASKS = {"no_special_tokens": False, "store_records": False}
 _OF_RAW_TEXT = _OF_ALL_TASKS | {"prefix": "", "min_length": None}
 _OF_CHATS: dict[str, Any] = _OF_ALL_TASKS | {"plain": None, "fields": None, "leave_out": []}
 _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
-    "text": _OF_RAW_TEXT,
-    "pairs": _OF_RAW_TEXT,
+    "text": _OF_RAW_TEXT | {"missing_labels": None},
+    "pairs": _OF_RAW_TEXT | {"missing_labels": None},
     "parallel": _OF_RAW_TEXT | dict.fromkeys(("max_target_length", "source_lang", "target_lang", "language_last")),
-    "words": _OF_ALL_TASKS,
+    "words": _OF_ALL_TASKS | {"offsets": None},
     "retrieval": _OF_RAW_TEXT | dict.fromkeys(("fields", "query_prefix", "passage_prefix")),
-    "qa": _OF_ALL_TASKS,
+    "qa": _OF_ALL_TASKS | {"unanswered": None},
     "chat": _OF_CHATS,
     "preference": _OF_CHATS,
 }
-_ABSENT_FROM_READING = {"sheet": None}
+_ABSENT_FROM_READING = {"sheet": None, "extra_cells": None}
 _ABSENT_FROM_STEPS: dict[str, dict[str, Any]] = {
     "dedup": {"threshold": None, "exact": False, "on": [], "by": None}
     | {"against": 0, "against_field": [], "run_length": None},
@@ -88,7 +88,7 @@ def faults_without_checksum(manifest: Manifest) -> Iterator[str]:
     if manifest.format_version != 1:
         yield "it lacks its checksum"
     for column, names in manifest.labels.items():
-        if lost := {name for shard in manifest.shards for name in shard.labels.get(column, ())} - {*names, "-1"}:
+        if lost := {name for shard in manifest.shards for name in shard.labels.get(column, ())} - {*names, "-1", "-"}:
             yield f"its shards have the label {listing(lost, 1)}, which it lacks"
     numbers = (number for number, _ in groupby(part.input for shard in manifest.shards for part in shard.parts))
     if any(found != expected for found, expected in zip_longest(numbers, range(len(manifest.provenance.inputs)))):

@@ -39,6 +39,8 @@ class FirstRecords(NamedTuple):
     """Of a Parquet or Arrow input, with those that are not read."""
     class_names: Callable[[str, str], list[str] | None]
     """For a column and its field, the names that the inputs declare for its integers."""
+    class_order: Callable[[str], list[str] | None]
+    """For a field, the values of an ordered categorical."""
     inherited: dict[str, list[str]]
     """The labels of the run that `like=` names."""
     has_transform: bool
@@ -177,6 +179,9 @@ class Task(Options):
         """Gives such a record as a trainer needs it that tokenizes for itself."""
         return record
 
+    def check_all(self, summary: Summary) -> None:
+        """Raises InputError if the whole input turns out to have two readings."""
+
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
         """Warnings that hold for this task alone."""
@@ -209,7 +214,18 @@ class SettledTask:
     """False if the first record was too large for a first look."""
     integer_classes: bool = False
     """The labels were taken for classes only because the first ones were integers."""
+    has_numbered_classes: bool = False
+    """The classes are whole numbers, so 1.0 is 1, and NA is no label."""
+    has_few_values: bool = False
+    """The first labels have no more different values than classes commonly have."""
     minus_one_is_missing: bool = False
+    starts_unlabelled: bool = False
+    """All of the first labels are -1."""
+    dash_is_missing: bool = True
+    separator: str | None = None
+    """Between the classes of a label, if the first records have one."""
+    implied_labels: dict[str, list[str]] = field(default_factory=dict)
+    """Those that may come beside the known ones. If they do, they get the next ids."""
     has_spans: bool = False
     """`word_fields` name a text and its labelled spans."""
     chat: ChatSettings | None = None

@@ -1,14 +1,18 @@
 """Finding a record's fields."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
+from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
 from silo.phrases import excerpt, flag, listing
 from silo.sources.base import BadRecord, Record
 
 MISSING: Any = object()
 _KINDS = {bool: "the value", str: "the text", list: "the list", dict: "the object"}
 _KINDS |= dict.fromkeys((int, float), "the number")
+_MOST_PLACES = 1000
 _ORIENT = 'If pandas wrote the file, write it with to_json(orient="records", lines=True)'
 
 
@@ -62,11 +66,35 @@ def text_field(record: Record, field: str, option: str) -> str:
 
 
 def nearest(text: str, part: str, start: int) -> int | None:
-    """Where `part` stands in `text`, as near to `start` as can be. Of two as near, the earlier."""
-    if (after := text.find(part, start)) == start:
+    """Finds `part` in `text`: at `start`, or else as near to it as it stands as whole words. -1 is no start at all.
+
+    It is taken from inside a word only if it has a start or is not ASCII, since many languages join words.
+    """
+    if start >= 0 and text.startswith(part, start):
         return start
-    places = (text.rfind(part, 0, start + len(part)), after)
-    return min((place for place in places if place >= 0), key=lambda place: abs(place - start), default=None)
+    places = [*islice(_places_before(text, part, start), _MOST_PLACES)][::-1]
+    places += islice(_places_from(text, part, max(0, start)), _MOST_PLACES)
+    whole = [at for at in places if not (_joins(text, at) or _joins(text, at + len(part)))]
+    return min(
+        whole or (places if start >= 0 or not part.isascii() else []), key=lambda at: abs(at - start), default=None
+    )
+
+
+def _places_before(text: str, part: str, at: int) -> Iterator[int]:
+    while at > 0 and (at := text.rfind(part, 0, at + len(part) - 1)) >= 0:
+        yield at
+
+
+def _places_from(text: str, part: str, start: int) -> Iterator[int]:
+    at = start - 1
+    while (at := text.find(part, at + 1)) >= 0:
+        yield at
+
+
+def _joins(text: str, at: int) -> bool:
+    """Tells whether the characters before and at a place belong to one word."""
+    both = text[max(0, at - 1) : at + 1]
+    return len(both) == 2 and both.isalnum() and (both.isascii() or not re.search(WRITTEN_WITHOUT_SPACES, both))
 
 
 def character_number(field: str, value: Any) -> int:

@@ -13,14 +13,17 @@ from silo.schema import Column
 from silo.tasks import fields, labels
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, OVERLAP, FirstRecords, RawText, SettledTask
 
+_FEW_VALUES = 100
+_INFERENCES = {"entailment", "neutral", "contradiction"}
+"""Beside these, a dash marks a pair on which SNLI's annotators had no majority."""
 _of_labels = partial(option, group="Labels")
-LABELS = _of_labels(
-    None,
-    "The classes in the order of their ids.",
-    unset="sorted",
-    read=lambda given: [name.strip() for name in given.split(",")] if isinstance(given, str) else given,
-    metavar="A,B,C",
-)
+
+
+def _listed(given: Any) -> Any:
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
+LABELS = _of_labels(None, "The classes in the order of their ids.", unset="sorted", read=_listed, metavar="A,B,C")
 UNKNOWN_LABELS = _of_labels("error", "'ignore' stores a label that is not listed or inherited as -100.")
 
 
@@ -51,6 +54,7 @@ class Labelled(RawText):
     )
     labels: Names | None = LABELS
     unknown_labels: Literal["error", "ignore"] = UNKNOWN_LABELS
+    missing_labels: Names | None = _of_labels(None, "Values that stand for no label.", read=_listed, metavar="A,B")
     keep_unlabelled: bool = _of_labels(False, "Store a missing label as -100, and keep its record.")
     decimal_comma: bool = _of_labels(False, "Numbers are written as 3,5, as is assumed where cells end in semicolons.")
 
@@ -99,41 +103,39 @@ class Labelled(RawText):
         if kind == "multi-hot" or (length and (not declared or len(declared) == 2 < length)):
             length = length or len(known or labels.items_of(values[0] if values else []))
             return self._of_vectors([str(place) for place in range(length)], first)
+        if kind == "multi" and not self.label_kind:
+            _refuse_sequences(field, values)
         # So the test files of GLUE and its like say that they have no labels.
-        is_unlabelled = bool(values) and all(value in labels.MINUS_ONE for value in values)
+        is_unlabelled = bool(values) and all(value in labels.MINUS_ONE for value in values) and not self.missing_labels
         is_none = (
             bool(declared) or (is_unlabelled and (kind == "number" or known is not None)) or "label" in first.inherited
         )
         is_none &= not (self.unknown_labels == "ignore" and known is not None and not declared)
         keeps = self.keep_unlabelled or (is_unlabelled and is_none and "-1" not in (known or ()))
-        warnings = list(self._doubts(field, kind, values, keeps))
+        present = [str(value).strip() for value in values if not labels.is_missing_number(value)]
+        are_numbers = bool(known or present) and all(
+            labels.is_integer(name.removesuffix(".0")) for name in known or present
+        )
+        is_inference = bool(present) and {*present} <= _INFERENCES
+        order = first.class_order(field) if kind == "class" and not (known or declared) else None
         return SettledTask(
             replace(self, label_kind=kind, keep_unlabelled=keeps),
+            known_labels={"label": order} if order else {},
             class_names={"label": declared} if declared and kind != "number" else {},
             kind_is_guessed=not self.label_kind,
-            integer_classes=not (self.label_kind or self.labels or declared)
-            and all(labels.is_integer(str(value).strip()) for value in values),
+            integer_classes=not (self.label_kind or self.labels or declared) and are_numbers,
+            has_numbered_classes=are_numbers,
+            has_few_values=len({*present}) <= _FEW_VALUES,
             minus_one_is_missing=is_none,
-            warnings=tuple(warnings),
+            starts_unlabelled=is_unlabelled,
+            dash_is_missing=bool(kind != "class" or known or declared or are_numbers or is_inference),
+            separator=labels.separator_in(values) if any(len(labels.items_of(value)) > 1 for value in values) else None,
+            warnings=tuple(self._doubts(field, kind, values, keeps)),
         )
 
     def _doubts(self, field: str, kind: str, values: list[Any], keeps: bool) -> Iterator[str]:
         if keeps and not self.keep_unlabelled:
             yield f"the first labels in {field} are all -1, so -1 is taken for no label, and stored as -100."
-        elif kind == "number" and not self.label_kind and labels.are_whole(values):
-            yield (
-                f"the labels in {field} are taken for numbers, though the first are all whole. For classes "
-                f"pass {flag('label_kind', 'class')}."
-            )
-        if kind == "multi" and not self.label_kind:
-            lists = [list(map(str, labels.items_of(value))) for value in values]
-            if len({*map(len, lists)}) == 1 and (
-                repeating := next((one for one in lists if len({*one}) < len(one)), None)
-            ):
-                yield (
-                    f"the labels in {field} are taken for sets, but all are as long, and some repeat a class, as "
-                    f"{excerpt(repeating)} does. If their places mean nothing, pass {flag('label_kind', 'multi')}."
-                )
         if kind == "class" and not self.labels:
             spellings = sorted({value for value in values if isinstance(value, str)})
             counts = Counter(map(str.strip, spellings))
@@ -154,3 +156,15 @@ class Labelled(RawText):
         is_reordered = len(self.label_fields) > 1 and set(known) == set(places)
         names = {"label": places if is_reordered else known}
         return SettledTask(replace(self, label_kind="multi-hot"), known_labels=names, class_names=names)
+
+
+def _refuse_sequences(field: str, values: list[Any]) -> None:
+    """Lists of one length that repeat a class may hold a label for each place, which a set would lose."""
+    lists = [list(map(str, labels.items_of(value))) for value in values if not isinstance(value, dict)]
+    repeating = next((one for one in lists if len({*one}) < len(one)), None)
+    if repeating and len(lists) > 1 and len({*map(len, lists)}) == 1:
+        raise InputError(
+            f"the labels in {excerpt(field)} are lists of one length, and some repeat a class, as {excerpt(repeating)} "
+            f"does. If their places mean nothing, pass {flag('label_kind', 'multi')}. Otherwise name one place, as in "
+            f"{flag('label', f'{field}.0')}."
+        )

@@ -4,7 +4,9 @@ import ast
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from silo.errors import InputError
@@ -25,6 +27,8 @@ _NUMPY_VECTOR = re.compile(r"\[[-0-9.\s]*\]")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _SPACED_BITS = re.compile(r"[01](\.0)?( [01](\.0)?){2,}")
 _BITS = {"0": False, "1": True, "false": False, "true": True, 0.0: False, 1.0: True}
+_ENTITY_TAG = re.compile(r"([BIESLU])-(.+)")
+SEPARATORS = "|;,"
 _FLOAT32_MAX = 3.4e38
 
 
@@ -45,11 +49,11 @@ def are_whole(values: Sequence[Any]) -> bool:
 
 
 def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool, names: Sequence[str]) -> str:
-    if any(isinstance(value, list) or written_list(value) is not None for value in values):
+    if any(isinstance(value, list | dict) or written_list(value) is not None for value in values):
         return "multi"
     spelled = [str(value).strip() for value in values if not is_missing_number(value)]
     words = [text for text in spelled if not (_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))]
-    if names and any(text not in names and {*map(str.strip, text.split(","))} <= {*names} for text in spelled):
+    if names and any(text not in names and {*map(str.strip, items_of(text))} <= {*names} for text in spelled):
         return "multi"
     if (
         words
@@ -67,7 +71,9 @@ def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool, names: S
             f"field {excerpt(field)}: {excerpt(ambiguous)} may be a number or a list of labels. "
             f"Pass {flag('decimal_comma', True)} or {flag('label_kind', 'multi')}."
         )
-    return "class" if all(map(_INTEGER.fullmatch, spelled)) else "number"
+    # pandas writes a column of 0 and 1 so, if one of its cells is empty.
+    are_bits = {text.removesuffix(".0") for text in spelled} <= {"0", "1"}
+    return "class" if are_bits or all(map(_INTEGER.fullmatch, spelled)) else "number"
 
 
 def written_list(value: Any) -> list[Any] | None:
@@ -85,10 +91,28 @@ def written_list(value: Any) -> list[Any] | None:
     return None
 
 
-def items_of(value: Any) -> list[Any]:
-    """From a list, or from names separated by commas."""
+def items_of(value: Any, separator: str | None = None) -> list[Any]:
+    """Reads a list, or names with a `separator` between them: by default a bar, or else a semicolon or a comma."""
     value = listed if (listed := written_list(value)) is not None else value
-    return value if isinstance(value, list) else value.split(",") if isinstance(value, str) else [value]
+    if isinstance(value, str):
+        return value.split(separator or separator_in([value]))
+    return value if isinstance(value, list) else [value]
+
+
+def separator_in(values: Iterable[Any]) -> str:
+    texts = [value for value in values if isinstance(value, str)]
+    return next((mark for mark in SEPARATORS if any(mark in text for text in texts)), ",")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def implied_tags(names: Sequence[str]) -> list[str]:
+    """Lists the tags that are not among these, but only place another part of the same kinds of entity."""
+    tags = [found for name in names if (found := _ENTITY_TAG.fullmatch(name))]
+    places, kinds = sorted({"B", "I", *(tag[1] for tag in tags)}), sorted({tag[2] for tag in tags})
+    return [tag for kind in kinds for place in places if (tag := f"{place}-{kind}") not in names]
 
 
 def bits_of(items: list[Any]) -> list[bool] | None:
@@ -110,8 +134,8 @@ def vector_length(values: Sequence[Any], must_be_sure: bool) -> int | None:
 
 
 def classes_among(found: set[str]) -> list[str]:
-    """Sorted, numerically if all are integers. Test files have -1 in place of every label."""
-    names = [] if found == {"-1"} else sorted(found)
+    """Sorted, numerically if all are integers. Test files have -1 or a dash in place of every label."""
+    names = [] if found in ({"-1"}, {"-"}) else sorted(found)
     return sorted(names, key=int) if all(map(is_integer, names)) else names
 
 
@@ -161,6 +185,8 @@ class Classes:
         self._field, self._ignore_unknown = field, ignore_unknown
         self._known = None if known is None else {name: number for number, name in enumerate(known)}
         self._declared = {str(number): name for number, name in enumerate(declared or ())}
+        counts = Counter(map(folded, known or ()))
+        self._by_folded = {folded(name): name for name in known or () if counts[folded(name)] == 1}
 
     def lists(self, value: Any) -> bool:
         """A label that the user has listed is one, even if it looks like a mark for none."""
@@ -180,6 +206,8 @@ class Classes:
             return name
         if (whole := name.removesuffix(".0")) in self._known and _INTEGER.fullmatch(whole):
             return whole
+        if folded(name) in self._by_folded:
+            return self._by_folded[folded(name)]
         if self._ignore_unknown:
             return None
         raise BadRecord(
@@ -187,8 +215,12 @@ class Classes:
             f"To store such a label as -100, pass {flag('unknown_labels', 'ignore')}"
         )
 
-    def names(self, value: Any) -> list[str]:
-        items = [item for item in items_of(value) if not is_missing(item)]
+    def names(self, value: Any, separator: str | None) -> list[str]:
+        if isinstance(value, dict):  # spaCy's cats.
+            if (bits := bits_of(list(value.values()))) is None:
+                raise wrong_type(self._field, "0 or 1 for each class", value, f"Round them in a {flag('transform')}")
+            value = [name for name, bit in zip(value, bits, strict=True) if bit]
+        items = [value] if self.lists(value) else [item for item in items_of(value, separator) if not is_missing(item)]
         names = {name for item in items if (name := self.name(item)) is not None}
         return sorted(names, key=self._known.__getitem__ if self._declared and self._known else None)
 

@@ -41,6 +41,8 @@ class Reading(NamedTuple):
     encoded: Encoded
     items: Array
     """The item that each came from."""
+    place: int
+    """Which of a record's texts they are, in the order in which a builder encodes them."""
     times: int = 1
     """How many items have each."""
 
@@ -69,7 +71,7 @@ class Ledger:
         """Also notes the texts for the statistics. `owners` holds each one's item, unless there is one for each."""
         owners = np.arange(len(texts)) if owners is None else owners
         packed = encoder.pack(texts)
-        self.readings.append(Reading(encoder, packed, encoder.encode(packed), owners))
+        self.readings.append(Reading(encoder, packed, encoder.encode(packed), owners, self._next_place()))
         for found in encoder.spellings.in_texts(packed):
             self.note_spelled(found, [int(owners[found.text])])
         return self.readings[-1].encoded
@@ -80,13 +82,17 @@ class Ledger:
         numbers = {text: number for number, text in enumerate(sorted(times, key=times.__getitem__))}
         packed, of_items = encoder.pack(list(numbers)), np.array([numbers[text] for text in texts], np.int64)
         ids, offsets = encoder.encode_with_offsets(packed)
+        place = self._next_place()
         first_items, start = np.unique(of_items, return_index=True)[1], 0
         for count, alike in sorted(Counter(times.values()).items()):
             encoded, own = Encoded.uncapped(ids.rows(start, start + alike)), slice(start, start := start + alike)
-            self.readings.append(Reading(encoder, packed[own], encoded, first_items[own], count))
+            self.readings.append(Reading(encoder, packed[own], encoded, first_items[own], place, count))
         for found in encoder.spellings.in_texts(packed):
             self.note_spelled(found, np.flatnonzero(of_items == found.text).tolist())
         return ids, offsets, of_items
+
+    def _next_place(self) -> int:
+        return self.readings[-1].place + 1 if self.readings else 0
 
     def note_spelled(self, found: Spelled, items: list[int]) -> None:
         self.spelled[found.token] += len(items)

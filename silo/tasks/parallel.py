@@ -64,10 +64,7 @@ class Parallel(RawText):
         source, target = source or known.source, target or known_to_target.target
         if not (source and target):
             remedy = f"Pass {flag('source_lang')} and {flag('target_lang')}, as in {listing(known_to_target.codes, 3)}."
-            if self.source_lang or self.target_lang:
-                raise OptionError(f"only one side's language is known. {remedy}")
-            doubt = f"the tokenizer marks a text's language, and the target gets the same mark as the source. {remedy}"
-            return SettledTask(self, warnings=(doubt,))
+            raise OptionError(f"the tokenizer marks each text's language, so it needs that of both sides. {remedy}")
         is_last, templates = known.comes_last if self.language_last is None else self.language_last, []
         for name, code, (facts, languages) in zip(("source_lang", "target_lang"), (source, target), sides, strict=True):
             if code not in languages.ids:

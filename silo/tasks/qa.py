@@ -1,13 +1,15 @@
 """The qa task."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
 from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, offsets_of, rank_in_group, type_ids
+from silo.errors import InputError
 from silo.lazy import np
 from silo.options import Count, Length, option
 from silo.phrases import counted, excerpt, flag, listing
@@ -32,7 +34,8 @@ from silo.tasks.windows import fixed_windows, kept_beside_windows
 FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=2, max_length=3, description="2 or 3 names")]
 _ANSWER_FIELDS = ("answers", "answer", "answer_text")
 _ID_FIELDS = ("id", "qid", "question_id")
-_OTHER_FIELDS = (*_ANSWER_FIELDS, *_ID_FIELDS, "answer_start", "is_impossible")
+_OTHER_FIELDS = (*_ANSWER_FIELDS, *_ID_FIELDS, "answer_start", "is_impossible", "detected_answers")
+_LIKE_ANSWERS = re.compile(r"(?i)answer|label|^(spans?|targets?|gold|ans|output|response)$")
 _NOT_FOUND = "answer_not_found"
 
 
@@ -59,6 +62,11 @@ class QA(RawText):
     max_length: Length = option(384, "The most ids in a row: the question, and a window of the context.")
     overlap: Count = option(128, "The ids that consecutive windows share.")
     max_question_length: Length = option(64, "The most pieces of a question.")
+    unanswered: Literal["drop", "no-answer"] | None = option(
+        None,
+        "What becomes of questions that lack the field of answers.",
+        unset="kept if all lack it, as in a test file",
+    )
     may_lack_answers: bool = option(False, "The training data had unanswerable questions.", hidden=True)
     max_word_pieces: Count = UNFIT_NUMBER  # A cap would move the positions.
 
@@ -79,10 +87,20 @@ class QA(RawText):
         if not records or any(lookup(record, name) is not MISSING for record in records for name in named):
             return SettledTask(task)
         others = [name for name in dict.fromkeys([*first.columns(), *records[0]]) if name not in self.fields]
-        if not self.fields[2:] and not any("answer" in name.lower() or "label" in name for name in others):
+        if not self.fields[2:] and ("fields" in self.given() or not any(map(_LIKE_ANSWERS.search, others))):
             return SettledTask(task, notes=("the questions have no answers, as in a test file",))
-        remedy = f"If one has them, name it with {flag('fields', ['QUESTION', 'CONTEXT', 'ANSWERS'])}"
-        return SettledTask(task, warnings=(f"{first.source}: no answers are read from {listing(others)}. {remedy}.",))
+        raise InputError(
+            f"{first.source}: expected the answers in {listing(named)}, found {listing(others)}. Name the field with "
+            f"{flag('fields', ['QUESTION', 'CONTEXT', 'ANSWERS'])}, or name only the first two if there are none."
+        )
+
+    def check_all(self, summary: Summary) -> None:
+        if 0 < summary.untagged < summary.kept:
+            raise InputError(
+                f"{counted(summary.untagged, 'question')} of {summary.kept:,} without the answers that others have. "
+                f"If they were not labelled, pass {flag('unanswered', 'drop')}. If their contexts hold no answer, pass "
+                f"{flag('unanswered', 'no-answer')}. The other shards are kept."
+            )
 
     def columns(self, settled: SettledTask) -> list[Column]:
         return [
@@ -118,7 +136,8 @@ class QA(RawText):
 
     def answers_of(self, record: Record) -> list[tuple[str, int]] | None:
         field = self.fields[2] if self.fields[2:] else first_present(record, _ANSWER_FIELDS) or ""
-        return [] if _is_impossible(record) else _answers(record, field)
+        answers = [] if _is_impossible(record) else _answers(record, field)
+        return [] if answers is None and self.unanswered == "no-answer" else answers
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
@@ -164,11 +183,13 @@ class QABuilder(Builder[QA]):
         if is_blank(question) or is_blank(context):
             return EMPTY
         is_impossible, answers = _is_impossible(record), self.task.answers_of(record)
+        if answers is None and self.task.unanswered == "drop":
+            return Dropped("no_label")
         span, moved, lost = None, 0, 0
-        for text, start in answers or ():
+        for text, start in _detected(record, context) or answers or ():
             # White space around an answer belongs to no token.
-            part, start = text.strip(), start + len(text) - len(text.lstrip())
-            if (found := nearest(context, part, max(0, start))) is None:
+            part, start = text.strip(), start + (len(text) - len(text.lstrip())) * (start >= 0)
+            if (found := nearest(context, part, start)) is None:
                 lost += 1
             else:
                 span, moved = span or (found, found + len(part)), moved + (found != start)
@@ -242,6 +263,23 @@ class QABuilder(Builder[QA]):
                 counts.untagged += item.answers is None
                 counts.unanswerable += item.answers is not None
                 counts.marked_impossible += item.is_impossible
+
+
+def _detected(record: Record, context: str) -> list[tuple[str, int]]:
+    """Gives the places that MRQA's files list. Their ends belong to them."""
+    try:
+        listed = record.get("detected_answers") or ()
+        if isinstance(listed, dict):  # The hub's copy has a list for each key.
+            listed = [{"char_spans": spans} for spans in listed["char_spans"]]
+        spans = [span for answer in listed for span in _char_spans(answer)]
+        return [(context[start : end + 1], start) for start, end in spans if context[start : end + 1].strip()]
+    except (TypeError, ValueError, KeyError):
+        raise wrong_type("detected_answers", "answers that each have char_spans", record["detected_answers"]) from None
+
+
+def _char_spans(answer: Any) -> Iterable[Sequence[int]]:
+    spans = answer["char_spans"]
+    return zip(spans["start"], spans["end"], strict=True) if isinstance(spans, dict) else spans
 
 
 def _is_impossible(record: Record) -> bool:

@@ -26,6 +26,7 @@ class RecordLabel:
         known, ignores = settled.known_labels.get("label"), task.unknown_labels == "ignore"
         self._classes = labels.Classes(self._field, known, ignores, declared)
         self._fields, self.is_needed = task.label_fields, not task.keep_unlabelled
+        self._marks = set(task.missing_labels or ())
 
     def of(self, record: Record) -> Any:
         """None if it has none. Raises BadRecord."""
@@ -34,23 +35,33 @@ class RecordLabel:
             cells = [lookup(record, field) for field in self._fields]
             return None if all(map(labels.is_missing, cells)) else self._active(cells, cells)
         value = lookup(record, self._field)
-        if self._settled.minus_one_is_missing and value in labels.MINUS_ONE and not self._classes.lists(value):
-            return None
-        if kind == "number":
-            is_missing = labels.is_missing_number(value)
-            return None if is_missing else labels.number(self._field, value, self._task.decimal_comma)
         if kind == "multi" and value == "":
             return []
-        if labels.is_missing(value) and not self._classes.lists(value):
+        if self._is_missing(value):
             return None
+        if kind == "number":
+            return labels.number(self._field, value, self._task.decimal_comma)
         if kind == "multi-hot":
             return self._active(labels.items_of(value), value)
         if kind == "multi":
             return self._several(value)
+        if self._settled.has_numbered_classes and isinstance(value, str) and not self._classes.lists(value):
+            value = whole if labels.is_integer(whole := value.strip().removesuffix(".0")) else value
         if self._settled.integer_classes and (labels.is_fraction(value) or labels.is_comma_list(value)):
             other = "number" if labels.is_fraction(value) else "multi"
             raise self._unlike_the_first("integers and so taken for classes", value, other, "class")
         return UNKNOWN if (name := self._classes.name(value, is_whole_label=True)) is None else name
+
+    def _is_missing(self, value: Any) -> bool:
+        settled, spelled = self._settled, str(value).strip()
+        if self._marks and not self._marks.isdisjoint((spelled, spelled.removesuffix(".0"))):
+            return True
+        if self._task.label_kind == "number" or settled.has_numbered_classes:
+            is_mark = labels.is_missing_number(value)
+        else:
+            is_mark = settled.dash_is_missing if spelled == "-" else labels.is_missing(value)
+        is_mark = is_mark or (settled.minus_one_is_missing and value in labels.MINUS_ONE)
+        return is_mark and not self._classes.lists(value)
 
     def column(self, values: list[Any]) -> Values:
         if self._task.label_kind == "number":
@@ -63,7 +74,7 @@ class RecordLabel:
     def _several(self, value: Any) -> list[str]:
         if self._settled.kind_is_guessed and not self._names and len(labels.bits_of(labels.items_of(value)) or ()) > 2:
             raise self._unlike_the_first("lists of classes", value, "multi-hot", "multi")
-        return self._classes.names(value)
+        return self._classes.names(value, self._settled.separator)
 
     def _active(self, items: list[Any], value: Any) -> list[str] | None:
         if len(items) == len(self._names) and all(item in labels.MINUS_ONE for item in items):

@@ -1,5 +1,6 @@
 """The retrieval task."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from silo.arrays import Array, Lists, Ragged, Values, join, offsets_of, sum_groups, template_parts
+from silo.errors import InputError
 from silo.lazy import np
 from silo.options import Count, Length, Positive, option
 from silo.phrases import bad_option, excerpt, flag, listing
@@ -40,6 +42,8 @@ _SQUAD_FIELDS = ("context", "title", "answers", "is_impossible")
 _LIKE_PASSAGES = re.compile(
     r"(?i)(?!.*(id|index|indice|score|title|rank|label|url|count)s?$).*(^pos(?![a-z])|positive|^neg|negative|passage|ctx|context|paragraph|document)"
 )
+_SURELY_PASSAGES = re.compile(r"(?i)(?!n_|num)(.*[_ -])?(neg|negative|positive)s?([_ -](passage|text|doc|document)s?)?")
+_LIKE_AN_ID = re.compile(r"(?=.*\d)[\w:/.#-]{1,200}", re.ASCII)
 FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=1, max_length=3, description="2 or 3 names")]
 _FARM_LABELS = ("positive", "hard_negative", "negative")
 
@@ -113,6 +117,7 @@ class Retrieval(RawText):
     def settle(self, first: FirstRecords) -> SettledTask:
         if self.only or self.fields or first.has_transform:
             return SettledTask(self)
+        _refuse_ids(first)
         unread = {name: None for name in first.columns() if name not in (*_READ_FIELDS, *_SQUAD_FIELDS)}
         for record in first.read():
             read = {name for names in _fields_of(record) for name in names} or {"passages"}
@@ -125,6 +130,11 @@ class Retrieval(RawText):
         if not (names := [name for name in unread if _LIKE_PASSAGES.match(name) and name not in self.keep]):
             return SettledTask(self)
         remedy = f"Name the fields to read with {flag('fields', ['QUERY', 'POSITIVE', 'NEGATIVE'])}"
+        if surely := next(filter(_SURELY_PASSAGES.fullmatch, names), None):
+            raise InputError(
+                f"{first.source}: {excerpt(surely)} is named like passages, but is none of the fields that silo reads. "
+                f"{remedy}, or store it as it is with {flag('keep', surely)}."
+            )
         return SettledTask(
             self, warnings=(f"{first.source}: {listing(names)} may hold passages, but is not read. {remedy}.",)
         )
@@ -302,6 +312,24 @@ def _own_paragraph(record: Record) -> list[Any]:
     texts = answers.get("text") if isinstance(answers, dict) else answers
     is_unanswerable = record.get("is_impossible") is True or texts == [] or is_blank(record["context"])
     return [] if is_unanswerable else [{"title": record.get("title") or "", "text": record["context"]}]
+
+
+def _refuse_ids(first: FirstRecords) -> None:
+    """Looks at the first records for fields that name their passages, and do not hold them."""
+    passages: dict[str, list[Any]] = {}
+    for record in first.read():
+        with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
+            for field, listed in _listed(record, None):
+                passages.setdefault(field, []).extend(
+                    item.get("text") if isinstance(item, dict) else item for item in listed
+                )
+    for field, texts in passages.items():
+        if texts and all(isinstance(text, str) and _LIKE_AN_ID.fullmatch(text) for text in texts):
+            raise InputError(
+                f"{first.source}: expected passages in {excerpt(field)}, got what look like their ids: "
+                f"{listing(texts, 3)}. Fill in their text with a {flag('transform')}. If they are the text, name the "
+                f"fields with {flag('fields', ['QUERY', 'POSITIVE', 'NEGATIVE'])}."
+            )
 
 
 def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, list[Any]]]:

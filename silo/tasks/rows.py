@@ -13,7 +13,7 @@ from silo.schema import WHOLE_RECORD
 from silo.sources.base import BadRecord, Lenient, Record
 from silo.sources.formats.objects import PLACEHOLDER, encode_json
 from silo.sources.weight import Weight
-from silo.tasks import labels
+from silo.tasks import labels, spans
 from silo.tasks.base import SettledTask
 from silo.tasks.fields import MISSING, check_is_text, lookup, missing_field
 from silo.tasks.labelled import Labelled
@@ -46,7 +46,12 @@ class RowMaker:
             windows = BYTES_A_WINDOW * size // max(1, step)
         # Its text is packed for the encoder, and each item of its lists passes through several more.
         in_lists = 8 * record.object_bytes * bool(self._settled.word_fields)
+        in_lists += spans.BYTES_A_CHARACTER * size * self._settled.has_spans
         return 2 * size + record.parsed_bytes + in_lists + encoding + windows + self._builder.bytes_a_byte * size
+
+    def bytes_to_extract(self, record: Weight) -> int:
+        """Estimates what it takes to parse one record and take its item from it."""
+        return record.parsed_bytes + spans.BYTES_A_CHARACTER * record.size * self._settled.has_spans
 
     def extract(self, record: Record) -> Any:
         """An item for `build`, or Dropped. Raises BadRecord."""
@@ -101,7 +106,11 @@ class RowMaker:
         counts.special_in_messages += len(ledger.spelling)
         counts.starts_with_special += sum(ledger.spelling.values())
         if self._label:
-            counts.unknown_labels += sum(items[at][1] is UNKNOWN for at in np.flatnonzero(rows_of).tolist())
+            stored = [items[at][1] for at in np.flatnonzero(rows_of).tolist()]
+            counts.unknown_labels += sum(label is UNKNOWN for label in stored)
+            are_whole = [label.is_integer() for label in stored if type(label) is float]
+            counts.whole_labels += sum(are_whole)
+            counts.fractional_labels += len(are_whole) - sum(are_whole)
 
     def note_labels(self, rows: Rows, seen: dict[str, set[str]]) -> None:
         """Adds the class names in `rows` to `seen`."""

@@ -7,7 +7,7 @@ from silo.phrases import bad_option, excerpt, flag
 from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN, TokenizerFacts
 from silo.sources.base import Expectation
 from silo.tasks.base import FirstRecords, SettledTask, Task
-from silo.tasks.labels import is_integer
+from silo.tasks.labels import implied_tags, is_integer
 
 
 def expectation(task: Task, has_transform: bool, may_lack_kept: bool = False) -> Expectation:
@@ -40,7 +40,9 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
         declared[min(ordered)] = list(given)  # Other names for the same integers.
     others = {column: names for column, names in first.inherited.items() if column not in columns}
     known = settled.known_labels | declared | known
-    return replace(settled, known_labels=known, class_names=declared, training_labels=others)
+    is_inherited = "tag" in first.inherited and "tag" in columns and not given
+    implied = {"tag": implied_tags(known["tag"])} if is_inherited else {}
+    return replace(settled, known_labels=known, implied_labels=implied, class_names=declared, training_labels=others)
 
 
 def _lists_ids(known: list[str] | None, declared: list[str]) -> bool:

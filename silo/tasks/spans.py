@@ -1,9 +1,10 @@
 """Text with labelled spans of characters, as annotation tools export it, turned into words with BIO tags."""
 
+import contextlib
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
 from silo.phrases import excerpt, flag
@@ -15,6 +16,12 @@ TEXT_FIELDS = ("text", "data.text", "1")
 """The second is Label Studio's, and the third is the start of one of spaCy's pairs."""
 SPAN_FIELDS = ("entities", "ents", "spans", "annotations", "label", "labels", "ner", "2.entities")
 _WORD = re.compile(r"w[wm]*|[sm]m*")
+_WIDE = re.compile("[\U00010000-\U0010ffff]")
+BYTES_A_CHARACTER = 64
+"""The most that it takes to divide a text into words."""
+
+Units = Literal["characters", "utf-16"]
+_Span = tuple[int, int, str, str | None]
 
 
 class _Kinds(dict[int, str]):
@@ -50,16 +57,24 @@ def span_field(records: list[Record]) -> str | None:
     return next(with_spans, next((name for name, value in lists if not value), None))
 
 
-def tagged_words(record: Record, text_in: str, spans_in: str | None) -> Tagged:
+def tagged_words(record: Record, text_in: str, spans_in: str | None, units: Units | None) -> Tagged:
     text = text_field(record, text_in, "word_column")
-    bounds = _given_bounds(record, text) or [found.span() for found in _WORD.finditer(text.translate(_KINDS))]
+    bounds = _given_bounds(record, text) or _word_bounds(text)
     words = [text[start:end] for start, end in bounds]
     if spans_in is None or (listed := _listed(record, spans_in)) is None:
         return Tagged(words, None)
+    given = [_span(spans_in, each) for each in listed]
+    if units is None and len(fitting := _units_that_fit(record, text, given)) != 1:
+        raise BadRecord(
+            f"field {excerpt(spans_in)}: the text has an emoji or the like, and its offsets may count that as one "
+            f"character or as two. Pass {flag('offsets', 'characters')}, as Python counts, or "
+            f"{flag('offsets', 'utf-16')}, as JavaScript and doccano do",
+            fatal=True,
+        )
     starts, ends = [start for start, _ in bounds], [end for _, end in bounds]
     tags: list[str | None] = ["O"] * len(words)
     spans, moved, dropped, inside_words = [], 0, 0, 0
-    for start, end, label, spelled in (_span(spans_in, each) for each in listed):
+    for start, end, label, spelled in _from_utf16(text, given) if (units or fitting[0]) == "utf-16" else given:
         if spelled and spelled.split() != text[start:end].split():
             # Label Studio has counted an emoji as two characters, and CRLF as one.
             if (found := nearest(text, spelled, max(0, start))) is None:
@@ -78,6 +93,46 @@ def tagged_words(record: Record, text_in: str, spans_in: str | None) -> Tagged:
             tags[first:stop] = [f"B-{label}", *[f"I-{label}"] * (stop - first - 1)]
             inside_words += starts[first] < start or end < ends[stop - 1]
     return Tagged(words, tags, moved, dropped, inside_words)
+
+
+def units_of(records: list[Record], text_in: str, spans_in: str) -> Units | None:
+    """Tells what the offsets count, if some records fit only one way and none only the other."""
+    found: set[Units] = set()
+    for record in records:
+        with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
+            text = text_field(record, text_in, "word_column")
+            given = [_span(spans_in, each) for each in _listed(record, spans_in) or ()]
+            if _depends_on_units(record, text, given) and len(fitting := _units_that_fit(record, text, given)) == 1:
+                found.update(fitting)
+    return found.pop() if len(found) == 1 else None
+
+
+def _word_bounds(text: str) -> list[tuple[int, int]]:
+    return [found.span() for found in _WORD.finditer(text.translate(_KINDS))]
+
+
+def _depends_on_units(record: Record, text: str, spans: list[_Span]) -> bool:
+    """A span that has its text is found by that, and spaCy's and Prodigy's tokens count characters."""
+    wide = None if text.isascii() or isinstance(record.get("tokens"), list) else _WIDE.search(text)
+    return wide is not None and any(end > wide.start() and not spelled for _, end, _, spelled in spans)
+
+
+def _units_that_fit(record: Record, text: str, spans: list[_Span]) -> list[Units]:
+    """Lists the ways of counting under which every span starts and ends with a word."""
+    if not _depends_on_units(record, text, spans):
+        return ["characters"]
+    starts, ends = map(set, zip(*_word_bounds(text), strict=True))
+    readings: dict[Units, list[_Span]] = {"characters": spans, "utf-16": _from_utf16(text, spans)}
+    return [units for units, own in readings.items() if all(span[0] in starts and span[1] in ends for span in own)]
+
+
+def _from_utf16(text: str, spans: list[_Span]) -> list[_Span]:
+    # Where each wide character ends, in UTF-16 units.
+    ends = [found.end() + count for count, found in enumerate(_WIDE.finditer(text), 1)]
+    return [
+        (start - bisect_right(ends, start), end - bisect_right(ends, end), label, spelled)
+        for start, end, label, spelled in spans
+    ]
 
 
 def _given_bounds(record: Record, text: str) -> list[tuple[int, int]]:
@@ -114,7 +169,7 @@ def _listed(record: Record, field: str) -> list[Any] | None:
     return [each.get("value") for each in results if each.get("type", "labels") == "labels"]
 
 
-def _span(field: str, span: Any) -> tuple[int, int, str, str | None]:
+def _span(field: str, span: Any) -> _Span:
     """Its start, end and label, and its text if it tells that."""
     start = end = label = spelled = None
     if isinstance(span, list) and len(span) == 3:

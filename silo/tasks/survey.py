@@ -14,6 +14,7 @@ from silo.encode.spec import EncodingFailed
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
 from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
 from silo.tasks.ledger import Ledger, Reading
+from silo.tasks.lost_text import lost_text
 from silo.texts import Texts
 
 _SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 80
@@ -58,6 +59,7 @@ class _Words:
         self._encoder, self._least_bytes = encoder, _SHORTEST_BYTES
         self._first_seen: dict[bytes, int] = {}
         self.count = self.pieces = self.unknown = 0
+        self.lost = Statistics()
         roles = encoder.facts.special_ids
         # GPT-2 names its end-of-text token as the unknown one, but knows every byte.
         self._unknown_id = None if roles["unk"] == roles["eos"] else roles["unk"]
@@ -68,6 +70,9 @@ class _Words:
         self.count += times * self._find_words(reading.texts, records[reading.items])
         for start in range(0, len(ids), _IDS_A_PASS) if self._unknown_id is not None else ():
             self.unknown += times * int(np.count_nonzero(ids[start : start + _IDS_A_PASS] == self._unknown_id))
+        if self._unknown_id is not None and not self._encoder.byte_level:
+            with contextlib.suppress(EncodingFailed):
+                self.lost.add(lost_text(reading, self._unknown_id))
 
     def longest(self, place_of: Callable[[int], tuple[int, int]]) -> list[Outlier]:
         self._keep_longest()
@@ -127,6 +132,7 @@ class Survey:
             own = Statistics(words=words.count, pieces=words.pieces, unknown=words.unknown)
             own.long_words = largest(words.longest(place_of))
             statistics.add(own)
+            statistics.add(words.lost)
         return statistics
 
 

@@ -30,7 +30,7 @@ class Text(Labelled):
     record: RecordKind = RECORD
 
     def expectation(self) -> Expectation:
-        has_columns = {*self.label_fields, *self.keep} - {*FILE_FIELDS} or self.field != "text"
+        has_columns = {*self.label_fields, *self.keep} - {*FILE_FIELDS, "text"} or self.field != "text"
         return Expectation(shape="table" if has_columns else "text", required=((self.field,),), record=self.record)
 
     def settle(self, first: FirstRecords) -> SettledTask:

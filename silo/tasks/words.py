@@ -47,13 +47,16 @@ class Words(Task):
     tag_column: Name | None = option(
         None, "The labels' column.", unset="the last; in CoNLL-U upos, head and deprel", group="Labels", metavar="C"
     )
+    offsets: spans.Units | None = option(
+        None, "What the offsets of spans count.", unset="whichever fits the words", group="Labels"
+    )
     labels: Names | None = LABELS
     unknown_labels: Literal["error", "ignore"] = UNKNOWN_LABELS
 
     @classmethod
     def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
         """A long sentence becomes windows. A tree cannot, so it stays whole."""
-        options = super().passed_on(earlier, given, word_fields)
+        options = super().passed_on(earlier, given, word_fields) | {"offsets": None}
         if "head" in word_fields and not given.get("tag_column"):
             return options | {"max_length": None}
         return options | ({"overflow": "window"} if (options | given)["max_length"] else {})
@@ -118,8 +121,9 @@ class Words(Task):
         field = self.tag_column or spans.span_field(records)
         if not text or not (field or word or first.inherited):
             return None
+        offsets = self.offsets or (spans.units_of(records, text, field) if field else None)
         return SettledTask(
-            replace(self, overflow=self.overflow or "truncate"),
+            replace(self, overflow=self.overflow or "truncate", offsets=offsets),
             {"words": text} | ({"tag": field} if field else {}),
             has_spans=True,
             notes=(f"words from the text in {text}; spans: {field or 'none'}",),
@@ -192,6 +196,7 @@ class WordsBuilder(Builder[Words]):
     def __init__(self, task: Words, settled: SettledTask, encoders: Sequence[Encoder]) -> None:
         super().__init__(task, settled, encoders)
         known, declared, ignores = settled.known_labels, settled.class_names, task.unknown_labels == "ignore"
+        known = {column: [*names, *settled.implied_labels.get(column, ())] for column, names in known.items()}
         self._classes = {
             column: labels.Classes(field, known.get(column), ignores, declared.get(column))
             for column, field in settled.word_fields.items()
@@ -206,7 +211,7 @@ class WordsBuilder(Builder[Words]):
         if field is None and (late := spans.span_field([record])):
             problem = f"this text has spans in {excerpt(late)}, unseen at the start"
             raise BadRecord(f"{problem}. Pass {flag('tag_column', late)}", fatal=True)
-        words, tags, *fates = spans.tagged_words(record, text, field)
+        words, tags, *fates = spans.tagged_words(record, text, field, self.task.offsets)
         found = self._sentence({text: words} | ({field: tags} if field else {}))
         return found if isinstance(found, Dropped) else found._replace(span_fates=tuple(fates))
 

@@ -25,7 +25,7 @@ def classes_for(view: View, model: Any, training: View | None, collate: Any) -> 
         head = _of_head(view, model, column, of_training.get(column))
         theirs = {name: (names, "the training set") for name, names in of_training.items() if name in own}
         theirs |= {column: (head, "the model")} if head else {}
-        return {name: class_order.matched(own.get(name, []), *theirs[name]) for name in theirs}
+        return {name: class_order.matched(view.trained_labels(name), *theirs[name]) for name in theirs}
     except OptionError as error:
         raise DatasetError(
             f"{view.stores[0].path}: {error} If they mean the same, rename the data's in a transform. "
@@ -74,7 +74,7 @@ def _named_classes(model: Any) -> list[str] | None:
 
 def _of_head(view: View, model: Any, column: str, trained: list[str] | None) -> list[str] | None:
     """Gives the classes of the model's outputs, or None if it has no head that tells."""
-    own, named, count = view.manifest.labels.get(column, []), _named_classes(model), models.setting(model, "num_labels")
+    own, named, count = view.trained_labels(column), _named_classes(model), models.setting(model, "num_labels")
     if not models.is_a(model, "Classification"):  # Its configuration may be left over from another task.
         return named if named and own and {*own} <= {*named} else None
     if view.schema.label_kind == "number":

@@ -1,12 +1,13 @@
 """Tells whether a transform has changed: since the last run, or by running."""
 
+import contextlib
 import copyreg
+import dis
 import functools
 import hashlib
+import importlib.util
 import os
 import re
-import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from silo.phrases import MIB
 from silo.worker.transform import Transform
+from silo.worker.user_modules import is_users_package, users_modules
 
 _MAX_DEPTH = 100
 _MOST_PARTS = 200_000
@@ -30,7 +32,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(transform: Transform, heartbeat: Callable[[], None] = lambda: None) -> Fingerprint:
     """Hashes the function's code and the values it refers to. A pickle would differ from run to run."""
     module = getattr(getattr(transform, "func", transform), "__module__", None)
-    describer, hasher = _Describer({module, "__main__", *_users_modules()}), hashlib.sha256()
+    describer, hasher = _Describer({module, "__main__", *users_modules()}), hashlib.sha256()
     for number, part in enumerate(describer.parts(transform, 0)):
         hasher.update(("\0" * bool(number) + part).encode(errors="replace"))
         heartbeat()
@@ -121,9 +123,12 @@ class _Describer:
         return [*self.parts(type(value), depth + 1), "None"]
 
     def _used_globals(self, function: types.FunctionType) -> list[Any]:
-        """Also what it names inside the user's other modules."""
+        """Also what it names inside the user's other modules, wherever it imports them."""
         names = sorted(_names_in(function.__code__))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
+        if imported := list(_imported_in(function.__code__, function.__globals__.get("__package__"))):
+            used += imported
+            self._own |= users_modules().keys()
         for value in used:
             if isinstance(value, types.ModuleType) and value.__name__ in self._own:
                 inside = [vars(value)[name] for name in names if name in vars(value)]
@@ -152,12 +157,17 @@ def _is_slot(member: Any) -> bool:
     return isinstance(member, types.MemberDescriptorType) and member.__name__ != "__dict__"
 
 
-def _users_modules() -> set[str]:
-    """The imported modules that are neither installed libraries nor Python's own."""
-    libraries = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)) + os.sep)
-    modules = ((name, module) for name, module in list(sys.modules.items()) if isinstance(module, types.ModuleType))
-    files = {name: file for name, module in modules if isinstance(file := vars(module).get("__file__"), str)}
-    return {name for name, file in files.items() if "-packages" not in file and not file.startswith(libraries)}
+def _imported_in(code: types.CodeType, package: str | None) -> Iterator[types.ModuleType]:
+    """Imports the user's modules that a function's body imports, and yields them."""
+    instructions = list(dis.get_instructions(code))
+    for level, members, statement in zip(instructions, instructions[1:], instructions[2:], strict=False):
+        if statement.opname == "IMPORT_NAME":
+            with contextlib.suppress(Exception):  # The function may never come there, or may catch that.
+                name = importlib.util.resolve_name("." * level.argval + statement.argval, package)
+                if is_users_package(name.partition(".")[0]):
+                    yield __import__(name, fromlist=members.argval or ["__name__"])
+    for inner in (constant for constant in code.co_consts if isinstance(constant, types.CodeType)):
+        yield from _imported_in(inner, package)
 
 
 def _names_in(code: types.CodeType) -> set[str]:

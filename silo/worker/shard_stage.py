@@ -15,6 +15,7 @@ from silo.store.choose import pending_shard
 from silo.store.files import Folder, file_blocks
 from silo.tasks.base import SettledTask
 from silo.worker.protocol import Order, Stage
+from silo.worker.transform import Shipped
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class ShardStage(Stage):
 
     settled: SettledTask
     tokenizers: list[tuple[TokenizerSpec, Compiled | Path | bytes]]
-    transform: bytes | None
+    transform: Shipped | None
     out: Folder
     skip_bad: bool
     max_record_bytes: int

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -38,6 +38,9 @@ from silo.worker.memory import MemoryGuard, OutOfRoom
 from silo.worker.protocol import Order, Place, Report, Stopped
 from silo.worker.shard_stage import ShardStage, Stretch, changed_input
 
+if TYPE_CHECKING:
+    from silo.worker.running_transform import RunningTransform
+
 SUSPECT_CHUNK_BYTES = 16 * KIB
 _HOPELESS_RECORDS = 1000
 _ORDINARY_WORK_BYTES = 48 * MIB
@@ -62,9 +65,11 @@ class ShardMaker:
         self.uses_tokenizers = len(stage.tables) < len(encoders)
         memory.scratch_bytes = TOKENIZER_CALL_BYTES * self.uses_tokenizers
         self.rows = RowMaker(stage.settled, encoders)
-        self.transform = transform.unpack(stage.transform) if stage.transform else None
-        self._at_first = self._transform_state()
-        self._spans = 0
+        self.transform: RunningTransform | None = None
+        if stage.transform:
+            from silo.worker import running_transform
+
+            self.transform = running_transform.RunningTransform(stage.transform, memory.heartbeat)
         self.idle_bytes = memory.held_bytes() + _ORDINARY_WORK_BYTES
         """What it holds beside a large record, once its caches have made way."""
 
@@ -73,18 +78,10 @@ class ShardMaker:
             if not (exact := first.exact(self.stage.give_up_bytes)):
                 return None
             order = replace(order, stretches=[exact])
-        shard, self._spans = _SpanToShard(self, order, staged, report).run(), self._spans + 1
-        # Ever more rarely, since it may refer to large tables.
-        if self._at_first and self._spans.bit_count() == 1 and self._transform_state() != self._at_first:
-            shard.counts.transform_changed, self._at_first = 1, None
+        shard = _SpanToShard(self, order, staged, report).run()
+        if self.transform:
+            self.transform.account_for(shard)
         return shard
-
-    def _transform_state(self) -> str | None:
-        if self.transform is None:
-            return None
-        from silo.worker.fingerprint import fingerprint
-
-        return fingerprint(self.transform, self.memory.heartbeat).digest
 
 
 class _SpanToShard:
@@ -198,7 +195,7 @@ class _SpanToShard:
         if chunk.data is None:
             raise self._out_of_room(place, what, self._memory.held_bytes() + 2 * chunk.size, self._large)
         try:
-            self._memory.checkpoint(self._large.parsed_bytes if self._large else 0)
+            self._memory.checkpoint(self._maker.rows.bytes_to_extract(self._large) if self._large else 0)
         except OutOfRoom as short:
             raise self._out_of_room(place, what, short.needs_bytes, self._large) from None
         return format.parse(chunk.data, chunk.last)

@@ -2,21 +2,29 @@
 
 import copy
 import functools
-import importlib
-import os
 import pickle
-import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from silo.errors import OptionError
 from silo.phrases import bad_option, excerpt, flag
 from silo.sources.base import BadRecord, Lenient, Record
+from silo.store.manifest import UsedFile
 from silo.tasks.fields import lookup
+from silo.worker.user_modules import import_anew
 
 Transform = Callable[[Record], Record | list[Record] | None]
+
+
+class Shipped(NamedTuple):
+    """A transform on its way to the workers."""
+
+    packed: bytes
+    has_cache: bool
+    used_files: list[UsedFile]
+    """Those that it has read in this process, and may not read again here."""
 
 
 def load_transform(transform: Transform | str) -> Transform:
@@ -25,13 +33,8 @@ def load_transform(transform: Transform | str) -> Transform:
         module, _, name = transform.rpartition(":")
         if not module or not name:
             raise bad_option("transform", "MODULE:FUNCTION", transform)
-        folder = os.getcwd()
-        if module.endswith(".py"):
-            folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
-        if folder not in sys.path:
-            sys.path.append(folder)  # Last, so that a file there cannot stand in for a library.
         try:
-            found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+            found = functools.reduce(getattr, name.split("."), import_anew(module))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise OptionError(f"{flag('transform', transform)}: cannot be imported: {cause}") from error
@@ -55,6 +58,14 @@ def unpack(packed: bytes) -> Transform:
         return pickle.loads(packed)
     except Exception as error:
         raise OptionError(f"transform: a worker cannot load it: {type(error).__name__}: {error}") from error
+
+
+def keeps_state() -> OptionError:
+    return OptionError(
+        "the transform changed a value that it refers to. Each worker has a copy of its own and may see a record "
+        "twice, so the rows would depend on the workers. Make it keep no state, and use dedup to remove repeats. If "
+        f"that value is only a cache, or a model that it loads once, pass {flag('transform_caches', True)}."
+    )
 
 
 def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> list[Record]:

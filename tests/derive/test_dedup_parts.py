@@ -215,7 +215,7 @@ def test_examples_that_share_most_of_one_text_stay(prepare, tmp_path, record_pro
     if task == "chat":
         data = prepare([chat(*example) for example in examples], silo.Chat(), SMOLLM)
     else:
-        records = [{"text": text, "label": label[:50]} for text, label in examples]
+        records = [{"text": text, "label": label[:50].lower().rstrip(". ")} for text, label in examples]
         data = prepare(records, silo.Text(label="label", label_kind="class"), GPT2)
     removed = {line["origin"][1] for line in listed(silo.dedup(data, tmp_path / "distinct"))}
     leaked = silo.split(data, tmp_path / "parts", parts="train=0.9,dev=0.1")["train"].summary["dropped"]["leaked"]

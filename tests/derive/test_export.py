@@ -153,8 +153,8 @@ def test_a_rerun_keeps_the_export_and_other_files_are_not_replaced(prepare, tmp_
     data, out = prepare(sentences(5), tokenizer=GPT2), tmp_path / "corpus"
     job = "export", data.path, "-o", out, "--to", "megatron"
     assert not commands.summary(*job)["reused"] and silo.export(data, out, to="megatron")["reused"]
-    out.with_suffix(".bin").write_bytes(b"cut")
-    assert not silo.export(data, out, to="megatron")["reused"]
+    out.with_suffix(".bin").write_bytes(bytes(len(whole := out.with_suffix(".bin").read_bytes())))
+    assert not silo.export(data, out, to="megatron")["reused"] and out.with_suffix(".bin").read_bytes() == whole
     assert "--overwrite" in commands.run(*job, "--no-eos", status=1).stderr
     with pytest.raises(silo.OutputError, match="is there already"):
         silo.export(data, write(tmp_path / "theirs.bin", "theirs"), to="bin")

@@ -27,10 +27,10 @@ def test_rows_are_read_only_views_and_pickles_are_small(datasets):
         data.select([len(data)])
 
 
-def test_a_dataset_that_was_replaced_says_so(prepare):
+def test_a_dataset_that_was_prepared_otherwise_says_so(prepare):
     old = prepare(["one"])
     pickled = pickle.dumps(old)
-    prepare(["two"], out=old.path)
+    prepare(["two"], silo.Text(max_length=9), out=old.path, overwrite=True)
     for use in (lambda: pickle.loads(pickled), lambda: old[0]):
         with pytest.raises(silo.DatasetError, match="pen it again"):
             use()
@@ -173,3 +173,13 @@ def test_a_mix_that_would_draw_nothing_of_a_large_share_is_refused(prepare):
     parts = {"books": prepare(["a " * 900]), "lines": prepare(["b"] * 50)}
     with pytest.raises(silo.OptionError, match="one of 'books' is more than"):
         silo.mix(parts, weights={"books": 1, "lines": 1}, by="tokens", tokens=200)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"alpha": "half"}, {"alpha": -1}, {"by": ["rows"]}, {"weights": {"a": "1"}}, {"rows": 1.5}, {"tokens": 1e30}],
+    ids=str,
+)
+def test_bad_arguments_to_mix_are_named(prepare, options):
+    with pytest.raises(silo.OptionError, match=next(iter(options))):
+        silo.mix({"a": prepare(["one"])}, **options)

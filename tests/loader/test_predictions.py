@@ -149,7 +149,12 @@ def test_words_that_were_cut_are_never_left_out(prepare):
 
 
 def test_a_target_is_its_records_own_text(prepare, tmp_path):
-    data = prepare([{"source": "one", "target": "Цапля  ждёт у старой мельницы"}] * 2, silo.Parallel(max_length=4), T5)
+    data = prepare(
+        [{"source": "one", "target": "Цапля  ждёт у старой мельницы"}] * 2,
+        silo.Parallel(max_length=4),
+        T5,
+        allow_unknown=True,
+    )
     for each in (data[:1], silo.save(data[1:], tmp_path / "saved")):
         assert next(each.predictions([""]))["target"] == "Цапля  ждёт у старой мельницы"
 

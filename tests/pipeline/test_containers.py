@@ -20,6 +20,7 @@ from support import commands, needs
 from support.commands import wait_for
 from support.reference import BERT, XLMR, tokenizer_file
 from support.texts import jsonl, sentences, write
+from support.workbooks import ROW_ATTRIBUTES, row, text_cell, workbook
 
 pytestmark = pytest.mark.slow
 
@@ -299,3 +300,43 @@ def test_a_tight_run_leaves_no_page_cache(novels, tmp_path, bert):
         ["fincore", "--bytes", "--noheadings", "--output", "RES", source, *data.path.glob("*.arrow")]
     )
     assert sum(map(int, cached.split())) < source.stat().st_size / 4
+
+
+def _many_rows(path):
+    cells = ["text", *(f"note {at}" for at in range(400_000))]
+    return workbook(path, (row(at, text_cell(cell), attributes=ROW_ATTRIBUTES) for at, cell in enumerate(cells, 1)))
+
+
+def _huge_cell(path):
+    return workbook(path, [row(1, text_cell("text")), row(2, text_cell("a " * 50_000_000))])
+
+
+def _repeated_value(path):
+    column = pa.DictionaryArray.from_arrays([0] * 60, ["tea " * 1_250_000])
+    pq.write_table(pa.table({"text": column}), path, compression="zstd", store_schema=False)
+    return path
+
+
+def _huge_title(path):
+    paragraphs = [{"context": "a", "qas": [{"question": "?", "answers": []}]}] * 200
+    return write(path, json.dumps({"data": [{"title": "t" * 5_000_000, "paragraphs": paragraphs}]}))
+
+
+def _long_spans(path):
+    return write(path, [{"text": "to Ulm " * 640_000, "label": [[3, 6, "LOC"]]}])
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "make", "refusal"),
+    [
+        ("text", "a.xlsx", _many_rows, None),
+        ("text", "a.xlsx", _huge_cell, "a row of over"),
+        ("text", "a.parquet", _repeated_value, None),
+        ("qa", "a.json", _huge_title, "expected a title"),
+        ("words", "a.jsonl", _long_spans, "memory"),
+    ],
+)
+def test_small_files_that_grow_fit_or_are_refused(tmp_path, bert, task, name, make, refusal):
+    job = task, make(tmp_path / name), "-o", tmp_path / "out", "-t", bert
+    summary, errors = boxed("--memory 256M", *job, status=1 if refusal else 0)
+    assert refusal in errors if refusal else summary["rows"] in (60, 400_000)

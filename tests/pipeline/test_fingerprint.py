@@ -122,12 +122,22 @@ def test_what_cannot_be_compared_counts_as_changed_until_it_has_a_version(tmp_pa
     assert commands.summary(*job, "--transform-version", 1)["shards_reused"] == 1
 
 
-def test_a_transform_that_keeps_state_is_warned_of(prepare):
+def test_a_transform_that_keeps_state_is_refused(prepare):
     seen, banned = set(), {"b"}
 
     def first_time(record):
         return None if record["text"] in seen else seen.add(record["text"]) or record
 
-    data, warnings = warned(prepare, ["a", "b", "a"], silo.Text(keep=["text"]), transform=first_time)
-    assert column(data, "text") == ["a", "b"] and "Make it keep no state" in warnings
+    with pytest.raises(silo.OptionError, match="Make it keep no state"):
+        prepare(["a", "b", "a"], transform=first_time)
     assert not warned(prepare, ["a", "b"], transform=lambda record: None if record["text"] in banned else record)[1]
+
+
+def test_a_cache_is_allowed_when_it_is_declared(prepare):
+    cache = {}
+
+    def shout(record):
+        return {"text": cache.setdefault(record["text"], record["text"].upper())}
+
+    data = prepare(["a", "b", "a"], silo.Text(keep=["text"]), transform=shout, transform_caches=True)
+    assert column(data, "text") == ["A", "B", "A"]

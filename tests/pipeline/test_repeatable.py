@@ -46,7 +46,7 @@ def test_the_same_under_either_tokenizers_and_in_every_release(prepare, model, d
     texts = map(without_specials, awkward_texts(0, 500))
     records = [{"text": text, "label": len(text) % 3, "id": [at]} for at, text in enumerate(texts)]
     task = silo.Text(label="label", keep=["id"])
-    assert prepare(records, task, model).summary["digest"] == digest
+    assert prepare(records, task, model, allow_unknown=True).summary["digest"] == digest
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_the_same_under_either_tokenizers_and_in_every_release(prepare, model, d
 )
 def test_every_character_gives_one_digest_under_either_tokenizers(prepare, model, digest):
     texts = in_contexts([*range(0xD800), *range(0xE000, 0x20000)], "a{0}b ")
-    data = prepare(iter(texts), tokenizer=model)
+    data = prepare(iter(texts), tokenizer=model, allow_unknown=True)
     assert data.summary["digest"] == digest
     assert IS_NEW or column(data) == list(map(reference(model).ids, texts))
 

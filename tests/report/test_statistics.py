@@ -137,11 +137,13 @@ def test_advice_comes_only_when_something_is_off(prepare):
         prepare, ["a", "a b c"], silo.Text(max_length=3, overflow="drop")
     )
     assert "no record has a label in 'x'" in advice(prepare, ["a"], silo.Text(label="x", keep_unlabelled=True))
-    assert "probably the wrong tokenizer" in advice(prepare, ["გამარჯობა მსოფლიო"] * 3, tokenizer=T5)
+    assert "probably the wrong tokenizer" in advice(
+        prepare, ["გამარჯობა მსოფლიო"] * 3, tokenizer=T5, allow_unknown=True
+    )
     assert "'[SEP]' 2 times, '[MASK]' 1 time" in advice(prepare, ["a [SEP] b [SEP]", "[MASK]", "c", "d"])
     assert "'<|endoftext|>' 1 time" in advice(prepare, ["a<|endoftext|>b"], tokenizer=GPT2)
     assert "100% of the records were truncated" in advice(prepare, ["a " * 99], silo.Text(max_length=100))
-    assert "record 1 in <iterable> has 300 pieces" in advice(prepare, ["a", "=" * 300])
+    assert "record 1 in <iterable> has 300 pieces" in advice(prepare, ["a", "=" * 300], silo.Text(max_length=512))
     assert "pieces" not in advice(prepare, ["a " * 20_000, "=" * 300], silo.Text(max_word_pieces=9))
 
 
@@ -166,3 +168,7 @@ def test_inspect_tells_of_numbers_and_passages_and_takes_any_kept_field(prepare)
     assert "min 0.5, mean 1.5, max 2.5" in scored and "origin (kept)" in scored and "[CLS] a [SEP]" in scored
     ranges = commands.summary("inspect", prepare(records, silo.Retrieval()).path)["ranges"]
     assert ranges["positives a row"] == {"min": 1, "mean": 2.5, "max": 4}
+
+
+def test_a_plain_corpus_gets_no_advice(prepare):
+    assert advice(prepare, [" ".join(sentences(400)), "=" * 30_000], tokenizer=GPT2) == ""

@@ -70,6 +70,19 @@ def test_slurms_memory_for_each_cpu(machine, environ, cpus):
     )
 
 
+@pytest.mark.parametrize(
+    ("environ", "mebibytes"),
+    [
+        ({"SLURM_MEM_PER_GPU": "500", "SLURM_GPUS_ON_NODE": "2"}, 1000),
+        ({"SLURM_MEM_PER_NODE": "4000", "SLURM_STEP_TASKS_PER_NODE": "8(x2),3"}, 500),
+        ({"SLURM_MEM_PER_NODE": "4000", "SLURM_TASKS_PER_NODE": "8"}, 4000),
+    ],
+)
+def test_slurms_memory_for_gpus_and_tasks(machine, environ, mebibytes):
+    limits = machine({}, environ | {"SLURM_CPUS_PER_TASK": "1"})
+    assert (limits.memory_bytes, limits.cpus) == (mebibytes * MIB, 1)
+
+
 def test_where_one_kill_takes_every_process_the_plan_leaves_more_free(machine):
     plain, grouped = (
         machine(v2("/pod/own", {"pod/memory.max": GIB, "pod/own/memory.oom.group": flag})) for flag in (0, 1)

@@ -16,7 +16,6 @@ from silo.resources.limits import MemoryGauge
 from support.needs import module
 from support.reference import GPT2, tokenizer_file
 from support.texts import column, sentences, write
-from support.warned import warned
 
 KEPT = silo.Text(keep=["text"])
 
@@ -32,7 +31,7 @@ def test_a_saved_dataset_is_its_listed_files(tmp_path):
     datasets.load_from_disk(tmp_path).map(lambda row: {"text": row["text"].upper()})
     assert len(files := sorted(tmp_path.glob("*.arrow"))) == 5
     assert texts(tmp_path) == texts(f"{tmp_path}/*.arrow") == ["a", "b"]
-    assert "probably repeats other rows" in warned(texts, files)[1]
+    assert "A" not in texts(files)
     next(tmp_path.glob("*-of-00001.arrow")).unlink()
     with pytest.raises(silo.InputError, match="lists this file, but it is missing"):
         texts(tmp_path)
@@ -49,18 +48,33 @@ def test_saved_splits_are_listed_to_choose_from(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["data/{}-00000-of-00001.jsonl", "{}/part.jsonl", "en_ewt-ud-{}.jsonl"])
-def test_merged_splits_are_warned_of_with_a_glob_for_one(tmp_path, name):
-    for split in ("train", "validation", "test"):
-        write(tmp_path / "in" / name.format(split), [{"text": split}])
-    found, warning = warned(texts, tmp_path / "in")
-    assert found == ["test", "train", "validation"]
-    assert warned(texts, warning.rsplit("'", 2)[1]) == (["train"], "")
+def test_splits_are_merged_only_when_asked(tmp_path, name):
+    files = [
+        write(tmp_path / "in" / name.format(split), [{"text": split}]) for split in ("test", "train", "validation")
+    ]
+    for inputs in (tmp_path / "in", files):
+        assert texts(offered_glob(inputs)) == ["train"]
+        assert texts(inputs, merge_splits=True) == ["test", "train", "validation"]
 
 
 def test_the_glob_for_a_split_covers_all_its_folders(tmp_path):
     for name in ("de/train", "de/testa", "en/train", "en/testa"):
         write(tmp_path / "in" / f"{name}.jsonl", [{"text": name}])
-    assert texts(warned(texts, tmp_path / "in")[1].rsplit("'", 2)[1]) == ["de/train", "en/train"]
+    assert texts(offered_glob(tmp_path / "in")) == ["de/train", "en/train"]
+
+
+def offered_glob(inputs):
+    with pytest.raises(silo.InputError, match="merge_splits=True") as refusal:
+        texts(inputs)
+    return str(refusal.value).rsplit("'", 2)[1]
+
+
+def test_a_name_that_starts_with_an_underscore_is_data(tmp_path):
+    write(tmp_path / "in/_other/a.jsonl", [{"text": "a"}])
+    write(tmp_path / "in/_b.jsonl", [{"text": "b"}])
+    write(tmp_path / "in/c.jsonl", [{"text": "c"}])
+    write(tmp_path / "in/_SUCCESS", "")
+    assert sorted(texts(tmp_path / "in")) == ["a", "b", "c"]
 
 
 def test_a_folder_above_is_no_partition_of_a_field_that_records_have(tmp_path):
@@ -124,10 +138,15 @@ def test_a_label_may_be_its_columns_name(tmp_path):
 
 
 @pytest.mark.parametrize("wide", [1, 5])
-def test_unused_cells_do_no_harm_without_a_header_and_quoting(prepare, tmp_path, wide):
+def test_cells_after_the_last_text_may_be_the_rest_of_it(prepare, tmp_path, wide):
     source = write(tmp_path / "in.tsv", "g\t2.5\tA cat.\tA pet.\n" * 2 + "g\t1.0\tHe ran.\tShe sang.\tx\ty\n" * wide)
-    data = prepare(source, silo.Pairs(fields=[3, 4], label=2), no_header=True)
-    assert column(data, "label") == [2.5, 2.5] + [1.0] * wide
+    task = silo.Pairs(fields=[3, 4], label=2)
+    with pytest.raises(silo.InputError, match=r'line 3: expected 4 cells.*extra_cells="text".*extra_cells="ignore"'):
+        prepare(source, task, no_header=True)
+    for choice, end in (("ignore", "she sang."), ("text", "she sang. x y")):
+        data = prepare(source, task, no_header=True, extra_cells=choice)
+        assert column(data, "label") == [2.5, 2.5] + [1.0] * wide and data.decode(2).endswith(f"{end} [SEP]")
+    assert len(prepare(source, silo.Text(field=3), no_header=True)) == 2 + wide
     with pytest.raises(silo.InputError, match="line 3: expected 2 cells"):
         prepare(write(tmp_path / "in.csv", "a,b\nc,d\ne,f,g\n"), silo.Text(field=2), no_header=True)
 
@@ -144,10 +163,11 @@ def test_an_arrow_stream_without_its_end_marker(prepare, tmp_path):
     table, sink = pa.table({"text": ["a", "b"]}), io.BytesIO()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
-    data, warning = warned(prepare, write(tmp_path / "in.arrow", sink.getvalue()[:-8]), KEPT)
-    assert column(data, "text") == ["a", "b"] and "no end marker" in warning
+    with pytest.raises(silo.InputError, match="no end marker"):
+        texts(write(tmp_path / "in.arrow", sink.getvalue()[:-8]))
+    assert column(prepare(tmp_path / "in.arrow", KEPT, format="arrow"), "text") == ["a", "b"]
     with pytest.raises(silo.InputError, match="expected a whole Arrow file"):
-        texts(write(tmp_path / "cut.arrow", sink.getvalue()[:-12]))
+        texts(write(tmp_path / "cut.arrow", sink.getvalue()[:-12]), format="arrow")
 
 
 def test_a_long_zstd_window_after_a_small_one(tmp_path, monkeypatch):
@@ -185,11 +205,13 @@ def test_a_value_that_cannot_be_kept_names_its_column(prepare, tmp_path, value):
 
 def test_fasttext(prepare, tmp_path):
     source = write(tmp_path / "in.txt", "__label__pos warm tea\n__label__neg\tcold tea\nlate __label__neg\n")
-    assert 'format="fasttext"' in warned(prepare, source)[1] and not warned(prepare, source, format="text")[1]
-    data = prepare(source, KEPT, format="fasttext")
+    assert column(prepare(source, KEPT, format="text"), "text")[0] == "__label__pos warm tea"
+    data = prepare(source, KEPT)
     assert (column(data, "text"), column(data, "label")) == (["warm tea", "cold tea", "late"], [1, 0, 0])
-    several = prepare(write(tmp_path / "more.txt", "__label__a __label__b x\n__label__b y\n"), format="fasttext")
+    several = prepare(write(tmp_path / "more.txt", "__label__a __label__b x\n__label__b y\n"))
     assert column(several, "label") == [[0, 1], [1]]
+    with pytest.raises(silo.InputError, match=r'format="fasttext".*format="text"'):
+        prepare(write(tmp_path / "mixed.txt", "__label__a x\n__label__b y\nz\n"))
 
 
 @pytest.mark.parametrize(("name", "indent"), [("in.json", 2), ("in.jsonl", 0), ("in", "\t")])

@@ -84,7 +84,7 @@ def test_round_trips_by_suffix_and_by_content(tmp_path, name):
 def test_every_format_prepares_to_the_same_rows(prepare, divide, tmp_path, name):
     records = [record | {"text": without_specials(record["text"])} for record in random_records(0)]
     divide(1500, 300)
-    data = prepare(write(tmp_path / name, WRITERS[name](records)), silo.Text(keep=["id"]))
+    data = prepare(write(tmp_path / name, WRITERS[name](records)), silo.Text(keep=["id"]), allow_unknown=True)
     kept = [record for record in records if record["text"].strip()]
     assert column(data) == [reference(BERT).ids(record["text"]) for record in kept] and data.summary["shards"] > 3
     assert [data.origin(row)[1] for row in range(len(data))] == list(map(int, column(data, "id")))
@@ -157,8 +157,7 @@ def test_several_members_padding_and_damage(tmp_path, suffix):
 def test_cut_off_files(tmp_path, name):
     content = WRITERS[name](random_records(0))
     for end in (len(content) // 2, len(content) - 1, len(content) - 8):
-        is_whole_but_for_its_marker = (name, end) == ("stream.arrow", len(content) - 8)
-        with pytest.warns(match="no end marker") if is_whole_but_for_its_marker else pytest.raises(silo.InputError):
+        with pytest.raises(silo.InputError):
             list(silo.read(write(tmp_path / name, content[:end])))
 
 

@@ -48,7 +48,6 @@ def test_lists_of_small_integers_stay_lists(prepare):
     assert column(prepare(records([0, 1]), silo.Text(label="label", label_kind="multi")), "label") == [[0, 1]]
     assert prepare(records("['a, c' 'b']", "['b']"), LABELLED).labels == {"label": ["a, c", "b"]}
     assert column(prepare(records("0,2", "1"), silo.Text(label="label", labels=range(3))), "label") == [[0, 2], [1]]
-    assert "some repeat a class" in warned(prepare, records([0, 2, 0], [1, 0, 2]), LABELLED)[1]
     with pytest.raises(silo.InputError, match="Round them in a transform"):
         prepare(records([0, 1, 0], [0, 0.5, 1]), LABELLED)
 
@@ -105,7 +104,7 @@ def test_where_every_label_is_minus_one_there_are_none(prepare, minus_one):
 
 def test_minus_one_stays_a_class_beside_others_however_late_they_come(prepare):
     data, warnings = warned(prepare, records(*[-1] * 1500, 1), LABELLED)
-    assert (data.labels, data[0]["label"]) == ({"label": ["-1", "1"]}, 0) and "-1 is one of the classes" in warnings
+    assert (data.labels, data[0]["label"]) == ({"label": ["-1", "1"]}, 0) and "-1 has the id 0" in warnings
 
 
 def test_minus_one_under_like(prepare):
@@ -122,11 +121,7 @@ def test_minus_one_under_like(prepare):
     [
         ((1, 2, 5), 'renumbered: 1 has the id 0. To keep the ids, pass labels="0,1,2,3,4,5"'),
         (("pos", "pos"), "only one class, 'pos'"),
-        (("pos", "Pos", "neg"), "differ only in case or form: 'Pos', 'pos'"),
-        (("caf\u00e9", "cafe\u0301"), "differ only in case or form"),
-        (("pos", "pos.", "ｐｏｓ"), "form: 'pos', 'pos.', 'ｐｏｓ'"),
         (("pos", "pos ", "neg"), "differ only in surrounding space are one class: 'pos', 'pos '"),
-        (("joy", "joy,love", "fear"), "such as 'joy,love' may be lists"),
         ((0, 1, 2), None),
         ((True, False), None),
         (("Arts, crafts", "Sport"), None),
@@ -159,7 +154,7 @@ def test_tags_that_begin_after_the_first_sentences_stop_the_run(prepare):
 
 
 def test_the_tags_of_a_first_sentence_that_is_too_long_for_a_first_look(prepare):
-    sentences = [{"words": ["a"], "tags": ["X"], "note": "." * 5_000_000}]
+    sentences = [{"words": ["a"], "tags": ["X"], "note": "." * 13_000_000}]
     with pytest.raises(silo.InputError, match='Pass tag_column="tags"'):
         prepare(sentences, silo.Words())
     assert prepare(sentences, silo.Words(tag_column="tags")).labels == {"tag": ["X"]}

@@ -18,11 +18,11 @@ def labelled(*labels):
     ("values", "options", "names", "rows"),
     [
         (["pos", "neg", " pos", "NA"], {}, ["NA", "neg", "pos"], [2, 1, 2, 0]),
-        ([10, "2", -1], {}, ["-1", "2", "10"], [2, 1, 0]),
+        ([10, "2", -1, -2], {}, ["-2", "-1", "2", "10"], [3, 2, 1, 0]),
         ([True, False], {}, ["false", "true"], [1, 0]),
         (["b", "a"], {"labels": "b,c,a"}, ["b", "c", "a"], [0, 2]),
         ([1.0, 0.0], {"label_kind": "class"}, ["0", "1"], [1, 0]),
-        (["a", None, "-", ""], {"keep_unlabelled": True}, ["a"], [0, -100, -100, -100]),
+        (["a", None, "-", ""], {"keep_unlabelled": True, "missing_labels": "-"}, ["a"], [0, -100, -100, -100]),
         ([["b", "a"], [], "b", None], {"keep_unlabelled": True}, ["a", "b"], [[0, 1], [], [1], [-100]]),
         (["a, b", ""], {"label_kind": "multi"}, ["a", "b"], [[0, 1], []]),
         ([1, "2.5", 1e-3, None], {"keep_unlabelled": True}, None, [1.0, 2.5, 0.001, -100.0]),

@@ -102,8 +102,7 @@ def test_answers_at_the_ends_and_across_windows(prepare, model):
     data = prepare(records, silo.QA(max_length=20, overlap=5), model)
     assert max(len(row["input_ids"]) for row in data) == 20 and data.summary["windowed"] == 3
     assert data.answers(*gold_logits(data)) == wanted
-    with_answer = data.select([row["start_position"] > 0 for row in data])
-    assert len(with_answer) <= 4 and with_answer.answers(*gold_logits(with_answer)) == wanted
+    assert sum(row["start_position"] > 0 for row in data) <= 4
     batch = next(iter(silo.Loader(data, batch_size=4, shuffle=False)))
     types = {"token_type_ids"} if model == BERT else set()
     assert batch.keys() == {"input_ids", "attention_mask", "start_positions", "end_positions", *types}
@@ -172,13 +171,13 @@ def test_the_best_span_is_that_of_a_search_through_all(prepare):
         assert data.answers(starts, ends, max_answer_length=longest) == {0: max(spans)[1]}
 
 
-def test_a_view_that_lacks_some_windows_of_a_question_is_warned_of(prepare, tmp_path):
+def test_a_question_is_not_answered_from_some_of_its_windows(prepare, tmp_path):
     records = [{"id": key, "question": "When?", "context": MILL} for key in "ab"]
     data = prepare(records, silo.QA(max_length=12, overlap=2))
     whole, cut = data[: len(data) // 2], data[:-1]
     assert warned(whole.answers, *gold_logits(whole))[1] == ""
-    assert "lacks 1 window" in warned(cut.write_predictions, tmp_path / "new" / "out.csv", gold_logits(cut))[1]
-    assert len((tmp_path / "new" / "out.csv").read_text().splitlines()) == 3
+    assert "for 1 record of which" in warned(cut.write_predictions, tmp_path / "new" / "out.csv", gold_logits(cut))[1]
+    assert len((tmp_path / "new" / "out.csv").read_text().splitlines()) == 2
 
 
 def test_scores(prepare):
@@ -203,10 +202,8 @@ def test_what_cannot_be_used_is_named(prepare, tmp_path, bert):
     assert "bad.json, paragraph 3: question 'c': field 'answer_start': expected the number of a character" in message
     with pytest.raises(silo.InputError, match="cut off"):
         prepare(write(tmp_path / "cut.json", LAYOUTS["v1.json"][:-200]), silo.QA())
-    assert (
-        "no answers are read from 'gold_answer'"
-        in warned(prepare, [{"question": "a", "context": "b", "gold_answer": "b"}], silo.QA())[1]
-    )
+    with pytest.raises(silo.InputError, match=r"expected the answers in .*, found 'gold_answer'"):
+        prepare([{"question": "a", "context": "b", "gold_answer": "b"}], silo.QA())
     twice = prepare([FLAT[0], FLAT[0]], silo.QA())
     with pytest.raises(silo.DatasetError, match="have the same id, 'a'"):
         twice.answers(*gold_logits(twice))

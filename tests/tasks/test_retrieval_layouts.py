@@ -52,7 +52,9 @@ def test_a_field_that_looks_like_passages_and_is_not_read(prepare, tmp_path, as_
     record = {"query": "why", "positive": "so", "bm25_negatives": ["oak"]}
     pq.write_table(pa.Table.from_pylist([record]), tmp_path / "in.parquet")
     source = tmp_path / "in.parquet" if as_parquet else [record]
-    assert "'bm25_negatives' may hold passages, but is not read" in warned(prepare, source, silo.Retrieval())[1]
+    with pytest.raises(silo.InputError, match="'bm25_negatives' is named like passages"):
+        prepare(source, silo.Retrieval())
+    assert len(prepare(source, silo.Retrieval(keep=["bm25_negatives"]))) == 1
     data, warnings = warned(prepare, source, silo.Retrieval(fields=list(record)))
     assert (passages(data[0])[1], warnings) == (ids("oak"), "")
 

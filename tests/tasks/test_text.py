@@ -100,9 +100,9 @@ def test_the_cap_on_raw_text(prepare, monkeypatch, model, kernel):
 
 @pytest.mark.parametrize("model", THREE[:2])
 def test_capping_awkward_text_gives_one_result_on_both_paths(prepare, monkeypatch, model):
-    fast = prepare(iter(awkward_texts(4, 1500)), silo.Text(max_word_pieces=3), model).summary
+    fast = prepare(iter(awkward_texts(4, 1500)), silo.Text(max_word_pieces=3), model, allow_unknown=True).summary
     monkeypatch.setenv("SILO_KERNEL", "0")
-    plain = prepare(iter(awkward_texts(4, 1500)), silo.Text(max_word_pieces=3), model).summary
+    plain = prepare(iter(awkward_texts(4, 1500)), silo.Text(max_word_pieces=3), model, allow_unknown=True).summary
     assert (fast["encoder"], plain["encoder"]) == ("kernel", "tokenizers") and fast["capped_words"] > 500
     assert all(fast[name] == plain[name] for name in ("digest", "capped_words", "tokens_capped"))
 
@@ -139,7 +139,8 @@ def test_scripts_without_spaces_are_never_capped(prepare, language):
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        (silo.Text(), "1 sequence longer than the model's limit of 512"),
+        (silo.Text(), None),
+        (silo.Text(label="id", labels=["1"]), "1 sequence longer than the model's limit of 512"),
         (silo.Text(max_length=100), "truncation lost 8\\d% of the tokens"),
         (silo.Text(max_length=512, overflow="window", max_word_pieces=2), "the cap on words removed"),
         (silo.Text(max_length=512, overflow="window", label="id", labels=["1"]), "each window carries"),

@@ -21,12 +21,14 @@ from silo.sources.chunks import Chunker
 from silo.sources.formats.conll import CONLLU_COLUMNS, Conllu
 from silo.sources.inputs import TextFile
 from silo.sources.options import ReadOptions
-from silo.store.local.durable import write_file
+from silo.store.own_files import refuse_if_read, write_own
 
 Predictions = dict[str, Sequence[Any]]
 
 
-def write_conllu(view: View, path: Path, predictions: Predictions, source: str | os.PathLike[str] | None) -> None:
+def write_conllu(
+    view: View, path: Path, predictions: Predictions, source: str | os.PathLike[str] | None, overwrite: bool
+) -> None:
     provenance = view.manifest.provenance
     if not view.schema.names("words"):
         raise OptionError("write_conllu: needs a dataset of the words task")
@@ -47,7 +49,8 @@ def write_conllu(view: View, path: Path, predictions: Predictions, source: str |
     if encoding := files[0].decoding.encoding:
         encoder = codecs.getincrementalencoder(encoding)()
         blocks = (encoder.encode(block.decode()) for block in blocks)
-    write_file(path, blocks)
+    refuse_if_read(path, [view.manifest], locations)
+    write_own(path, blocks, "predictions", overwrite)
 
 
 class _Rewriter:

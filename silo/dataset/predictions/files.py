@@ -10,7 +10,7 @@ from typing import Any
 
 from silo.errors import OptionError
 from silo.phrases import bad_option
-from silo.store.local.durable import write_file
+from silo.store.own_files import write_own
 
 _Records = Iterable[dict[str, Any]]
 _FORMULA = re.compile(r"(?!-[0-9.]+$)(\s*[-=+@＝＋－＠]|[\t\r])")
@@ -48,7 +48,7 @@ def _columns(records: _Records) -> Iterator[str]:
 _WRITERS = {"jsonl": _json_lines, "csv": _table, "conll": _columns}
 
 
-def write_predictions(path: Path, records: _Records, format: str | None) -> None:
+def write_predictions(path: Path, records: _Records, format: str | None, overwrite: bool) -> None:
     if (kind := format or path.suffix[1:].lower()) not in _WRITERS:
         raise bad_option("write_predictions", "jsonl, csv or conll, as the suffix or as format=", format or path.name)
-    write_file(path, map(str.encode, _WRITERS[kind](records)))
+    write_own(path, map(str.encode, _WRITERS[kind](records)), "predictions", overwrite)

@@ -39,13 +39,14 @@ def classes_of(view: View, outputs: Any, labels: Any) -> ClassNames:
     """Tells how the outputs number the classes, if not as the data does."""
     if labels is not None:
         column = class_column(view)
-        own = view.manifest.labels.get(column, [])
+        own = view.trained_labels(column)
         return {column: class_order.matched(own, class_order.in_order(labels), "labels=")}
     parts = list(outputs.values()) if isinstance(outputs, Mapping) else [outputs]
     rows = [part[0] for part in parts if isinstance(part, list) and part]
     if known := next((part.classes for part in parts + rows if getattr(part, "classes", None)), None):
-        stored = view.manifest.labels
-        return {column: class_order.matched(stored.get(column, []), known[column], "the model") for column in known}
+        return {
+            column: class_order.matched(view.trained_labels(column), known[column], "the model") for column in known
+        }
     of_trainer = view.stores[0].classes_of_trainer
     for column, names in of_trainer.items():
         own = view.manifest.labels.get(column, [])

@@ -64,7 +64,9 @@ class Words(Joiner):
     def _predicted(self, column: str, row: int, window: Fields) -> list[Any]:
         given, lengths = as_array(self._outputs[column][row]), window["word_lengths"]
         classes = len(self._names.get(column, ()))
-        has_scores = given.ndim == 2 and (column == "head" or given.shape[1] == classes)
+        has_scores = given.ndim == 2 and (
+            column == "head" or given.shape[1] in (classes, len(self._view.trained_labels(column)))
+        )
         with contextlib.suppress(TypeError, ValueError):
             if (has_scores or given.ndim == 1) and (self._are_words[column] or len(given) >= len(window["input_ids"])):
                 own = given if self._are_words[column] else given[self._opening + lengths.cumsum() - lengths]

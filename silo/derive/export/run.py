@@ -19,6 +19,7 @@ from silo.phrases import flag
 from silo.report.progress import Reporter
 from silo.store.files import folder_at
 from silo.store.manifest import Step
+from silo.store.own_files import refuse_if_read
 from silo.store.plain_files import ExportedFiles
 
 _MODULES = {"megatron": "megatron", "bin": "flat", "parquet": "parquet"}
@@ -41,26 +42,30 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
     stream = Stream(parts, end_token(view, f"pass {flag('no_eos', True)}") if ends else None, request.seed)
     seed = {"seed": request.seed} if is_mix and request.seed else {}
     step = step_of(request, {"to": request.to, "no_eos": request.no_eos} | seed, views)
-    with ExportedFiles(out, lambda: reporter.notice(f"another process is writing {out}; waiting for it")) as files:
+    names = format.names(out.name)
+    for name in names:
+        refuse_if_read(out.parent / name, [store.manifest for each in set(views) for store in each.stores])
+    waiting = f"another process is writing {out}; waiting for it"
+    with ExportedFiles(out, "/" in names[0], lambda: reporter.notice(waiting)) as files:
 
         def is_done() -> bool:
             if not files.receipt.summary:
                 return False
             if is_same_request(old := msgspec.convert(files.receipt.request, Step), step):
                 return (old.content, old.revision) == (step.content, step.revision) and files.is_whole()
-            if request.may_replace or not files.has_any():
+            if request.may_replace(files.receipt.owner) or not files.has_any():
                 return False
             remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
-            raise OutputError(f"{out} is an export of {old.sources[0]} with {old.options}. {remedy}")
+            raise OutputError(f"{out} is another export, of {old.sources[0]} with {old.options}. {remedy}")
 
         if not (is_reused := is_done()):
             local_planner(request, costs_of(request, view))
             files.claim()
             if not (is_reused := is_done()):
-                files.refuse_foreign(format.names(out.name), request.overwrite)
+                files.refuse_foreign(names, request.overwrite)
                 summary = {"format": request.to, "rows": sum(map(len, views))} | format.write(files, stream, out.name)
                 files.refuse_foreign(names := format.names(out.name, files.created), request.overwrite)
-                files.publish(names, step, summary | {"eos": stream.eos})
+                files.publish(names, step, summary | {"eos": stream.eos}, request.owner)
         written = [str(files.beside / name) for name in files.receipt.files]
         size = sum(map(int, files.receipt.files.values()))
         return (files.receipt.summary or {}) | {"files": written, "bytes": size, "reused": is_reused}

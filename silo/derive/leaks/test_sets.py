@@ -179,7 +179,7 @@ class RawTestSet:
         names = tuple((name,) for name in (*fields, *USUAL_FIELDS))
         wanted = Expectation(required=names, open_ended=True, nests_questions=True)
         try:
-            for source in resolve_inputs(Paths([pattern]), ReadOptions(), wanted, reporter.warn):
+            for source in resolve_inputs(Paths([pattern]), ReadOptions(), wanted, merges_splits=True):
                 count = 0
                 for record in records_of_input(source, MAX_RECORD_BYTES.default):
                     self._first_fields = self._first_fields or list(record)

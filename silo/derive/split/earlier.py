@@ -36,7 +36,7 @@ def stale_parts(request: Split, out: Folder, steps: dict[Folder, Step]) -> list[
             f"{out} holds a split by an earlier method, and a new one would move records between its parts. Pass "
             f"{overwrite} to replace it, with {flag('by', 'record')} if its records are to stay where they are."
         )
-    if stale and not request.may_replace:
+    if not all(request.may_replace(read_manifest(folder).provenance.owner) for folder in stale):
         raise OutputError(
             f"{out} holds a split that was made differently, and its parts {listing(folder.name for folder in stale)} "
             f"would overlap the new ones. Pass {overwrite} to remove them, or choose another {flag('out')}."

@@ -1,6 +1,7 @@
 """Each span is a Ray task. Ray places it; the driver only bounds how many are out, and takes the receipts."""
 
 import contextlib
+import os
 import time
 import uuid
 from typing import Any
@@ -23,8 +24,8 @@ _DEATHS = 5
 _MOST_STAGED = 16
 """One stream feeds only so many workers, and each span of it waits in Ray's object store."""
 _TICK_SECONDS, _CENSUS_SECONDS = 0.2, 2
-_HEADLESS_SECONDS = 30
-"""After 60, Ray ends this process itself."""
+_HEADLESS_SECONDS = float(os.environ.get("RAY_gcs_rpc_server_reconnect_timeout_s", 60)) / 2  # noqa: SIM112
+"""After twice as long, Ray ends this process itself."""
 
 
 class RayExecutor(Executor):

@@ -34,6 +34,8 @@ class _Padded(Collation):
     def targets(self) -> Figure | None:
         if target := next((name for name in self._columns if self._keys[name] == "labels"), None):
             return self.lengths(target)
+        if self.view.lacks_answers and self.view.manifest.preparation.untagged == self.view.manifest.preparation.kept:
+            return np.zeros_like
         may_lack_labels = (
             any(
                 store.manifest.provenance.recipe.options.get("keep_unlabelled")

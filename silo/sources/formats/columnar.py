@@ -8,7 +8,14 @@ from silo import loops
 from silo.errors import InputError
 from silo.phrases import MIB, flag
 from silo.sources.base import Expectation
-from silo.sources.declared import Declared, has_own_transform
+from silo.sources.declared import Declared, has_own_transform, ordered_columns
+from silo.sources.formats.arrow_sizes import (
+    BATCH_BYTES,
+    LONG_VALUE_BYTES,
+    in_steps,
+    longest_in_dictionary,
+    offsets_of_texts,
+)
 from silo.sources.formats.objects import Lines, encode_json
 from silo.store.files import arrow_file
 
@@ -16,8 +23,6 @@ ARROW_READER_BYTES = 64 * MIB
 """Arrow itself and a batch."""
 _VALUES_A_PAGE = 1024
 """Writers look at a page's size only after so many values."""
-_BATCH_BYTES = 1 * MIB
-_OFFSET_TYPES: dict[str, tuple[Any, int]] = {"string": ("i", 4), "large_string": ("q", 8)}
 
 
 def is_table(source: object) -> bool:
@@ -45,7 +50,7 @@ def table_rows(source: Any, name: str, wanted: Expectation) -> Iterator[Any]:
                 batches = pa.table({wanted.required[0][0]: pa.chunked_array(source)}).to_batches()
         else:
             batches = source.with_format("arrow").iter(batch_size=256)
-        yield from _rows(batches, wanted)
+        yield from _rows(batches, wanted, name)
     except pa.ArrowException as error:
         raise InputError(f"{name}: cannot be read as an Arrow stream: {error}") from error
 
@@ -66,15 +71,17 @@ def columnar_format(head: bytes) -> str | None:
 
 def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
     """The bytes of the used columns by the footer, and those of the pages that are open at one time."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with arrow_file(path) as file:
             footer = pq.read_metadata(file)
-        used = set(_used(footer.schema.to_arrow_schema().names, wanted))
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        return _sizes_by_footer(footer, set(_used(footer.schema.to_arrow_schema().names, wanted)))
+    except _faults() as error:
         raise _not_whole(path, "parquet", error) from error
+
+
+def _sizes_by_footer(footer: Any, used: set[str]) -> tuple[int, int]:
     total = pages = 0
     for group in map(footer.row_group, range(footer.num_row_groups)):
         chunks = [
@@ -84,6 +91,13 @@ def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
         total += sum(size for size, _ in sizes)
         pages = max(pages, sum(size * _VALUES_A_PAGE // values for size, values in sizes))
     return total, pages
+
+
+def _faults() -> tuple[type[Exception], ...]:
+    """Lists what Arrow raises for damaged data, also as it turns values into Python's."""
+    import pyarrow as pa
+
+    return pa.ArrowException, OSError, ValueError, ArithmeticError, LookupError
 
 
 def _not_whole(path: str, kind: str, error: Exception) -> InputError:
@@ -99,9 +113,15 @@ def declared_by(path: str, kind: str) -> Declared:
             if kind == "parquet":
                 import pyarrow.parquet as pq
 
-                return Declared.by_schema(pq.read_schema(file))
-            return Declared.by_schema((pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+                table = pq.ParquetFile(file)
+                schema = table.schema_arrow
+                batches = table.iter_batches(1, columns=ordered_columns(schema), use_threads=False)
+            else:
+                schema = (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
+                batches = _arrow_batches(file, ordered_columns(schema))
+            first = next(batches, None) if ordered_columns(schema) else None
+            return Declared.by_schema(schema) if first is None else Declared.by_schema(schema).with_orders(first)
+    except _faults() as error:
         raise _not_whole(path, kind, error) from error
 
 
@@ -120,26 +140,48 @@ def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
     import pyarrow as pa
 
     try:
-        if kind == "parquet":
-            import pyarrow.parquet as pq
-
-            # With a buffer, pages are read one by one and not a whole row group at once.
-            with arrow_file(path) as opened, pq.ParquetFile(opened, buffer_size=MIB, pre_buffer=False) as file:
-                columns = _used(file.schema_arrow.names, wanted)
-                for group in range(file.num_row_groups):
-                    # The footer's sizes say nothing of values that a dictionary repeats, so a few rows are weighed.
-                    first = next(file.iter_batches(4, [group], columns, use_threads=False), None)
-                    rows = min(256, max(1, 4 * _BATCH_BYTES // max(1, first.nbytes if first else 0)))
-                    yield from _rows(file.iter_batches(rows, [group], columns, use_threads=False), wanted)
-            return
-        with arrow_file(path, mapped=True) as mapped:
-            if _is_stream(mapped):
-                yield from _rows(pa.ipc.open_stream(mapped), wanted)
+        with arrow_file(path, mapped=kind == "arrow") as file:
+            if kind == "parquet":
+                yield from _rows(_parquet_batches(file, wanted), wanted, path)
             else:
-                reader = pa.ipc.open_file(mapped)
-                yield from _rows(map(reader.get_batch, range(reader.num_record_batches)), wanted)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+                schema = (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
+                yield from _rows(_arrow_batches(file, _used(schema.names, wanted)), wanted, path)
+    except _faults() as error:
         raise _not_whole(path, kind, error) from error
+
+
+def _arrow_batches(file: Any, columns: list[str]) -> Iterator[Any]:
+    """Arrow trusts the offsets in a file, so they are checked before anything follows them."""
+    import pyarrow as pa
+
+    file.seek(0)
+    reader = (pa.ipc.open_stream if (is_stream := _is_stream(file)) else pa.ipc.open_file)(file)
+    for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+        batch.validate()
+        (batch := batch.select(columns)).validate(full=True)
+        yield batch
+
+
+def _parquet_batches(file: Any, wanted: Expectation) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    # With a buffer, pages are read one by one and not a whole row group at once.
+    settings = {"buffer_size": MIB, "pre_buffer": False, "page_checksum_verification": True}
+    table = pq.ParquetFile(file, **settings)
+    columns = _used(table.schema_arrow.names, wanted)
+    leaves = map(table.schema.column, range(len(table.schema)))
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    unexpanded = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=texts, **settings)
+    for group in range(table.num_row_groups):
+        # The footer's sizes say nothing of values that a dictionary repeats, so its longest is looked up.
+        first = next(unexpanded.iter_batches(4, [group], columns, use_threads=False), None)
+        longest = max(map(longest_in_dictionary, first.columns), default=0) if first else 0
+        if longest > LONG_VALUE_BYTES:
+            yield from unexpanded.iter_batches(256, [group], columns, use_threads=False)
+            continue
+        first = next(table.iter_batches(4, [group], columns, use_threads=False), None)
+        rows = min(256, max(1, 4 * BATCH_BYTES // max(1, first.nbytes if first else 0)))
+        yield from table.iter_batches(rows, [group], columns, use_threads=False)
 
 
 def _used(columns: list[str], wanted: Expectation) -> list[str]:
@@ -149,12 +191,9 @@ def _used(columns: list[str], wanted: Expectation) -> list[str]:
     return used if complete and not (wanted.open_ended or wanted.all_columns) else columns
 
 
-def _rows(batches: Iterable[Any], wanted: Expectation) -> Iterator[Any]:
+def _rows(batches: Iterable[Any], wanted: Expectation, name: str) -> Iterator[Any]:
     for batch in batches:
-        batch = batch.select(_used(batch.schema.names, wanted))
-        step = min(1024, max(1, len(batch) * _BATCH_BYTES // max(1, batch.get_total_buffer_size())))
-        for start in range(0, len(batch), step):
-            rows = batch.slice(start, step)
+        for rows in in_steps(batch.select(_used(batch.schema.names, wanted)), name):
             if wanted.null_is_absent:
                 yield from ({name: _without_nulls(cell) for name, cell in row.items()} for row in rows.to_pylist())
             else:
@@ -173,7 +212,7 @@ def _without_nulls(value: Any) -> Any:
 
 def _text_lines(rows: Any) -> list[Lines]:
     """A lone column of text needs no Python object for each row."""
-    if not loops.is_native or rows.num_columns != 1 or str(rows.schema.types[0]) not in _OFFSET_TYPES:
+    if not loops.is_native or rows.num_columns != 1 or str(rows.schema.types[0]) not in ("string", "large_string"):
         return []
     column = rows.column(0)
     chunks = [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
@@ -182,8 +221,7 @@ def _text_lines(rows: Any) -> list[Lines]:
     opening, lines = encode_json({rows.schema.names[0]: ""}).removesuffix('"}').encode(), []
     for chunk in chunks:
         chunk.validate(full=True)
-        _, offsets, data = chunk.buffers()
-        code, width = _OFFSET_TYPES[str(chunk.type)]
-        own = memoryview(offsets).cast("B")[chunk.offset * width : (chunk.offset + len(chunk) + 1) * width]
-        lines.append(Lines(loops.write_json_field(opening, data or b"", array("q", own.cast(code)))))
+        lines.append(
+            Lines(loops.write_json_field(opening, chunk.buffers()[2] or b"", array("q", offsets_of_texts(chunk))))
+        )
     return lines

@@ -60,6 +60,8 @@ class Delimited(Format):
     title_lines: int = 0
     guessed: Guess = ""
     """How `--quoting auto` decided, where it did."""
+    extra_cells: Literal["text", "ignore"] | None = "ignore"
+    """What they are in a row without a header or quotes. With None, such a row is bad."""
 
     quoted: ClassVar[bool] = False
 
@@ -91,13 +93,25 @@ class Delimited(Format):
             return doubt
         width = len(self.columns)
         if len(cells) > width and not (self.header or self.quoted):
-            return {str(number): cell for number, cell in enumerate(cells, 1)}
+            return self._with_extra_cells(cells)
         if len(cells) < width or any(map(str.strip, cells[width:])):
             problem = f"expected {counted(width, 'cell')} separated by {self.delimiter!r}, got {len(cells)}: "
             return BadRecord(problem + excerpt(text[:200]))
         if width > 1 and self.header and cells[-1] == self.header[-1] and tuple(cells) == self.header:
             return BadRecord("expected a record, got the header again. Give joined files as separate inputs")
         return dict(zip(self.columns, cells, strict=False))
+
+    def _with_extra_cells(self, cells: list[str]) -> Record | BadRecord:
+        width = len(self.columns)
+        if self.extra_cells == "text":
+            cells = [*cells[: width - 1], self.delimiter.join(cells[width - 1 :])]
+        elif self.extra_cells is None and any(map(str.strip, cells[width:])):
+            return BadRecord(
+                f"expected {counted(width, 'cell')} separated by {self.delimiter!r}, got {len(cells)}. "
+                f"If that sign is part of the last text, pass {flag('extra_cells', 'text')}. "
+                f"If the cells after it are not needed, pass {flag('extra_cells', 'ignore')}"
+            )
+        return {str(number): cell for number, cell in enumerate(cells, 1)}
 
     def _quoting_doubt(self, cells: list[str]) -> BadRecord | None:
         for cell in cells:

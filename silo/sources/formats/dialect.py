@@ -71,6 +71,9 @@ def sniff_table(
     header = () if options.no_header else tuple(first.cells)
     table = QuotedDelimited if quoted else Delimited
     shape: dict[str, Any] = {"columns": columns, "header": header, "title_lines": head.count(b"\n", 0, first.start)}
+    # Where a row may end with a text that is read, a further cell may be the rest of that text.
+    ends_with_text = wanted.open_ended or str(len(columns)) in wanted.required[0]
+    shape["extra_cells"] = options.extra_cells or (None if ends_with_text else "ignore")
     return table(start=first.end, delimiter=delimiter, guessed=guessed, **shape)
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 from silo.errors import InputError
 from silo.phrases import MIB, excerpt, listing
-from silo.sources.base import ByteStream, peek
+from silo.sources.base import LONG_TITLE, MOST_TITLE_BYTES, ByteStream, peek
 from silo.sources.formats.json_array import member_at, member_pieces, members
 from silo.store.local.durable import writing
 from silo.store.local.reading import BLOCK_BYTES
@@ -45,7 +45,9 @@ def _article_lines(article: ByteStream, where: str, with_titles: bool) -> ByteSt
             key, value_at = member_at(head) or ("", 0)
             keys.append(key)
             if key == "title" and with_titles:
-                title = b"".join(member).replace(b"\n", b"\r") + b","
+                title = peek(member, MOST_TITLE_BYTES + 1)[0].replace(b"\n", b"\r") + b","
+                if len(title) > MOST_TITLE_BYTES:
+                    raise InputError(f"{where}: {LONG_TITLE}.")
             elif key == "paragraphs" and head.startswith(b"[", value_at):
                 has_paragraphs = True
                 if title or not with_titles:

@@ -3,34 +3,48 @@
 import contextlib
 import datetime
 import importlib.util
+import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from silo.errors import InputError, OptionError, SiloError
-from silo.phrases import MIB, flag, listing
+from silo.phrases import MIB, excerpt, flag, listing, size_text
 from silo.resources.limits import require_memory
 from silo.sources.base import BadRecord, ByteStream, Record
 from silo.sources.formats.delimited import Delimited
 from silo.store.files import arrow_file
 from silo.store.local.reading import BLOCK_BYTES
 
-# XML cannot hold these three, so no cell does.
-BETWEEN_CELLS = "\x1f"
-_LINE_BREAKS = str.maketrans("\n\r", "\x1e\x1d")
+# XML cannot hold these four, so no cell does.
+BETWEEN_CELLS, _NO_RESULT = "\x1f", "\x1c"
+_FORMULA = f"{_NO_RESULT}="
+_LINE_BREAKS = str.maketrans({"\n": "\x1e", "\r": "\x1d", BETWEEN_CELLS: " ", _NO_RESULT: " "})
 _BACK = str.maketrans("\x1e\x1d", "\n\r")
 _LIBRARY_BYTES = 64 * MIB
-_ERRORS = ("#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!")
+_MOST_EMPTY_ROWS = 2**20
+"""A sheet has no more rows than this."""
+_COPIES_OF_A_CELL = 8
+# openpyxl has taken x005F_ out of shared texts already, so what else looks escaped there may be the text itself.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sheet(Delimited):
+    used: tuple[str, ...] | None = None
+    """The columns that are read, unless any may be."""
+
     def _record(self, row: bytes) -> Record | BadRecord | None:
         # A row ends at its last cell that has anything.
         missing = max(0, len(self.columns) - 1 - row.count(BETWEEN_CELLS.encode()))
         record = Delimited._record(self, row.rstrip(b"\n") + BETWEEN_CELLS.encode() * missing)
-        return {name: cell.translate(_BACK) for name, cell in record.items()} if isinstance(record, dict) else record
+        if not isinstance(record, dict):
+            return record
+        for name in (name for name, cell in record.items() if cell == _FORMULA and name in (self.used or record)):
+            problem = f"column {excerpt(name)}: expected a formula's result, but none was saved"
+            return BadRecord(f"{problem}. Open the workbook in a spreadsheet program, and save it")
+        return {name: cell.translate(_BACK) for name, cell in record.items()}
 
 
 def reader_bytes(path: str) -> int:
@@ -48,15 +62,56 @@ def sheet_lines(path: str, name: str) -> ByteStream:
     require_memory(reader_bytes(path), f"{path}: reading this workbook")
     with _reading(path), arrow_file(path) as file:
         sheet = _chosen(path, openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets, name)
-        width, lines = min(sheet.max_column or 0, 1000), bytearray()
-        sheet.reset_dimensions()  # Some writers state too few rows.
-        for row in sheet.iter_rows(values_only=True):
-            cells = [*map(_as_text, row), *[""] * (width - len(row))]
-            lines += BETWEEN_CELLS.join(cells).encode(errors="surrogatepass") + b"\n"
+        width, lines, last = min(sheet.max_column or 0, 1000), bytearray(), 0
+        for number, cells in _rows(path, sheet):
+            if number - last > _MOST_EMPTY_ROWS:
+                raise ValueError(f"it has a row with the number {number:,}")
+            lines += b"\n" * (number - last - 1)
+            lines += BETWEEN_CELLS.join([*cells, *[""] * (width - len(cells))]).encode(errors="surrogatepass") + b"\n"
+            last = max(last + 1, number)
             if len(lines) >= BLOCK_BYTES:
                 yield bytes(lines)
                 lines.clear()
         yield bytes(lines)
+
+
+def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Yields the rows that a sheet stores, with their numbers. Its own `iter_rows` would keep each one's attributes."""
+    from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+    class Parser(WorkSheetParser):  # type: ignore[misc]
+        def parse_cell(self, element: Any) -> dict[str, Any]:
+            cell = super().parse_cell(element)
+            has_no_result = (
+                cell["value"] is None and element.get("t") != "str" and element.find(FORMULA_TAG) is not None
+            )
+            text = _FORMULA if has_no_result else "" if cell["data_type"] == "e" else _as_text(cell["value"])
+            return cell | {"value": text}
+
+    book = sheet.parent
+    dates = {"epoch": book.epoch, "date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with sheet._get_source() as file:
+        source = _WithinMemory(file, path)
+        parser = Parser(source, sheet._shared_strings, data_only=True, **dates)
+        for number, cells in parser.parse():
+            parser.row_dimensions.clear()
+            source.row_bytes = 0
+            texts = {cell["column"]: cell["value"] for cell in cells if cell["value"]}
+            yield number, [texts.get(column, "") for column in range(1, max(texts, default=0) + 1)]
+
+
+class _WithinMemory:
+    """A sheet's XML. It stops at a row that would not fit, since the parser holds a row whole."""
+
+    def __init__(self, file: Any, path: str) -> None:
+        self._file, self._path, self.row_bytes = file, path, 0
+
+    def read(self, size: int) -> bytes:
+        before, self.row_bytes = self.row_bytes, self.row_bytes + size
+        if self.row_bytes // MIB > before // MIB:
+            what = f"{self._path}: a row of over {size_text(self.row_bytes)}"
+            require_memory(_COPIES_OF_A_CELL * self.row_bytes, what)
+        return self._file.read(size)
 
 
 def _chosen(path: str, sheets: list[Any], name: str) -> Any:
@@ -64,7 +119,7 @@ def _chosen(path: str, sheets: list[Any], name: str) -> Any:
         found = [sheet for sheet in sheets if sheet.title == name]
     else:
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        found = [sheet for sheet in visible if any(map(any, sheet.iter_rows(values_only=True)))] or visible[:1]
+        found = [sheet for sheet in visible if any(cells for _, cells in _rows(path, sheet))] or visible[:1]
     if len(found) != 1:
         titles = listing(sheet.title for sheet in found or sheets)
         raise InputError(f"{path}: expected one sheet to read, found {titles}. Choose with {flag('sheet')}.")
@@ -73,12 +128,8 @@ def _chosen(path: str, sheets: list[Any], name: str) -> Any:
 
 def _as_text(value: Any) -> str:
     """As a CSV file would have it, but with every digit."""
-    from openpyxl.utils.escape import unescape
-
-    if value in _ERRORS:
-        return ""
     if isinstance(value, str):
-        return unescape(value).replace(BETWEEN_CELLS, " ").translate(_LINE_BREAKS)
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value).translate(_LINE_BREAKS)
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value).removesuffix(".0")

@@ -32,7 +32,7 @@ _REFUSED = re.compile(
 )
 _NO_BUCKET = re.compile(r"NO_SUCH_BUCKET|NoSuchBucket|Bucket '[^']*' not found")
 _NO_OBJECT = re.compile(r"NO_SUCH_KEY|RESOURCE_NOT_FOUND|Path does not exist")
-_MISDIRECTED = re.compile(r"status (30[17]|400)\b|PermanentRedirect|AuthorizationHeaderMalformed")
+_MISDIRECTED = re.compile(r"status (30[17]|400)\b|PermanentRedirect|AuthorizationHeaderMalformed|INVALID_ARGUMENT")
 
 
 class Refused(StorageError):
@@ -41,12 +41,14 @@ class Refused(StorageError):
 
 def request(scheme: str, bucket: str, about: str, action: Callable[[Any], Result]) -> Result:
     """Calls `action` with the bucket's file system. Raises FileNotFoundError or StorageError."""
+    from pyarrow import ArrowException
+
     pause, deadline, patience = _FIRST_PAUSE, None, _retry_seconds()
     while True:
         try:
             return action(_file_system(scheme, bucket, os.getpid(), _endpoint(), _login()))
-        except OSError as error:
-            cause, number = _without_secrets(str(error)), error.errno
+        except (OSError, ArrowException) as error:  # Arrow raises the second for some of GCS's answers.
+            cause, number = _without_secrets(str(error)), getattr(error, "errno", None)
         # Outside the handler, so that no traceback shows the client's own message.
         if lasting := _lasting_fault(scheme, bucket, about, cause, number):
             raise lasting
@@ -93,9 +95,16 @@ def _file_system(scheme: str, bucket: str, process: int, endpoint: str, login: i
     """One for each process, since connections do not survive a fork, and anew when the settings change."""
     from pyarrow import fs
 
+    is_anonymous = Variable.SILO_ANONYMOUS.read() == "1"
     if scheme == "gs":
-        return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=10))
+        return fs.GcsFileSystem(anonymous=is_anonymous, retry_time_limit=timedelta(seconds=10))
+    # A small file then takes one request and not three. Older releases of Arrow have neither option.
+    newer = {"allow_delayed_open": True, "tls_ca_file_path": os.environ.get("AWS_CA_BUNDLE")}
     return fs.S3FileSystem(
+        **{name: value for name, value in newer.items() if value and name in fs.S3FileSystem.__doc__},
+        anonymous=is_anonymous,
+        force_virtual_addressing=os.environ.get("AWS_S3_ADDRESSING_STYLE") == "virtual",
+        proxy_options=Variable.SILO_S3_PROXY.read() or None,
         endpoint_override=endpoint or None,
         region=_region(bucket, endpoint),
         connect_timeout=5,
@@ -125,7 +134,7 @@ def _endpoint() -> str:
 
 
 def _login() -> int:
-    return hash(tuple(map(os.environ.get, (*_SECRET_VARIABLES, "AWS_PROFILE"))))
+    return hash(tuple(map(os.environ.get, (*_SECRET_VARIABLES, "AWS_PROFILE", Variable.SILO_ANONYMOUS.name))))
 
 
 def _retry_seconds() -> float:

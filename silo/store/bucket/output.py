@@ -29,7 +29,7 @@ from silo.store.journal import Entry, Journal, as_lines
 from silo.store.layout import LISTS_NAME, LOCK, MANIFEST, OUTLINE_NAME, SHARD_NAME, STATISTICS, WORK_FOLDER
 from silo.store.local.durable import writing
 from silo.store.manifest import Manifest, Provenance, Shard
-from silo.store.output import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign
+from silo.store.output import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign, with_checksums
 
 _JOURNAL_PART = re.compile(rf"{re.escape(WORK_FOLDER)}/journal-(\d{{9}})\.jsonl")
 _FLUSH_SECONDS = 0.5
@@ -77,6 +77,7 @@ class BucketOutput(Output[RemotePath]):
         present = self.path.sizes()
         self._require_shards(manifest, present.get)
         manifest, moves, lists = manifest.for_storing()
+        contents = with_checksums(contents, manifest)
         if foreign := sorted(contents.keys() & present.keys() - self.journal.owned - {STATISTICS}):
             raise not_ours(self.path / foreign[0])
         self._unwritten.append(Entry(owned=sorted(contents)))

@@ -77,13 +77,6 @@ def write_atomically(path: Path, blocks: Iterable[bytes], work: Path) -> None:
     sync(path.parent)
 
 
-def write_file(path: Path, blocks: Iterable[bytes]) -> None:
-    """One that a user has named, in a folder that may not exist yet."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, blocks, path.parent)
-
-
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

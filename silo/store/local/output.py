@@ -26,15 +26,16 @@ from silo.store.layout import (
     LOCK,
     MANIFEST,
     REJECTED,
+    RETIRED,
     SEARCHED,
     SHARD_NAME,
     STATISTICS,
     TOKENIZER_FILES,
     WORK_FOLDER,
 )
-from silo.store.local import durable, lock
+from silo.store.local import durable, lock, retired
 from silo.store.manifest import Manifest, Provenance, Shard, files_of
-from silo.store.output import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign
+from silo.store.output import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign, with_checksums
 
 _JOURNAL = f"{WORK_FOLDER}/journal.jsonl"
 
@@ -80,6 +81,7 @@ class OutputFolder(Output[Path]):
     def publish(self, manifest: Manifest, contents: Contents) -> None:
         self._require_shards(manifest, self.size_of)
         manifest, moves, lists = manifest.for_storing()
+        contents = with_checksums(contents, manifest)
         with durable.writing(self.path):
             self._note(Entry(owned=sorted(manifest.files() - self.journal.owned)))
             # All that can fail for lack of room comes first. Only renames touch the old dataset.
@@ -89,6 +91,8 @@ class OutputFolder(Output[Path]):
             for name, temporary in ready.items():
                 temporary.replace(self.path / name)
             durable.sync(self.path)
+            if self.manifest and self.manifest.provenance.recipe == manifest.provenance.recipe:
+                retired.retire(self.path, self.manifest)
             last.replace(self.path / MANIFEST)
             durable.sync(self.path)
             self.manifest = manifest
@@ -112,8 +116,9 @@ class OutputFolder(Output[Path]):
         self.journal.take(entry)
 
     def _sweep(self, needed: set[str], is_done: bool = False) -> None:
+        retired.keep_what_is_read(self.path, self.journal.owned - needed)
         in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.scratch)}
-        in_work = {name for name in in_work if is_done or not name.startswith(SEARCHED)}
+        in_work = {name for name in in_work if not name.startswith(RETIRED if is_done else (RETIRED, SEARCHED))}
         for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
@@ -168,6 +173,9 @@ def claim_folder(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFold
             if not finished(path):
                 raise write_error from error
         folder = OutputFolder(path, write_error)
+        if not write_error:
+            with durable.writing(path):
+                retired.keep_what_is_read(path, set())
         try:
             yield folder
         except BaseException:

@@ -1,0 +1,95 @@
+"""The files that a transform reads as it runs, such as a block list or a module that it imports by name."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from silo.errors import InputError
+from silo.store.files import file_stamp
+from silo.store.health import checksum_of
+from silo.store.manifest import UsedFile
+from silo.store.paged import Paged
+from silo.worker.transform import Transform
+from silo.worker.user_modules import is_users
+
+_OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_MOST_LASTING = 256
+"""A transform may keep what it has read, so its first files count for all later shards. Further ones are a record's."""
+_running = threading.local()
+
+
+class Watched:
+    """A transform that notes the files which Python opens for it."""
+
+    def __init__(self, transform: Transform, known: Iterable[UsedFile], heartbeat: Callable[[], None]) -> None:
+        """The `known` files were read before it came here."""
+        self._transform, self._heartbeat = transform, heartbeat
+        self._read: dict[str, UsedFile | str] = {file.path: file for file in known}
+        """A file that is yet to be hashed has only the stamp with which it was opened."""
+        self._written: set[str] = set()
+        self.has_run = False
+        _listen()
+
+    def __call__(self, record: Any) -> Any:
+        _running.watched, self.has_run = self, True
+        try:
+            return self._transform(record)
+        finally:
+            _running.watched = None
+
+    def note(self, path: str, flags: int) -> None:
+        if path.endswith(".pyc") and os.path.basename(os.path.dirname(path)) == "__pycache__":
+            path = importlib.util.source_from_cache(path)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self._written.add(path)
+        elif path not in self._read and is_users(path) and not path.startswith(_OF_THE_SYSTEM):
+            self._read[path] = _stamp(path)
+
+    def take_files(self) -> Paged[UsedFile] | None:
+        """Lists those on which the records since the last call may depend, without the ones that it wrote itself."""
+        files = {path: self._hashed(path, known) for path, known in self._read.items() if path not in self._written}
+        self._read, self._written = dict(islice(files.items(), _MOST_LASTING)), set()
+        return Paged(files.values(), UsedFile) if files else None
+
+    def _hashed(self, path: str, known: UsedFile | str) -> UsedFile:
+        if isinstance(known, UsedFile):
+            return known
+        self._heartbeat()
+        checksum = _checksum(path, self._heartbeat) if _stamp(path) == known else "changed meanwhile"
+        return UsedFile(path.encode(errors="backslashreplace").decode(), known, checksum)
+
+
+def checker() -> Callable[[Iterable[UsedFile] | None], bool]:
+    """Gives a function that tells whether some files are as they were. It reads one only if its stamp differs."""
+    checksum_now = functools.lru_cache(2 * _MOST_LASTING)(_checksum)
+    return lambda files: all(
+        _stamp(one.path) == one.stamp or checksum_now(one.path) == one.checksum for one in files or ()
+    )
+
+
+def _stamp(path: str) -> str:
+    with contextlib.suppress(InputError, ValueError):
+        return file_stamp(path) if os.path.isfile(path) else ""
+    return ""
+
+
+def _checksum(path: str, heartbeat: Callable[[], None] = lambda: None) -> str:
+    with contextlib.suppress(InputError):
+        return checksum_of(Path(path), lambda _: heartbeat()) if _stamp(path) else ""
+    return ""
+
+
+@functools.cache
+def _listen() -> None:
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (watched := getattr(_running, "watched", None)) and not isinstance(arguments[0], int):
+            watched.note(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+
+    sys.addaudithook(on_event)
