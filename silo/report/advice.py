@@ -19,6 +19,7 @@ TRUNCATION_WARNING_SHARE = 0.05
 CAP_WARNING_SHARE = 0.02
 UNLABELLED_WARNING_SHARE = 0.1
 UNKNOWN_WARNING_SHARE = 0.03
+SPECIAL_WARNING_SHARE = 0.01
 MOST_LOST_SHARE = 0.2
 MOST = 0.5
 LONG_WORD_PIECES = 200
@@ -106,7 +107,8 @@ def _on_the_text(manifest: Manifest, is_corpus: bool) -> Iterator[str]:
             "Check its language and the text's encoding."
         )
     options = manifest.provenance.recipe.options
-    if statistics.special and not options["specials_as_tokens"] and not is_in_doubt(manifest.summary):
+    is_rare = is_corpus and sum(statistics.special.values()) < SPECIAL_WARNING_SHARE * manifest.summary.records
+    if statistics.special and not is_rare and not options["specials_as_tokens"] and not is_in_doubt(manifest.summary):
         commonest = sorted(statistics.special.items(), key=lambda found: (-found[1], found[0]))[:3]
         shown = ", ".join(f"{excerpt(token)} {counted(count, 'time')}" for token, count in commonest)
         yield (

@@ -135,7 +135,7 @@ def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation
 def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted: Expectation) -> str:
     body = head[start:].lstrip()
     by_suffix = format_by_suffix(name)
-    if by_suffix in ("json", "jsonl"):
+    if by_suffix in ("json", "jsonl", "wet"):
         return by_suffix
     if re.match(rb"WARC/\d\.\d+\r?\n", body):
         return "wet"

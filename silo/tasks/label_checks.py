@@ -91,7 +91,7 @@ def _of_marks(column: str, field: str, names: list[str]) -> Iterator[str]:
 
 
 def _of_spellings(field: str, names: list[str]) -> Iterator[str]:
-    counts = Counter(labels.folded(name) for name in names if len(name) >= _LEAST_LETTERS)
+    counts = Counter(labels.folded(name) for name in names if len(name) >= _LEAST_LETTERS or name.isdigit())
     if alike := [name for name in names if counts[labels.folded(name)] > 1]:
         plainest = {labels.folded(name): name for name in sorted(alike, key=_oddness, reverse=True)}
         joined = [name for name in names if name not in alike or name in plainest.values()]

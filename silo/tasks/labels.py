@@ -26,6 +26,7 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
 _NUMPY_VECTOR = re.compile(r"\[[-0-9.\s]*\]")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _SPACED_BITS = re.compile(r"[01](\.0)?( [01](\.0)?){2,}")
+_NO_NUMBER = re.compile(r"(?i)nan|n/?a|null|#(n/a|div/0!|value!|ref!|num!|null!|name\?)")
 _BITS = {"0": False, "1": True, "false": False, "true": True, 0.0: False, 1.0: True}
 _ENTITY_TAG = re.compile(r"([BIESLU])-(.+)")
 SEPARATORS = "|;,"
@@ -40,7 +41,7 @@ def is_missing(value: Any) -> bool:
 
 def is_missing_number(value: Any) -> bool:
     """These spellings would be class names in any other column."""
-    return is_missing(value) or (isinstance(value, str) and value.strip().lower() in ("nan", "na", "n/a", "null"))
+    return is_missing(value) or (isinstance(value, str) and _NO_NUMBER.fullmatch(value.strip()) is not None)
 
 
 def are_whole(values: Sequence[Any]) -> bool:

@@ -192,7 +192,7 @@ class QABuilder(Builder[QA]):
             if (found := nearest(context, part, start)) is None:
                 lost += 1
             else:
-                span, moved = span or (found, found + len(part)), moved + (found != start)
+                span, moved = span or (found, found + len(part)), moved + (start not in (found, -1))
         texts = None if answers is None else [text for text, _ in answers]
         return Question(self.task.prefix + question.lstrip(), context, key, texts, span, moved, lost, is_impossible)
 
@@ -272,6 +272,7 @@ def _detected(record: Record, context: str) -> list[tuple[str, int]]:
         if isinstance(listed, dict):  # The hub's copy has a list for each key.
             listed = [{"char_spans": spans} for spans in listed["char_spans"]]
         spans = [span for answer in listed for span in _char_spans(answer)]
+        spans = [[character_number("char_spans", number) for number in span] for span in spans]
         return [(context[start : end + 1], start) for start, end in spans if context[start : end + 1].strip()]
     except (TypeError, ValueError, KeyError):
         raise wrong_type("detected_answers", "answers that each have char_spans", record["detected_answers"]) from None

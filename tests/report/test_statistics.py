@@ -171,4 +171,7 @@ def test_inspect_tells_of_numbers_and_passages_and_takes_any_kept_field(prepare)
 
 
 def test_a_plain_corpus_gets_no_advice(prepare):
-    assert advice(prepare, [" ".join(sentences(400)), "=" * 30_000], tokenizer=GPT2) == ""
+    assert (
+        advice(prepare, [" ".join(sentences(400)), "=" * 30_000, "a<|endoftext|>b", *sentences(200)], tokenizer=GPT2)
+        == ""
+    )

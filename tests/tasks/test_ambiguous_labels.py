@@ -32,7 +32,7 @@ def offered(refusal):
 @pytest.mark.parametrize(
     ("labels", "meant"),
     [
-        (("0", "NA", "1", "nan"), ["0", None, "1", None]),
+        (("0", "NA", "1", "nan", "#DIV/0!"), ["0", None, "1", None, None]),
         (("1.0", "0.0", ""), ["1", "0", None]),
         ((1.0, 0.0, float("nan")), ["1", "0", None]),
         (("+", "-"), ["+", "-"]),
@@ -54,6 +54,7 @@ def test_what_has_one_meaning_is_read(prepare, labels, meant):
         (("a", "-", "b"), [["a", None, "b"], ["a", "-", "b"]]),
         (("Positive", "positive", "bad"), [["positive", "positive", "bad"], ["Positive", "positive", "bad"]]),
         (("caf\u00e9", "cafe\u0301"), [["caf\u00e9"] * 2, ["caf\u00e9", "cafe\u0301"]]),
+        (("0", "1", "１"), [["0", "1", "1"], ["0", "1", "１"]]),
         (("pos", "pos.", "ｐｏｓ"), [["pos"] * 3, ["pos", "pos.", "ｐｏｓ"]]),
         *(((f"a{mark}b", "b"), [[["a", "b"], ["b"]], [f"a{mark}b", "b"]]) for mark in "|;,"),
     ],
