@@ -43,6 +43,10 @@ class Model(msgspec.Struct):
         return memoryview(self.vocab)[0] == ord("[")
 
     @property
+    def is_untyped_bpe(self) -> bool:
+        return not self.type and self.unk_id is None and len(self.merges) > 0
+
+    @property
     def kind(self) -> str:
         """Older files have no "type"."""
         by_words = "WordLevel" if self.max_input_chars_per_word is None else "WordPiece"

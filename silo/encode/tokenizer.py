@@ -53,7 +53,7 @@ def inspect_tokenizer(source: object, special: Mapping[str, str], revision: str 
     except (ValueError, LookupError, TypeError) as error:
         problem = f"the added_tokens_decoder of its tokenizer_config.json is malformed ({error!r})"
         raise TokenizerError(f"{name}: {problem}. Download or save it again.") from error
-    if config.model.is_unigram and (config.model.kind != "Unigram" or len(config.model.merges)):
+    if config.model.is_unigram and (config.model.kind != "Unigram" or config.model.is_untyped_bpe):
         problem = f"expected the vocab of a {config.model.type or 'BPE'} model to map tokens to ids, got a list"
         raise TokenizerError(f"{name}: {problem}. Download or save it again.")
     if config.model.dropout:

@@ -6,9 +6,8 @@ from dataclasses import fields
 from silo.errors import InputError
 from silo.options import essence
 from silo.phrases import NO_LIMIT, counted, excerpt, flag
-from silo.report.account import dropped_text
 from silo.schema import Schema
-from silo.store.counts import Counts
+from silo.store.counts import Counts, missed_by_reason
 from silo.store.layout import REJECTED
 from silo.store.manifest import Manifest
 from silo.store.statistics import Statistics
@@ -75,7 +74,8 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
             f"{counted(summary.windowed, 'labelled record')} became several windows, and each window carries "
             "its record's label."
         )
-    if (unlabelled := summary.dropped.get("no_label", 0)) > summary.records * UNLABELLED_WARNING_SHARE:
+    unlabelled = summary.dropped.get("no_label", 0)
+    if unlabelled > summary.records * UNLABELLED_WARNING_SHARE and "keep_unlabelled" in recipe.options:
         yield (
             f"{counted(unlabelled, 'record')} dropped for having no label. To store such records, pass "
             f"{flag('keep_unlabelled', True)}."
@@ -90,9 +90,10 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
         yield f"{counted(summary.rejected, 'bad record')} left out; see {REJECTED} in the output."
     if summary.unknown_labels:
         yield f"{counted(summary.unknown_labels, 'unknown label')} stored as -100."
-    if is_like_another and (dropped := sum(summary.dropped.values())):
+    if is_like_another and (missed := missed_by_reason(summary)):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in missed.items())
         yield (
-            f"{counted(dropped, 'record')} dropped ({dropped_text(summary)}), so a model gets no chance at them. "
+            f"{counted(sum(missed.values()), 'record')} dropped ({reasons}), so a model gets no chance at them. "
             "data.predictions counts them as missed, but a loss or a metric over the rows leaves them out."
         )
 

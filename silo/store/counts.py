@@ -138,3 +138,8 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
         total = Counts.total(parts)
         total.dropped = dict(sorted(total.dropped.items()))
         return cls(**{name: getattr(total, name) for name in Counts.__struct_fields__}, **run)
+
+
+def missed_by_reason(counts: Counts) -> dict[str, int]:
+    """Counts the dropped records that a score must cover: not those that the user removed, or that have no label."""
+    return {reason: count for reason, count in counts.dropped.items() if reason not in ("filtered", "no_label")}

@@ -44,6 +44,13 @@ def subfolders(folder: Folder) -> list[Folder]:
         return []
 
 
+def names_in(folder: Folder) -> list[str]:
+    """Lists what is directly inside a folder. One that is missing has nothing."""
+    if isinstance(folder, Path):
+        return sorted(os.listdir(folder)) if folder.is_dir() else []
+    return sorted(folder.children())
+
+
 class RealPaths:
     """As `os.path.realpath`, for files that mostly stand in the same folder as the one before."""
 

@@ -1,7 +1,9 @@
 """The rule for every file that a user names: silo replaces only what it wrote, and never what it reads."""
 
 import contextlib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from silo.errors import OutputError
@@ -14,16 +16,22 @@ from silo.store.manifest import Manifest
 
 
 def refuse_if_read(path: Folder, manifests: Iterable[Manifest], others: Iterable[str] = ()) -> None:
-    """Refuses a file of any dataset, an input of these datasets, and the `others`."""
+    """Refuses a dataset or a file of one, what these datasets were made from or a folder with it, and the `others`."""
     location = location_of(str(path))
     real = path_at(location)
-    if is_datasets_own(real.name) and real.with_name(MANIFEST).exists():
-        raise OutputError(f"{path}: is a file of a prepared dataset. Choose another name.")
-    inputs = (
-        each for manifest in manifests for info in manifest.provenance.inputs for each in info.location.split(" + ")
-    )
-    if location in inputs or location in map(location_of, others):
-        raise OutputError(f"{path}: is an input of the data, and is never replaced. Choose another name.")
+    if (is_datasets_own(real.name) and real.with_name(MANIFEST).exists()) or (real / MANIFEST).is_file():
+        raise OutputError(f"{path}: belongs to a prepared dataset. Choose another name.")
+    for read in chain(*map(_files_read_for, manifests), map(location_of, others)):
+        if location in (read, read.rpartition("/")[0]):
+            verb = "is" if location == read else "holds"
+            raise OutputError(f"{path}: {verb} an input of the data, and is never written. Choose another name.")
+
+
+def _files_read_for(manifest: Manifest) -> Iterator[str]:
+    for info in manifest.provenance.inputs:
+        yield from info.location.split(" + ")
+    used = {file.path for shard in manifest.shards for file in shard.used_files or ()}
+    yield from map(location_of, filter(os.path.isfile, used))
 
 
 def write_own(path: Path, blocks: Iterable[bytes], kind: str, overwrite: bool) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import IO, Any
 import msgspec
 
 from silo.errors import InputError, OutputError
-from silo.phrases import flag
-from silo.store.files import Folder, file_blocks, file_stamp
+from silo.phrases import flag, listing
+from silo.store.files import Folder, file_blocks, file_stamp, names_in
 from silo.store.health import checksum_of
 from silo.store.local import durable, lock
 
 _RECEIPT = "receipt.json"
+_BESIDE_AN_EXPORT = re.compile(r"\..*|(README|LICEN[CS]E).*|lost\+found")
 
 
 @contextlib.contextmanager
@@ -57,6 +59,7 @@ class ExportedFiles(contextlib.ExitStack):
     def __init__(self, out: Folder, is_folder: bool, on_wait: Callable[[], None]) -> None:
         super().__init__()
         self.beside, self._work, self._on_wait = out.parent, out.with_name(f".{out.name}.silo"), on_wait
+        self._folder = out if is_folder else None
         if is_folder and isinstance(out, Path) and out.is_dir():
             inside = out / ".silo-export"
             self._work = inside if inside.exists() or not (self._work / _RECEIPT).exists() else self._work
@@ -89,6 +92,8 @@ class ExportedFiles(contextlib.ExitStack):
 
     def refuse_foreign(self, names: list[str], may_replace: bool) -> None:
         """Looks at these files, and at those of the last export, which would be removed."""
+        if self._folder and not may_replace:
+            self._refuse_used_folder(self._folder, names)
         for name in dict.fromkeys([*names, *self.receipt.files]):
             path = self.beside / name
             if path.is_dir() or (isinstance(path, Path) and path.exists() and not path.is_file()):
@@ -131,6 +136,16 @@ class ExportedFiles(contextlib.ExitStack):
                         path.upload(file)
             stamps = {name: self._stamp(name) for name in names}
             self._write_receipt(Receipt(request, sizes, summary, owner, checksums, stamps))
+
+    def _refuse_used_folder(self, folder: Folder, names: list[str]) -> None:
+        """Whoever reads the folder would take its other files for a part of the export, or the other way round."""
+        own = {name.rpartition("/")[2] for name in (*names, *self.receipt.files)}
+        others = [name for name in names_in(folder) if name not in own and not _BESIDE_AN_EXPORT.fullmatch(name)]
+        if others and not self.receipt.files:
+            raise OutputError(
+                f"{folder}: expected an empty folder, but it holds {listing(others, 3)}. Choose another {flag('out')}, "
+                f"or pass {flag('overwrite', True)} to write beside them."
+            )
 
     def _is_as_written(self, name: str) -> bool:
         if not (name in self.receipt.files and (stamp := self._stamp(name))):

@@ -19,7 +19,7 @@ def refuse_ambiguous_labels(settled: SettledTask, manifest: Manifest) -> None:
     for column, field, names in _open_columns(settled, manifest):
         problems += [*_of_marks(column, field, names), *_of_spellings(field, names), *_of_lists(field, names, settled)]
     if problems:
-        raise InputError(f"{problems[0]} The shards that this does not change are kept.")
+        raise InputError(f"{' Also, '.join(problems)} The shards that this does not change are kept.")
 
 
 def label_advice(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
@@ -80,6 +80,7 @@ def _of_marks(column: str, field: str, names: list[str]) -> Iterator[str]:
     marks += ["-"] if "-" in names and "+" not in names and column == "label" else []
     spelled = [name for name in names if name != "-" and labels.is_missing_number(name)]
     marks += spelled if all(name in spelled or labels.is_integer(name) for name in names) else []
+    marks += [name for name in spelled if name.startswith("#") and name not in marks]  # A spreadsheet's errors.
     if marks and (others := [name for name in names if name not in marks]):
         as_missing = flag("missing_labels", ",".join(marks))
         if column != "label":

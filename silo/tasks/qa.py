@@ -290,7 +290,7 @@ def _is_impossible(record: Record) -> bool:
 def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:
     """Each text with its start, or with -1 where none is given."""
     value = lookup(record, field)
-    if value is MISSING or value is None:
+    if value is MISSING or value is None or (isinstance(value, str) and is_blank(value)):
         return None
     if isinstance(value, str) and field == "answers" and value.startswith(("{", "[")):
         if (cell := written_list(f"[{value}]")) is None:

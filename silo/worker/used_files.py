@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from silo.errors import InputError
 from silo.store.files import file_stamp
 from silo.store.health import checksum_of
@@ -20,13 +22,14 @@ from silo.worker.transform import Transform
 from silo.worker.user_modules import is_users
 
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_EVENTS = frozenset(("open", "os.listdir", "os.scandir"))
 _MOST_LASTING = 256
 """A transform may keep what it has read, so its first files count for all later shards. Further ones are a record's."""
 _running = threading.local()
 
 
 class Watched:
-    """A transform that notes the files which Python opens for it."""
+    """A transform that notes the files which Python opens for it, and the folders that it lists."""
 
     def __init__(self, transform: Transform, known: Iterable[UsedFile], heartbeat: Callable[[], None]) -> None:
         """The `known` files were read before it came here."""
@@ -76,12 +79,14 @@ def checker() -> Callable[[Iterable[UsedFile] | None], bool]:
 
 def _stamp(path: str) -> str:
     with contextlib.suppress(InputError, ValueError):
-        return file_stamp(path) if os.path.isfile(path) else ""
+        return file_stamp(path) if os.path.isfile(path) or os.path.isdir(path) else ""
     return ""
 
 
 def _checksum(path: str, heartbeat: Callable[[], None] = lambda: None) -> str:
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(InputError, OSError):
+        if os.path.isdir(path):
+            return xxhash.xxh3_128_hexdigest(b"/".join(sorted(os.listdir(os.fsencode(path)))))
         return checksum_of(Path(path), lambda _: heartbeat()) if _stamp(path) else ""
     return ""
 
@@ -89,7 +94,11 @@ def _checksum(path: str, heartbeat: Callable[[], None] = lambda: None) -> str:
 @functools.cache
 def _listen() -> None:
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (watched := getattr(_running, "watched", None)) and not isinstance(arguments[0], int):
+        if event not in _EVENTS or not (watched := getattr(_running, "watched", None)) or isinstance(arguments[0], int):
+            return
+        if event == "open":
             watched.note(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+        elif "importlib" not in sys._getframe(1).f_code.co_filename:  # An import lists every folder on its path.
+            watched.note(os.path.abspath(os.fsdecode(arguments[0] or ".")), os.O_RDONLY)
 
     sys.addaudithook(on_event)

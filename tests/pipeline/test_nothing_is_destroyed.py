@@ -146,3 +146,14 @@ def test_verify_notices_an_emptied_list_of_duplicates(prepare, tmp_path):
     commands.run("verify", distinct.path)
     write(distinct.path / "duplicates.jsonl", "")
     assert "duplicates.jsonl" in commands.run("verify", distinct.path, status=1).stderr
+
+
+def test_parquet_does_not_join_other_files(place):
+    write(place / "mine/notes.txt", "Mine.")
+    for out, message in (
+        ("mine", "expected an empty folder"),
+        ("other", "a prepared dataset"),
+        (".", "holds an input"),
+    ):
+        with pytest.raises(silo.OutputError, match=message):
+            silo.export(place / "data", place / out, to="parquet", overwrite=out != "mine")

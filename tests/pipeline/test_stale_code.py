@@ -69,3 +69,13 @@ def test_a_recipe_expands_variables(tmp_path, bert, monkeypatch):
 def test_a_deeply_nested_recipe_is_refused(tmp_path):
     recipe = write(tmp_path / "r.toml", "[a]\nrun = " + "[" * 5000 + "]" * 5000)
     assert "expected a recipe in TOML" in commands.run("run", recipe, status=2).stderr
+
+
+def test_a_folder_of_block_lists_is_followed_and_never_written(transformed, tmp_path):
+    first = write(tmp_path / "lists/a", "spam")
+    blocked = f"[path.read_text() for path in pathlib.Path({str(first.parent)!r}).glob('*')]"
+    write(tmp_path / "rule.py", f"import pathlib\nrule = lambda r: [] if r['text'] in {blocked} else r\n")
+    assert [transformed(), transformed()] == [(["tea"], 0), (["tea"], 1)]
+    write(tmp_path / "lists/b", "coffee")
+    assert transformed() == (["tea"], 0)
+    assert "is an input" in commands.run("inspect", tmp_path / "out", "--html", first, "--overwrite", status=1).stderr

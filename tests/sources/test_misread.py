@@ -103,8 +103,12 @@ def test_mrqas_header_and_offsets(prepare, tmp_path):
     assert before_answers(prepare(path, silo.QA())) == ["new"]
 
 
-def test_a_question_without_its_answers_does_not_teach_that_there_is_none(prepare):
-    records = [{"question": "?", "context": "a weir", "answer": "weir"}, {"question": "?", "context": "a mill"}]
+@pytest.mark.parametrize("lacking", [{}, {"answer": None}, {"answer": ""}], ids=str)
+def test_a_question_without_its_answers_does_not_teach_that_there_is_none(prepare, lacking):
+    records = [
+        {"question": "?", "context": "a weir", "answer": "weir"},
+        {"question": "?", "context": "a mill"} | lacking,
+    ]
     with pytest.raises(silo.InputError, match=r'unanswered="drop".*unanswered="no-answer"'):
         prepare(records, silo.QA())
     assert len(prepare(records, silo.QA(unanswered="drop"))) == 1

@@ -52,6 +52,7 @@ def test_what_has_one_meaning_is_read(prepare, labels, meant):
     [
         ((0, 1, -1), [["0", "1", None], ["0", "1", "-1"]]),
         (("a", "-", "b"), [["a", None, "b"], ["a", "-", "b"]]),
+        (("a", "#N/A"), [["a", None], ["a", "#N/A"]]),
         (("Positive", "positive", "bad"), [["positive", "positive", "bad"], ["Positive", "positive", "bad"]]),
         (("caf\u00e9", "cafe\u0301"), [["caf\u00e9"] * 2, ["caf\u00e9", "cafe\u0301"]]),
         (("0", "1", "１"), [["0", "1", "1"], ["0", "1", "１"]]),

@@ -11,10 +11,9 @@ from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.phrases import counted, flag, listing, warn
 from silo.schema import TARGET_TEXT
+from silo.store.counts import missed_by_reason
 
 Fields = dict[str, Any]
-_NOT_TO_BE_EVALUATED = ("filtered", "no_label")
-"""The user's transform has removed the first, and the others have nothing to be compared with."""
 
 
 class Original(NamedTuple):
@@ -33,9 +32,7 @@ def is_whole(view: View) -> bool:
 
 def dropped_counts(view: View) -> dict[str, int]:
     """Counts by reason the records that a score must cover though they have no row."""
-    if not is_whole(view):
-        return {}
-    return {why: count for why, count in view.manifest.summary.dropped.items() if why not in _NOT_TO_BE_EVALUATED}
+    return missed_by_reason(view.manifest.summary) if is_whole(view) else {}
 
 
 def read_dropped(view: View, transform: Any) -> list[Original]:

@@ -43,10 +43,11 @@ def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
     seed = {"seed": request.seed} if is_mix and request.seed else {}
     step = step_of(request, {"to": request.to, "no_eos": request.no_eos} | seed, views)
     names = format.names(out.name)
-    for name in names:
-        refuse_if_read(out.parent / name, [store.manifest for each in set(views) for store in each.stores])
+    is_folder = "/" in names[0]
+    for path in [out] * is_folder + [out.parent / name for name in names]:
+        refuse_if_read(path, [store.manifest for each in set(views) for store in each.stores])
     waiting = f"another process is writing {out}; waiting for it"
-    with ExportedFiles(out, "/" in names[0], lambda: reporter.notice(waiting)) as files:
+    with ExportedFiles(out, is_folder, lambda: reporter.notice(waiting)) as files:
 
         def is_done() -> bool:
             if not files.receipt.summary:
