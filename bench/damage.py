@@ -18,7 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 import silo
-from silo.store import resident
+from silo.dataset.shards import resident
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.damage import damaged

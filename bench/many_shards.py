@@ -17,15 +17,15 @@ import msgspec
 from measure import hardware, measure, print_header, print_row
 
 import silo
-from silo.store import lists
-from silo.store.bucket.output import claim_prefix
-from silo.store.files import folder_at
-from silo.store.gathering import gather
-from silo.store.layout import STATISTICS
-from silo.store.local.output import claim_folder
-from silo.store.manifest import Part
-from silo.store.opening import read_manifest
-from silo.store.paged import Paged
+from silo.files.paged import Paged
+from silo.files.paths import folder_at
+from silo.format import lists
+from silo.format.layout import STATISTICS
+from silo.format.manifest import Part
+from silo.format.opening import read_manifest
+from silo.format.shard_statistics import gather
+from silo.output.bucket import claim_prefix
+from silo.output.folder import claim_folder
 
 BERT = "google-bert/bert-base-uncased"
 OPEN = (
@@ -87,11 +87,11 @@ def in_a_bucket(real, many, source, prefix, count):
 
 
 def dividing(name, source):
+    from silo.files.paths import file_blocks
     from silo.sources.base import Expectation
     from silo.sources.cursor import Cursor, discard
     from silo.sources.inputs import TextFile
     from silo.sources.options import ReadOptions
-    from silo.store.files import file_blocks
 
     found = TextFile(source, ReadOptions(), Expectation())
     cursors = [Cursor(file_blocks(source, at), found.format, at) for at in range(1, found.size, found.size // 200)]
@@ -101,7 +101,7 @@ def dividing(name, source):
 def on_ray(source, out, count=1000):
     import ray
 
-    from silo.executors.ray import cluster
+    from silo.engine.ray import cluster
 
     ray.init(log_to_driver=False)
     cluster.span_bytes_for = lambda size, workers: size // count

@@ -25,7 +25,7 @@ while block := file.read(2**17):
 COMMAND = """
 import atexit, sys, time
 from silo.cli.main import main
-from silo.executors.pool.supervisor import Pool
+from silo.engine.pool.supervisor import Pool
 start = Pool.__init__
 def timed(*arguments):
     before = time.process_time()

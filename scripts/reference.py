@@ -12,10 +12,10 @@ import click
 
 import silo
 from silo.cli.main import command
-from silo.executors.options import RunOptions
+from silo.engine.options import RunOptions
+from silo.format import counts
 from silo.options import Options, essence
-from silo.pipeline.request import Request
-from silo.store import counts
+from silo.preparing.request import Request
 from silo.tasks import TASKS
 from silo.variables import Variable
 

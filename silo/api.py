@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, cast, overload
 
 from silo.derive.requests import Dedup, Export, Save, Split
-from silo.executors.pool.process import Host, fill_standard_streams
+from silo.engine.pool.process import Host, fill_standard_streams
 from silo.jobs import Job, outputs, perform
 from silo.options import takes_the_fields_of
-from silo.pipeline.request import Request
+from silo.preparing.request import Request
 from silo.report.progress import Reporter
 from silo.report.terminal import TerminalReporter
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from silo.derive.requests import Derive, Export, Split
-from silo.executors.pool.process import Host
+from silo.engine.pool.process import Host
+from silo.files.paths import folder_at, location_of
 from silo.phrases import counted, size_text
-from silo.pipeline.request import Request
-from silo.pipeline.run import as_json, run
+from silo.preparing.request import Request
+from silo.preparing.run import as_json, run
 from silo.report.account import summary_lines
 from silo.report.progress import Reporter
 from silo.resources.planner import Plan
-from silo.store.files import folder_at, location_of
 
 Job = Request | Derive
 Lines = list[tuple[str, str]]

@@ -13,20 +13,20 @@ from typing import Any
 
 from silo import jobs
 from silo.derive.requests import COMMANDS, Dedup, Export
+from silo.engine.pool.process import Host
 from silo.errors import OptionError, SiloError
-from silo.executors.pool.process import Host
+from silo.files import hub
+from silo.files.finding import find_files
+from silo.files.paths import folder_at, location_of
+from silo.format.opening import is_dataset, read_manifest
 from silo.jobs import Job, Outcome, outputs, perform
 from silo.options import essence
 from silo.phrases import excerpt, listing
-from silo.pipeline.request import Request
-from silo.pipeline.resolve import resolve_request
+from silo.preparing.request import Request
+from silo.preparing.resolve import resolve_request
 from silo.report.progress import Reporter
 from silo.sources.detect import format_by_suffix
 from silo.sources.resolve import Paths
-from silo.store import hub
-from silo.store.files import folder_at, location_of
-from silo.store.finding import find_files
-from silo.store.opening import is_dataset, read_manifest
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
 

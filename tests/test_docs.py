@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from silo.store.counts import DROP_REASONS
+from silo.format.counts import DROP_REASONS
 from silo.variables import Variable
 from support.needs import ROOT
 from support.pages import BLOCK, PAGES, TRAINING_PAGES, as_it_runs, name_of

@@ -55,8 +55,8 @@ def inspect(folder: str, rows: int | None, html: Path | None, overwrite: bool, a
     data = open_dataset(folder)
     description = describe(data, rows if rows is not None else _ROWS_ON_A_PAGE if html else 0)
     if html:
+        from silo.output.own_files import refuse_if_read, write_own
         from silo.report.page import page
-        from silo.store.own_files import refuse_if_read, write_own
 
         refuse_if_read(html, [data._view.manifest])
         write_own(html, [page(data, description).encode()], "charts", overwrite)
@@ -70,11 +70,11 @@ def inspect(folder: str, rows: int | None, html: Path | None, overwrite: bool, a
 @_FOLDER
 def verify(folder: str) -> None:
     """Check every shard against its checksum."""
+    from silo.files.paths import folder_at
+    from silo.format import health
+    from silo.format.manifest import RERUN
+    from silo.format.opening import read_manifest
     from silo.report.terminal import TerminalReporter
-    from silo.store import health
-    from silo.store.files import folder_at
-    from silo.store.manifest import RERUN
-    from silo.store.opening import read_manifest
 
     path = folder_at(folder)
     manifest, reporter = read_manifest(path, with_lists=True), TerminalReporter(quiet=False)

@@ -6,10 +6,10 @@ import re
 import signal
 from itertools import pairwise, takewhile
 
-from silo.executors.pool.process import WorkerProcess
+from silo.engine.pool.process import WorkerProcess
+from silo.format.layout import WORK_FOLDER
 from silo.phrases import GIB, MIB
 from silo.resources.limits import detect_limits
-from silo.store.layout import WORK_FOLDER
 from silo.tasks import TASKS
 
 _INPUT_BYTES_A_WORKER = 8 * MIB
@@ -33,7 +33,7 @@ class HeadStart(contextlib.ExitStack):
         # Workers inherit this, so Ctrl-C reaches the parent alone.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         with contextlib.suppress(OSError):
-            self.workers.extend(WorkerProcess("silo.worker.span") for _ in range(_surely_used(arguments)))
+            self.workers.extend(WorkerProcess("silo.preparing.shard_maker") for _ in range(_surely_used(arguments)))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

@@ -14,8 +14,8 @@ import click
 from silo import __version__, phrases
 from silo.cli import examine
 from silo.cli.head_start import HeadStart
+from silo.engine.pool.process import fill_standard_streams
 from silo.errors import OptionError, SiloError
-from silo.executors.pool.process import fill_standard_streams
 from silo.report.terminal import as_one_message
 from silo.tasks import TASKS
 

@@ -14,10 +14,10 @@ from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
 from silo.cli.options import Flag, GroupedCommand, flags_of
 from silo.cli.output import only_results_on_stdout, show_table
 from silo.derive.requests import COMMANDS, Derive
-from silo.executors.options import RunOptions
-from silo.executors.pool.process import Host
+from silo.engine.options import RunOptions
+from silo.engine.pool.process import Host
 from silo.options import option
-from silo.pipeline.request import Request
+from silo.preparing.request import Request
 from silo.report.terminal import TerminalReporter
 from silo.sources.resolve import Paths
 from silo.tasks import TASKS, task_class

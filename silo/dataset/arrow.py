@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from silo.arrays import Ragged
 from silo.dataset.documents import Documents
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.tables import tables
 from silo.dataset.view import View
+from silo.format.columns import arrow_lists, arrow_numbers
 from silo.phrases import excerpt, warn
 from silo.schema import NO_LABEL, Column
-from silo.store.columns import arrow_lists, arrow_numbers
-from silo.store.reader import ragged_of
 
 _LISTS = {"ids": pa.int32(), "id_lists": pa.list_(pa.int32()), "type_ids": pa.int8(), "mask": pa.int8()}
 _MIXED = (pa.ArrowException, OverflowError, TypeError)

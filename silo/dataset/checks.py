@@ -3,8 +3,8 @@
 from silo.dataset.tokenizer_check import check_tokenizer
 from silo.dataset.view import View
 from silo.errors import DatasetError
+from silo.format.health import stored_tokenizer
 from silo.phrases import counted, flag, listing
-from silo.store.health import stored_tokenizer
 
 
 def check_vocab_size(view: View, vocab_size: int) -> None:

@@ -13,13 +13,13 @@ import numpy as np
 from silo.arrays import Array
 from silo.dataset import class_order, splits
 from silo.dataset.label_counts import label_counts
+from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.view import View
 from silo.errors import OptionError
+from silo.files.paths import Folder, folder_at
 from silo.options import Positive, checked
+from silo.output.own_files import refuse_if_read
 from silo.phrases import bad_option, excerpt, listing
-from silo.store.files import Folder, folder_at
-from silo.store.own_files import refuse_if_read
-from silo.store.stored import StoredDataset
 
 if TYPE_CHECKING:
     from silo.dataset.decoder import Decoder

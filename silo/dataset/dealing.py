@@ -8,9 +8,9 @@ from silo.dataset.contents.records import records_of, with_all_windows
 from silo.dataset.shuffled_records import ShuffledRecords
 from silo.dataset.view import View
 from silo.errors import DatasetError
+from silo.files.durable import writing
+from silo.files.on_disk import zeros
 from silo.phrases import counted
-from silo.store.local.durable import writing
-from silo.store.on_disk import zeros
 
 _LEFT = -1
 

@@ -10,7 +10,7 @@ from silo.encode.config import read_config
 from silo.encode.encoder import Encoder
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import TokenizerError
-from silo.store.health import stored_tokenizer
+from silo.format.health import stored_tokenizer
 
 
 def own_tokenizer(view: View, column: str) -> Tokenizer:

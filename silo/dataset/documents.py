@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from silo.arrays import Array, Ragged, Segments, join, offsets_of, ranges, rank_in_group
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.tables import concatenated, tables, take_rows
 from silo.dataset.view import View
 from silo.errors import DatasetError
+from silo.format.columns import arrow_lists, arrow_numbers
+from silo.format.manifest import Manifest
 from silo.phrases import flag
-from silo.store.columns import arrow_lists, arrow_numbers
-from silo.store.manifest import Manifest
-from silo.store.reader import ragged_of
 
 _IDS_OF_AN_ENDING = 3
 """A chat template may write a line end after the token, and a tokenizer may put a space before that."""

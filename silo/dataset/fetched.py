@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from silo.arrays import Array, Ragged, offsets_of
+from silo.dataset.shards.direct_reads import DirectReader, DirectRows
+from silo.dataset.shards.reader import Block
+from silo.dataset.shards.resident import resident_pages
+from silo.dataset.shards.stored import StoredDataset
 from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN
-from silo.store.direct import DirectReader, DirectRows
-from silo.store.reader import Block
-from silo.store.resident import resident_pages
-from silo.store.stored import StoredDataset
 
 
 class Fetched:

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from silo.arrays import Array, Ragged, offsets_of
 from silo.dataset.arrow import Plain, as_lists, trained_labels
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
 from silo.phrases import bad_option, listing
 from silo.schema import NO_LABEL
-from silo.store.reader import ragged_of
 
 
 def tag_column(view: View, given: str | None = None) -> str | None:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from silo.arrays import Array, join, ranges, runs_within
+from silo.dataset.shards.reader import ragged_of
+from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.subset import Subset
 from silo.dataset.view import View
-from silo.store.columns import arrow_lists, arrow_numbers
-from silo.store.reader import ragged_of
-from silo.store.stored import StoredDataset
+from silo.format.columns import arrow_lists, arrow_numbers
 
 _IDS_AT_ONCE = 2**19
 

@@ -15,15 +15,15 @@ from silo.dataset.for_models import ForModels
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
+from silo.files.durable import replacing, writing
 from silo.phrases import warn
-from silo.store.local.durable import replacing, writing
 
 _RECORDS_A_BATCH = 256
 
 
 def records_of(view: View, transform: Any) -> Any:
     """Hands the work to the part that prepares data, which alone knows tasks and transforms."""
-    return pkgutil.resolve_name("silo.pipeline.records:RecordsOfView")(view, transform)
+    return pkgutil.resolve_name("silo.preparing.records:RecordsOfView")(view, transform)
 
 
 def to_datasets(views: list[View], column: str | None, eos: bool | None, cache_dir: Any, transform: Any) -> Any:

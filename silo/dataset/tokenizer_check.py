@@ -9,8 +9,8 @@ from silo.dataset.view import View
 from silo.encode.config import TokenizerConfig, read_config
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import DatasetError
+from silo.format.health import stored_tokenizer
 from silo.phrases import excerpt, warn
-from silo.store.health import stored_tokenizer
 
 _SENTENCE = "The Café in Zürich opens at nine, doesn't it?"
 _EVERYDAY_TEXTS = (

@@ -12,14 +12,14 @@ import numpy as np
 
 from silo.arrays import Array, Ragged, narrowest, offsets_of, ranges, slices
 from silo.dataset.fetched import Fetched
+from silo.dataset.shards import resident
+from silo.dataset.shards.direct_reads import DirectReader
+from silo.dataset.shards.reader import Block
+from silo.dataset.shards.stored import NeedsIds, StoredDataset
 from silo.dataset.subset import Subset
+from silo.format.manifest import Shard
 from silo.phrases import bad_option, counted, listing, warn
 from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
-from silo.store import resident
-from silo.store.direct import DirectReader
-from silo.store.manifest import Shard
-from silo.store.reader import Block
-from silo.store.stored import NeedsIds, StoredDataset
 
 Measure = Callable[[Shard, Block], Array]
 Figure = Callable[[Array], Array]

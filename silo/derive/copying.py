@@ -8,18 +8,18 @@ from typing import ClassVar
 import numpy as np
 
 from silo.arrays import Array, Lists, Ragged, Values
+from silo.dataset.shards.reader import values_of
 from silo.dataset.view import View
 from silo.derive.source import Source
-from silo.store.choose import pending_shard
-from silo.store.counts import Counts
-from silo.store.files import Folder
-from silo.store.manifest import Part, Shard
-from silo.store.paged import Paged
-from silo.store.reader import values_of
-from silo.store.writer import ShardWriter
+from silo.engine.worker.memory import MemoryGuard
+from silo.engine.worker.protocol import Order, Report, Stage
+from silo.files.paged import Paged
+from silo.files.paths import Folder
+from silo.format.counts import Counts
+from silo.format.manifest import Part, Shard
+from silo.output.choose import pending_shard
+from silo.output.writer import ShardWriter
 from silo.tasks.ledger import Ledger
-from silo.worker.memory import MemoryGuard
-from silo.worker.protocol import Order, Report, Stage
 
 
 @dataclass(frozen=True)

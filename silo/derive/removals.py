@@ -13,8 +13,8 @@ import numpy as np
 from silo.arrays import Array, slices
 from silo.dataset.tables import tables
 from silo.dataset.view import View
+from silo.files.on_disk import zeros
 from silo.phrases import MIB
-from silo.store.on_disk import zeros
 
 SHOWN = 5
 """How many groups a manifest keeps for `inspect`."""

@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
+from silo.engine.options import RunOptions
 from silo.errors import OptionError
-from silo.executors.options import RunOptions
+from silo.files.paths import folder_at
 from silo.options import Name, Names, option
 from silo.phrases import bad_option, flag
-from silo.store.files import folder_at
 
 Threshold = Annotated[float, Meta(ge=0.1, le=1, description="a number from 0.1 to 1")]
 RunLength = Annotated[int, Meta(ge=1, le=256, description="a whole number from 1 to 256")]

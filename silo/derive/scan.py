@@ -12,15 +12,15 @@ from silo.dataset.randomness import key_of
 from silo.dataset.view import View
 from silo.derive.source import Source, spans_of
 from silo.derive.workers import Workers
+from silo.engine.worker.memory import MemoryGuard, OutOfRoom
+from silo.engine.worker.protocol import SPAN_START, Order, Report, Stage, Stopped
 from silo.errors import ResourceError
+from silo.files.paths import Folder, file_blocks
+from silo.format.layout import SEARCHED
+from silo.format.manifest import Step
+from silo.output.base import Output
+from silo.output.exported_files import new_file
 from silo.phrases import MIB
-from silo.store.files import Folder, file_blocks
-from silo.store.layout import SEARCHED
-from silo.store.manifest import Step
-from silo.store.output import Output
-from silo.store.plain_files import new_file
-from silo.worker.memory import MemoryGuard, OutOfRoom
-from silo.worker.protocol import SPAN_START, Order, Report, Stage, Stopped
 
 BYTES_AN_ID = 40
 """What hashing or comparing a record's ids takes."""

@@ -11,14 +11,14 @@ import numpy as np
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset, open_dataset
 from silo.dataset.randomness import key_of
+from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
 from silo.derive.requests import Derive
-from silo.executors.attempts import Span
+from silo.engine.attempts import Span
+from silo.files.paths import Folder
+from silo.format.manifest import Step
 from silo.phrases import bad_option
-from silo.store.files import Folder
-from silo.store.manifest import Step
-from silo.store.stored import StoredDataset
 
 _SCATTERED_ROWS = 2**18
 

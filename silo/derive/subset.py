@@ -12,18 +12,16 @@ from silo.derive.copying import CopyStage
 from silo.derive.requests import Derive, Save
 from silo.derive.source import Source, is_same_request, spans_of, step_of, view_of
 from silo.derive.workers import Workers
+from silo.engine.pool.process import Host
 from silo.errors import OptionError, OutputError
-from silo.executors.pool.process import Host
-from silo.phrases import flag
-from silo.report.progress import Reporter
-from silo.store import digest
-from silo.store.choose import claim_output, remove_dataset
-from silo.store.counts import Summary
-from silo.store.files import Folder, folder_at, location_of
-from silo.store.health import known_damage, stored_tokenizer, visible_fault
-from silo.store.layout import TOKENIZER_FILES
-from silo.store.local.durable import writing
-from silo.store.manifest import (
+from silo.files.durable import writing
+from silo.files.paged import Paged
+from silo.files.paths import Folder, folder_at, location_of
+from silo.format import digest
+from silo.format.counts import Summary
+from silo.format.health import known_damage, stored_tokenizer, visible_fault
+from silo.format.layout import TOKENIZER_FILES
+from silo.format.manifest import (
     FORMAT_VERSION,
     NO_STATISTICS,
     Derivation,
@@ -34,8 +32,10 @@ from silo.store.manifest import (
     Shard,
     Step,
 )
-from silo.store.output import Contents, Output
-from silo.store.paged import Paged
+from silo.output.base import Contents, Output
+from silo.output.choose import claim_output, remove_dataset
+from silo.phrases import flag
+from silo.report.progress import Reporter
 
 
 class Chosen(NamedTuple):

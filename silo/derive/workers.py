@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from silo.dataset.view import View
 from silo.derive.requests import Derive
-from silo.executors.attempts import Span
-from silo.executors.base import Commit, Halted
-from silo.executors.choose import cluster_planner, executor_for, local_planner
-from silo.executors.pool.process import Host
+from silo.engine.attempts import Span
+from silo.engine.choose import cluster_planner, executor_for, local_planner
+from silo.engine.executor import Commit, Halted
+from silo.engine.pool.process import Host
+from silo.engine.worker.protocol import Stage, Stopped
+from silo.files.paths import client_bytes
 from silo.phrases import MIB
 from silo.report.progress import Reporter
 from silo.resources.planner import Costs
-from silo.store.files import client_bytes
-from silo.worker.protocol import Stage, Stopped
 
 _BLOCK_BYTES = 24 * MIB
 """Arrow's functions, and the arrays for one block of rows."""
@@ -32,7 +32,7 @@ class Workers(contextlib.ExitStack):
         self._request, self._view, self._reporter, self._host, self.retries = request, view, reporter, host, 0
         with contextlib.ExitStack() as stack:
             if request.executor == "ray":
-                from silo.executors.ray.connection import connected
+                from silo.engine.ray.connection import connected
 
                 stack.enter_context(connected())
             self.planner = (cluster_planner if request.executor == "ray" else local_planner)(

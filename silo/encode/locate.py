@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from silo.errors import OptionError, TokenizerError
+from silo.files import hub
+from silo.files.paths import Folder, path_at
 from silo.phrases import excerpt, flag
-from silo.store import hub
-from silo.store.files import Folder, path_at
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SETTINGS, _OLD_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from silo.errors import DatasetError
+from silo.format import upgrade
 from silo.loader.batcher import Overrides
 from silo.phrases import excerpt
-from silo.store import upgrade
 
 STATE_VERSION = 3
 

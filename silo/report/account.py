@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from silo.format.counts import Summary
+from silo.format.layout import CONFLICTS
+from silo.format.manifest import Manifest
 from silo.phrases import counted, listing
 from silo.report.figures import statistics_lines
-from silo.store.counts import Summary
-from silo.store.layout import CONFLICTS
-from silo.store.manifest import Manifest
 
 _NOTED_LABELS = 20
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from silo.errors import InputError
+from silo.format.counts import Counts, missed_by_reason
+from silo.format.layout import REJECTED
+from silo.format.manifest import Manifest
+from silo.format.statistics import Statistics
 from silo.options import essence
 from silo.phrases import NO_LIMIT, counted, excerpt, flag
 from silo.schema import Schema
-from silo.store.counts import Counts, missed_by_reason
-from silo.store.layout import REJECTED
-from silo.store.manifest import Manifest
-from silo.store.statistics import Statistics
 from silo.tasks import task_class
 from silo.tasks.specials import is_in_doubt
 

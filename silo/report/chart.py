@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from silo.store.statistics import Histogram
+from silo.format.statistics import Histogram
 
 _FRAME = _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 600, 230, 56, 24, 40
 _MOST_BARS = 64

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from silo.format.manifest import Manifest
+from silo.format.statistics import Outlier
 from silo.phrases import counted
-from silo.store.manifest import Manifest
-from silo.store.statistics import Outlier
 
 
 def statistics_as_json(manifest: Manifest) -> dict[str, Any] | None:

@@ -13,15 +13,15 @@ from silo.arrays import Array
 from silo.dataset.dataset import Dataset
 from silo.dataset.decoder import Decoder
 from silo.dataset.label_counts import label_counts
+from silo.dataset.shards.reader import Block
 from silo.dataset.view import View
+from silo.format.manifest import Duplicates, Excerpt, Shard
+from silo.format.statistics import LISTED_WORDS, PERCENTILES
 from silo.phrases import excerpt
 from silo.report.account import summary_lines
 from silo.report.advice import advice
 from silo.report.figures import percentiles_text
 from silo.schema import Schema
-from silo.store.manifest import Duplicates, Excerpt, Shard
-from silo.store.reader import Block
-from silo.store.statistics import LISTED_WORDS, PERCENTILES
 
 _DECODED = "decoded text"
 

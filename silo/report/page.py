@@ -8,13 +8,13 @@ import jinja2
 
 from silo.dataset.dataset import Dataset
 from silo.dataset.view import View
+from silo.format.statistics import EXACT_UP_TO, Histogram
 from silo.phrases import flag
 from silo.report.account import summary_lines
 from silo.report.chart import length_chart
 from silo.report.figures import percentiles_text
 from silo.report.inspection import detail_lines, heading_lines, row_lines
 from silo.report.terminal import printable
-from silo.store.statistics import EXACT_UP_TO, Histogram
 from silo.tasks.survey import histogram_of
 
 _FATES = {"truncate": "cut", "drop": "dropped", "turns": "shortened", "window": "split", "sentences": "split"}

@@ -10,10 +10,10 @@ import sys
 from typing import Any
 
 from silo.errors import InputError
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB, NO_LIMIT, size_text
 from silo.resources.limits import require_memory
 from silo.sources.base import ByteStream
-from silo.store.local.reading import BLOCK_BYTES
 
 SUFFIXES = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
 

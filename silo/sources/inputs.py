@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from silo.errors import InputError
+from silo.files.paths import each_file, file_blocks, file_stamp, likeness_of, location_of
 from silo.phrases import MIB, flag
 from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.declared import Declared
@@ -18,7 +19,6 @@ from silo.sources.formats.text import PlainText
 from silo.sources.layouts import file_fields, partition_fields
 from silo.sources.options import ReadOptions
 from silo.sources.streams import Decoding
-from silo.store.files import each_file, file_blocks, file_stamp, likeness_of, location_of
 
 SMALL_STREAM_BYTES = 2 * MIB
 USUAL_COMPRESSION = 4

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from silo.errors import InputError
+from silo.files.paths import path_at
 from silo.phrases import flag, listing
-from silo.store.files import path_at
 
 _LEFT_BY_MAP = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|valid(?:ation)?|val|dev|test(?:ing|[ab])?|eval)(?![a-z])")

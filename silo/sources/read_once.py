@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from silo.errors import InputError
+from silo.files.paths import file_blocks, unreadable
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB
 from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.declared import Declared
@@ -18,8 +20,6 @@ from silo.sources.formats.objects import json_lines
 from silo.sources.inputs import SMALL_STREAM_BYTES, Input, TextFile
 from silo.sources.options import ReadOptions
 from silo.sources.streams import Decoding
-from silo.store.files import file_blocks, unreadable
-from silo.store.local.reading import BLOCK_BYTES
 
 LONGEST_ALIGNED_LINE = 8 * MIB
 

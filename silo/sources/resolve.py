@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from silo.errors import InputError, OptionError
+from silo.files import hub
+from silo.files.finding import find_files
+from silo.files.paged import PAGE_ITEMS, Paged
+from silo.files.paths import Folder, each_file, file_blocks, is_far, is_pipe, may_exist
 from silo.phrases import counted, excerpt
 from silo.sources import compression
 from silo.sources.base import Expectation
@@ -18,10 +22,6 @@ from silo.sources.inputs import ColumnarFile, Input, TextFile
 from silo.sources.layouts import data_among, refuse_splits, without_leftovers
 from silo.sources.options import ReadOptions
 from silo.sources.read_once import AlignedFiles, Objects, Pipe, RestOfFile
-from silo.store import hub
-from silo.store.files import Folder, each_file, file_blocks, is_far, is_pipe, may_exist
-from silo.store.finding import find_files
-from silo.store.paged import PAGE_ITEMS, Paged
 
 _AS_TEXT = "If these strings are texts and not paths, pass them as dicts: {'text': …}."
 _MOST_LISTED_PATHS = 10**6

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Literal
 
 from silo.errors import InputError
+from silo.files.paths import file_blocks
 from silo.phrases import flag
 from silo.sources.base import ByteStream, Expectation
 from silo.sources.compression import decompress
@@ -13,7 +14,6 @@ from silo.sources.formats import columnar
 from silo.sources.formats.json_array import array_under_key
 from silo.sources.formats.objects import json_lines
 from silo.sources.formats.squad import paragraph_lines
-from silo.store.files import file_blocks
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -11,11 +11,11 @@ from silo.encode.encoder import Encoder
 from silo.encode.languages import Languages
 from silo.encode.spellings import Spellings
 from silo.errors import OptionError
+from silo.format.counts import Counts, Summary
 from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
 from silo.schema import WHOLE_RECORD, ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
-from silo.store.counts import Counts, Summary
 from silo.tasks.ledger import Ledger, Rows
 
 MAX_LENGTH = option(None, "The most ids in a row, or in each of two separate sides.", unset="no limit")

@@ -16,11 +16,11 @@ from silo.chat.layouts import Layouts, Read
 from silo.chat.leave_out import KINDS
 from silo.encode.spellings import Spellings
 from silo.errors import DatasetError, OptionError
+from silo.format.counts import Summary
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.schema import ChatSettings, Column, TextPart, TokenizerFacts, Turn, Use
 from silo.sources.base import Expectation, Record
-from silo.store.counts import Summary
 from silo.tasks.base import MAX_LENGTH, UNFIT_FLAG, UNFIT_NUMBER, Builder, FirstRecords, SettledTask, Task
 from silo.tasks.fields import MISSING, lookup, missing_field
 

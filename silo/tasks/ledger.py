@@ -9,11 +9,11 @@ from silo.arrays import Array, Ragged, Segments, Values, apply_template, runs_wi
 from silo.encode.encoder import Encoder
 from silo.encode.spellings import Spelled
 from silo.encode.wordcap import Encoded
+from silo.format.counts import Counts
 from silo.lazy import np
 from silo.phrases import NO_LIMIT
 from silo.schema import TokenizerFacts
 from silo.sources.base import BadRecord
-from silo.store.counts import Counts
 from silo.texts import Texts
 
 BLOCK_IDS = 2**20

@@ -3,7 +3,7 @@
 import numpy as np
 
 from silo.arrays import runs_within, sum_groups
-from silo.store.statistics import Statistics
+from silo.format.statistics import Statistics
 from silo.tasks.ledger import Reading
 from silo.texts import Texts
 

@@ -13,7 +13,7 @@ from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import Builder, FirstRecords, SettledTask
 from silo.tasks.fields import field_names, first_present, is_blank, text_field
-from silo.tasks.labelled import Labelled
+from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
 from silo.tasks.windows import fitted, kept_beside_windows
 

@@ -10,12 +10,12 @@ import msgspec
 
 from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, offsets_of, rank_in_group, type_ids
 from silo.errors import InputError
+from silo.format.counts import Summary
 from silo.lazy import np
 from silo.options import Count, Length, option
 from silo.phrases import counted, excerpt, flag, listing
 from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
-from silo.store.counts import Summary
 from silo.tasks.base import UNFIT_NUMBER, Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import (
     MISSING,
@@ -27,7 +27,7 @@ from silo.tasks.fields import (
     text_field,
     wrong_type,
 )
-from silo.tasks.labels import written_list
+from silo.tasks.labelling.labels import written_list
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks
 from silo.tasks.windows import fixed_windows, kept_beside_windows
 

@@ -18,7 +18,7 @@ from silo.schema import Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask
 from silo.tasks.fields import MISSING, first_present, is_blank, lookup, missing_field, text_field, wrong_type
-from silo.tasks.labels import written_list
+from silo.tasks.labelling.labels import written_list
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
 from silo.tasks.windows import longest_first
 

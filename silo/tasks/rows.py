@@ -13,12 +13,13 @@ from silo.schema import WHOLE_RECORD
 from silo.sources.base import BadRecord, Lenient, Record
 from silo.sources.formats.objects import PLACEHOLDER, encode_json
 from silo.sources.weight import Weight
-from silo.tasks import labels, spans
+from silo.tasks import spans
 from silo.tasks.base import SettledTask
 from silo.tasks.fields import MISSING, check_is_text, lookup, missing_field
-from silo.tasks.labelled import Labelled
+from silo.tasks.labelling import labels
+from silo.tasks.labelling.labelled import Labelled
+from silo.tasks.labelling.record_label import UNKNOWN, RecordLabel
 from silo.tasks.ledger import Dropped, Ledger, Rows
-from silo.tasks.record_label import UNKNOWN, RecordLabel
 from silo.tasks.windows import BYTES_A_WINDOW
 
 _as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lambda value: value.tolist()).encode

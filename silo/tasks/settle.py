@@ -7,7 +7,7 @@ from silo.phrases import bad_option, excerpt, flag
 from silo.schema import ORIGIN_COLUMN, RECORD_COLUMN, TokenizerFacts
 from silo.sources.base import Expectation
 from silo.tasks.base import FirstRecords, SettledTask, Task
-from silo.tasks.labels import implied_tags, is_integer
+from silo.tasks.labelling.labels import implied_tags, is_integer
 
 
 def expectation(task: Task, has_transform: bool, may_lack_kept: bool = False) -> Expectation:

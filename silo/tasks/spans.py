@@ -10,7 +10,7 @@ from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
 from silo.phrases import excerpt, flag
 from silo.sources.base import BadRecord, Record
 from silo.tasks.fields import MISSING, character_number, is_blank, lookup, nearest, text_field, wrong_type
-from silo.tasks.labels import class_name
+from silo.tasks.labelling.labels import class_name
 
 TEXT_FIELDS = ("text", "data.text", "1")
 """The second is Label Studio's, and the third is the start of one of spaCy's pairs."""

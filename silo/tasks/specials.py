@@ -3,9 +3,9 @@
 from silo.chat.conversation import texts_in
 from silo.encode.spellings import Spellings
 from silo.errors import InputError, OptionError
+from silo.format.counts import Counts
 from silo.phrases import counted, excerpt, flag
 from silo.sources.base import Record
-from silo.store.counts import Counts
 from silo.tasks.base import Task
 from silo.tasks.fields import lookup
 

@@ -12,7 +12,7 @@ from silo.arrays import Array
 from silo.encode.encoder import Encoder
 from silo.encode.spec import EncodingFailed
 from silo.encode.wordcap import WRITTEN_WITHOUT_SPACES
-from silo.store.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
+from silo.format.statistics import EDGES, EXACT_UP_TO, Histogram, Outlier, Statistics, largest
 from silo.tasks.ledger import Ledger, Reading
 from silo.tasks.lost_text import lost_text
 from silo.texts import Texts

@@ -13,7 +13,7 @@ from silo.sources.base import FILE_FIELDS, Expectation, Record
 from silo.sources.options import RECORD, RecordKind
 from silo.tasks.base import Builder, FirstRecords, SettledTask
 from silo.tasks.fields import text_field
-from silo.tasks.labelled import Labelled
+from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
 from silo.tasks.windows import fitted
 

@@ -8,17 +8,18 @@ from typing import Any, Literal, NamedTuple
 from silo.arrays import Array, Lists, Ragged, Segments, Values, join, offsets_of, rank_in_group, sum_groups
 from silo.encode.encoder import Encoder
 from silo.errors import InputError, OptionError, TokenizerError
+from silo.format.counts import Counts, Summary
 from silo.lazy import np
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import NO_LIMIT, counted, excerpt, flag, listing
 from silo.schema import NO_LABEL, Column, TextPart
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.formats.conll import Sentences
-from silo.store.counts import Counts, Summary
-from silo.tasks import labels, spans
+from silo.tasks import spans
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, OVERLAP, Builder, FirstRecords, SettledTask, Task
 from silo.tasks.fields import MISSING, field_names, first_present, lookup, missing_field, wrong_type
-from silo.tasks.labelled import LABELS, UNKNOWN_LABELS
+from silo.tasks.labelling import labels
+from silo.tasks.labelling.labelled import LABELS, UNKNOWN_LABELS
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
 
 WORD_FIELDS = ("words", "tokens")

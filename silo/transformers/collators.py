@@ -10,6 +10,7 @@ from silo.arrays import Array
 from silo.dataset.documents import ended, is_plain_text, with_column
 from silo.dataset.fetched import Fetched
 from silo.dataset.for_models import ForModels, tag_column
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.tables import gathered
 from silo.dataset.view import View
 from silo.errors import OptionError
@@ -20,7 +21,6 @@ from silo.loader.collators.masked import Masked
 from silo.loader.collators.padded import Padded
 from silo.loader.collators.words import TokenLabels
 from silo.schema import NO_LABEL
-from silo.store.reader import ragged_of
 from silo.transformers import models
 
 _TRIAL_ROWS = 8

@@ -10,7 +10,7 @@ import string
 from pathlib import Path
 
 import silo
-from silo.store.manifest import FORMAT_VERSION
+from silo.format.manifest import FORMAT_VERSION
 
 TEXTS = ["a heron waits", "the mill turns by the river", "go", "kites fly high", "no wind today", "rain again"]
 RECORDS = [

@@ -9,11 +9,11 @@ from compatibility.make_version2 import LOADERS, NAMES
 
 import silo
 from silo.derive.requests import Derive, Export, Save
+from silo.format.manifest import FORMAT_VERSION
+from silo.format.opening import read_manifest
 from silo.loader.collators.base import Collator
 from silo.loader.state import STATE_VERSION, State
 from silo.sources.options import ReadOptions
-from silo.store.manifest import FORMAT_VERSION
-from silo.store.opening import read_manifest
 from silo.tasks import task_class
 
 HERE = Path(__file__).parent
@@ -35,7 +35,7 @@ def test_every_earlier_version_has_fixtures():
 
 
 def test_upgraded_datasets_have_exactly_todays_options():
-    """A new option fails here until it has its line in silo/store/upgrade.py."""
+    """A new option fails here until it has its line in silo/format/upgrade.py."""
     for recipe in (manifest.provenance.recipe for manifest in MANIFESTS):
         assert recipe.options.keys() == task_class(recipe.task)().options().keys()
         assert recipe.reading.keys() == ReadOptions().as_stored().keys()

@@ -8,7 +8,7 @@ import pytest
 import silo
 from silo import run_loops
 from silo.derive.dedup import grouping
-from silo.store import on_disk
+from silo.files import on_disk
 from support import commands, needs
 from support.commands import Running, wait_for
 from support.copies import made_up, origins, removals, similar_pairs, with_copies

@@ -8,7 +8,7 @@ import pytest
 
 import silo
 from silo.dataset import shuffled_records
-from silo.store import on_disk
+from silo.files import on_disk
 from support import needs
 from support.copies import chat, origins, prose
 from support.reference import BERT, GPT2, SMOLLM, XLMR

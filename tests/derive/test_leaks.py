@@ -10,7 +10,7 @@ import pytest
 import silo
 from silo import text_loops
 from silo.dataset.contents import folding
-from silo.store import on_disk
+from silo.files import on_disk
 from support import commands, needs
 from support.copies import chat, listed, origins, prose
 from support.reference import BERT, GENERATED, GPT2, ROBERTA, SMOLLM, T5, XLMR, tokenizer_file

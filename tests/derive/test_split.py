@@ -7,7 +7,7 @@ import pytest
 
 import silo
 from silo.derive.dedup import grouping
-from silo.store import on_disk
+from silo.files import on_disk
 from support import commands
 from support.copies import made_up, origins, prose, removals
 from support.texts import column, sentences, write

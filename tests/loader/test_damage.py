@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import silo
-from silo.store import resident
+from silo.dataset.shards import resident
 from support.batches import LAYOUTS, plain
 from support.damage import damaged
 from support.texts import sentences, write

@@ -8,8 +8,8 @@ import pytest
 
 import silo
 from silo.dataset import interleaving
+from silo.dataset.shards import resident
 from silo.loader import blocks, joined, order
-from silo.store import resident
 from support.batches import plain
 from support.needs import shared
 from support.reference import GPT2, SMOLLM

@@ -11,8 +11,8 @@ import pytest
 
 import silo
 from silo.dataset import randomness
+from silo.dataset.shards import resident, stored
 from silo.loader import epochs
-from silo.store import resident, stored
 from support.batches import LAYOUTS, content, id_cells, plain, steps_of, target_count
 from support.commands import wait_for
 from support.texts import column, sentences

@@ -11,8 +11,8 @@ import pytest
 import silo
 from silo.dataset import shuffled_records
 from silo.dataset.randomness import Permutations, hashed, key_of, permute
+from silo.dataset.shards import resident
 from silo.dataset.subset import Subset
-from silo.store import resident
 from support.batches import plain
 from support.texts import sentences
 

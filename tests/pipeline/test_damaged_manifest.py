@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import silo
-from silo.pipeline import run
+from silo.preparing import run
 from support import commands
 from support.texts import column, write
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import silo
-from silo.worker.fingerprint import fingerprint
+from silo.filters.user.fingerprint import fingerprint
 from support import commands
 from support.texts import column, write
 from support.warned import warned

@@ -10,9 +10,9 @@ import tempfile
 import pytest
 
 import silo
-from silo.pipeline import splitter
-from silo.store import paged, spool
-from silo.store.paged import Paged, in_order
+from silo.files import paged, spool
+from silo.files.paged import Paged, in_order
+from silo.preparing import splitter
 from support import commands
 from support.damage import damaged
 from support.texts import column, jsonl, write

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import silo
-from silo.store.local import output as folder_module
+from silo.output import folder as folder_module
 from support import commands
 from support.commands import wait_for
 from support.reference import BERT, BERT_CASED, edited
@@ -47,7 +47,7 @@ def snapshot(folder):
 def test_untouched_inputs_are_not_read_and_nothing_is_written(rerun, files, tmp_path, prepare, monkeypatch):
     assert rerun(files) == (0, 3)
     before = snapshot(tmp_path / "out")
-    monkeypatch.setattr("silo.pipeline.reuse.unchanged_parts", None)
+    monkeypatch.setattr("silo.preparing.reuse.unchanged_parts", None)
     assert prepare(files, out=tmp_path / "out", memory="130M", workers=7).summary["shards_reused"] == 3
     assert snapshot(tmp_path / "out") == before
 

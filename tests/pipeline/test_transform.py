@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import silo
-from silo.worker.fingerprint import fingerprint
+from silo.filters.user.fingerprint import fingerprint
 from support import commands
 from support.reference import BERT, GPT2, reference
 from support.texts import column, write
@@ -102,7 +102,7 @@ def test_the_fingerprint_follows_code_and_values_but_not_layout_or_hash_seeds():
     ]
     assert len({of(SOURCE.replace(*change)) for change in changes} | {of(SOURCE)}) == 7
     assert of("# a comment\n\n" + SOURCE) == of(SOURCE)
-    script = SOURCE + "from silo.worker.fingerprint import fingerprint\nprint(fingerprint(transform).digest)"
+    script = SOURCE + "from silo.filters.user.fingerprint import fingerprint\nprint(fingerprint(transform).digest)"
     printed = {
         subprocess.check_output(["env", f"PYTHONHASHSEED={seed}", sys.executable, "-c", script], text=True)
         for seed in (1, 2)

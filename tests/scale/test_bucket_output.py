@@ -9,8 +9,8 @@ from functools import partial
 import pytest
 
 import silo
-from silo.store.bucket import lease
-from silo.store.bucket.path import RemotePath
+from silo.files.bucket import lease
+from silo.files.bucket.path import RemotePath
 from support import commands, servers
 from support.commands import Running, wait_for
 from support.texts import write

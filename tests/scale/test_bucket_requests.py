@@ -11,10 +11,10 @@ import pytest
 from pyarrow import fs
 
 import silo
-from silo.pipeline import splitter
-from silo.store.bucket import client
-from silo.store.bucket.lease import Lease
-from silo.store.bucket.path import RemotePath
+from silo.files.bucket import client
+from silo.files.bucket.lease import Lease
+from silo.files.bucket.path import RemotePath
+from silo.preparing import splitter
 from support.servers import Proxy
 from support.texts import column, write
 
@@ -32,7 +32,7 @@ def test_a_failed_upload_leaves_the_earlier_object(s3, proxy, prefix, monkeypatc
     proxy.fails = lambda method, path: f"partNumber={part}" in path
     monkeypatch.setenv("SILO_RETRY_SECONDS", "0")
     script = f"""
-from silo.store.bucket.path import RemotePath
+from silo.files.bucket.path import RemotePath
 RemotePath.parse("{prefix}/object").write(lambda: [bytes(2**20)] * 25)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=False)

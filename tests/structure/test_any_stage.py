@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
-from silo.executors.attempts import Span
-from silo.executors.base import Halted
-from silo.executors.inline import InlineExecutor
-from silo.executors.pool.process import Host
-from silo.executors.pool.supervisor import Pool
+from silo.engine.attempts import Span
+from silo.engine.executor import Halted
+from silo.engine.inline import InlineExecutor
+from silo.engine.pool.process import Host
+from silo.engine.pool.supervisor import Pool
 from silo.report.progress import Reporter
 from silo.resources.governor import Governor
 from silo.resources.limits import detect_limits

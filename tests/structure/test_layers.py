@@ -12,8 +12,8 @@ from support.needs import ROOT
 LAYERS = [
     *("errors", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops"),
     *("run_loops", "text_loops", "schema", "arrays"),
-    *("resources", "store", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
-    *("worker", "executors", "pipeline", "derive", "jobs", "recipe", "api", "torch", "lightning"),
+    *("resources", "files", "format", "output", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
+    *("filters", "engine", "preparing", "derive", "jobs", "recipe", "api", "torch", "lightning"),
     *("transformers", "cli", "__main__"),
 ]
 SOURCES = {
@@ -51,7 +51,7 @@ def test_no_modules_import_each_other():
 
 @pytest.mark.parametrize(
     ("importer", "unknown"),
-    [("executors", {"tasks", "encode", "sources"}), ("loader", {"tasks", "sources"}), ("dataset", {"tasks"})],
+    [("engine", {"tasks", "encode", "sources"}), ("loader", {"tasks", "sources"}), ("dataset", {"tasks"})],
 )
 def test_what_a_part_does_not_know(importer, unknown):
     known = {part(other) for module, others in IMPORTS.items() if part(module) == importer for other in others}
@@ -61,9 +61,15 @@ def test_what_a_part_does_not_know(importer, unknown):
 @pytest.mark.parametrize(
     ("owner", "question"),
     [
-        ("store", r"is_remote|RemotePath|store\.bucket|isinstance\([\w.]*(folder|path|out), Path\)"),
         ("tasks", "|".join(rf"silo\.tasks\.{name}\b|(task|\.name) [!=]= \"{name}\"" for name in TASKS)),
     ],
 )
 def test_only_one_part_asks(owner, question):
     assert {part(module) for module in IMPORTS if re.search(question, SOURCES[module])} == {owner}
+
+
+def test_only_the_parts_that_store_know_buckets():
+    users = {
+        module for module, others in IMPORTS.items() if any(name.startswith("silo.files.bucket") for name in others)
+    }
+    assert {part(module) for module in users if not module.startswith("silo.dataset.shards")} == {"files", "output"}

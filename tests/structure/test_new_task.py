@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import silo
-from silo.store.bucket.outline import outline_of
+from silo.format.outline import outline_of
 from support import commands
 from support.reference import BERT, reference
 from support.texts import write
@@ -91,7 +91,7 @@ def test_an_option_that_is_added_later_needs_its_line_among_the_upgrades(extende
     file, method = tmp_path / "site" / "silo" / "tasks" / "answers.py", "    def expectation"
     write(file, file.read_text().replace(method, '    shout: bool = option(False, "Use capitals.")\n\n' + method))
     assert "--shout was not recorded, now False" in commands.run(*job, status=1, **extended).stderr
-    upgrades = tmp_path / "site" / "silo" / "store" / "upgrade.py"
+    upgrades = tmp_path / "site" / "silo" / "format" / "upgrade.py"
     write(upgrades, upgrades.read_text() + '_ABSENT_FROM_TASKS["answers"] = {"shout": False}\n')
     assert commands.summary(*job, **extended)["shards_reused"] == 1
     assert "--shout was False, now True" in commands.run(*job, "--shout", status=1, **extended).stderr

@@ -67,7 +67,7 @@ class Running:
         with contextlib.suppress(psutil.Error):
             children = psutil.Process(self.process.pid).children(recursive=True)
             self._seen.update(children)
-            return [child for child in children if "silo.worker.main" in " ".join(child.cmdline())]
+            return [child for child in children if "silo.engine.worker.main" in " ".join(child.cmdline())]
         return []
 
     def finish(self, seconds=120):

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from silo.engine.worker.protocol import Stage
 from silo.errors import InputError
-from silo.worker.protocol import Stage
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def test_a_misnamed_label_field_lists_the_fields(prepare):
 
 
 def test_too_many_classes(prepare, monkeypatch):
-    monkeypatch.setattr("silo.tasks.labels.MAX_LABELS", 50)
+    monkeypatch.setattr("silo.tasks.labelling.labels.MAX_LABELS", 50)
     with pytest.raises(silo.InputError, match="50 different values of label at most"):
         prepare(labelled(*range(51)), LABELLED)
 

@@ -16,8 +16,8 @@ from silo.dataset.contents.words import PartWords, WordReader
 from silo.dataset.randomness import hashed
 from silo.dataset.view import View
 from silo.errors import DatasetError
+from silo.files.on_disk import repeats, zeros
 from silo.phrases import bad_option, counted, excerpt, flag, listing
-from silo.store.on_disk import repeats, zeros
 
 _MOST_OFF = 4
 _OPENING_BYTES = 20

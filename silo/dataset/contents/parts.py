@@ -10,9 +10,9 @@ from silo.arrays import Array, Lists, Ragged, Segments, join, offsets_of, sum_gr
 from silo.dataset.contents.records import Records
 from silo.dataset.contents.untraced_chats import UntracedChats
 from silo.dataset.decoder import own_ids
+from silo.dataset.shards.reader import ragged_of, values_of
 from silo.dataset.view import View
 from silo.schema import SIDES, Template, TextPart
-from silo.store.reader import ragged_of, values_of
 
 
 class PartIds(NamedTuple):

@@ -9,8 +9,8 @@ from silo import text_loops
 from silo.arrays import Ragged, offsets_of
 from silo.dataset.view import View
 from silo.encode.config import TokenizerConfig, read_config
+from silo.format.health import stored_tokenizer
 from silo.schema import TokenizerFacts
-from silo.store.health import stored_tokenizer
 from silo.texts import Texts
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")

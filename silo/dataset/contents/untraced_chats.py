@@ -8,9 +8,9 @@ import numpy as np
 from silo.arrays import Array, Ragged
 from silo.chat.turns import runs_of_turns
 from silo.dataset.decoder import own_ids
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
 from silo.schema import Turn
-from silo.store.reader import ragged_of
 
 
 @dataclass(frozen=True)

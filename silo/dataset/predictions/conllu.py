@@ -14,6 +14,7 @@ from silo.dataset.predictions.coverage import is_whole
 from silo.dataset.predictions.words import windows_of
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
+from silo.output.own_files import refuse_if_read, write_own
 from silo.phrases import MIB, NO_LIMIT, bad_option, counted, excerpt
 from silo.schema import NO_LABEL
 from silo.sources.base import BadRecord, Expectation, Record
@@ -21,7 +22,6 @@ from silo.sources.chunks import Chunker
 from silo.sources.formats.conll import CONLLU_COLUMNS, Conllu
 from silo.sources.inputs import TextFile
 from silo.sources.options import ReadOptions
-from silo.store.own_files import refuse_if_read, write_own
 
 Predictions = dict[str, Sequence[Any]]
 

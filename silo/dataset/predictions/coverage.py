@@ -9,9 +9,9 @@ import numpy as np
 
 from silo.dataset.view import View
 from silo.errors import DatasetError
+from silo.format.counts import missed_by_reason
 from silo.phrases import counted, flag, listing, warn
 from silo.schema import TARGET_TEXT
-from silo.store.counts import missed_by_reason
 
 Fields = dict[str, Any]
 
@@ -87,4 +87,4 @@ def _may_be_cut(view: View) -> bool:
 
 def _gold(view: View, transform: Any) -> Any:
     """Hands the work to the part that prepares data, which alone knows tasks and transforms."""
-    return pkgutil.resolve_name("silo.pipeline.gold:Gold")(view, transform)
+    return pkgutil.resolve_name("silo.preparing.gold:Gold")(view, transform)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from silo.errors import OptionError
+from silo.output.own_files import write_own
 from silo.phrases import bad_option
-from silo.store.own_files import write_own
 
 _Records = Iterable[dict[str, Any]]
 _FORMULA = re.compile(r"(?!-[0-9.]+$)(\s*[-=+@＝＋－＠]|[\t\r])")

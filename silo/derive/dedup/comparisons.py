@@ -16,9 +16,9 @@ from silo.dataset.contents.words import PartWords, WordReader, are_telling
 from silo.dataset.randomness import hashed
 from silo.dataset.view import View
 from silo.derive.scan import BYTES_AN_ID, BYTES_AN_ID_AS_WORDS
+from silo.format.manifest import Excerpt
 from silo.run_loops import FIRST_SEPARATOR, OF_AN_ANSWER
 from silo.schema import Column, TextPart
-from silo.store.manifest import Excerpt
 
 _FIRST_UNKNOWN = 2**31
 _IDS_SHOWN = 48

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from silo.arrays import Array
-from silo.store.on_disk import PARTITION_SIZE, Partitions, zeros
+from silo.files.on_disk import PARTITION_SIZE, Partitions, zeros
 
 _RECORD_BITS = np.uint64(44)
 

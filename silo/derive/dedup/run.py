@@ -14,14 +14,14 @@ from silo.derive.requests import Dedup
 from silo.derive.scan import Scan
 from silo.derive.source import step_of, view_of
 from silo.derive.subset import Chosen, Workplace, write_subsets
+from silo.engine.pool.process import Host
 from silo.errors import OptionError
-from silo.executors.pool.process import Host
+from silo.files.paths import folder_at
+from silo.format.layout import CONFLICTS, DUPLICATES
+from silo.format.manifest import Manifest
 from silo.phrases import bad_option, counted, flag, listing
 from silo.report.progress import Reporter
 from silo.schema import TextPart
-from silo.store.files import folder_at
-from silo.store.layout import CONFLICTS, DUPLICATES
-from silo.store.manifest import Manifest
 
 _RUN_LENGTH = 13
 _SUSPICIOUS_SHARE = 0.25

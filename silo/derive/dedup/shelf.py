@@ -10,9 +10,9 @@ from xxhash import xxh3_64_intdigest
 from silo import run_loops
 from silo.arrays import Array, Ragged, offsets_of
 from silo.derive.scan import BYTES_AN_ID
+from silo.files.on_disk import zeros
 from silo.phrases import MIB
 from silo.resources.limits import require_memory
-from silo.store.on_disk import zeros
 
 
 class Shelf:

@@ -12,8 +12,8 @@ from silo.derive.dedup.grouping import Chains
 from silo.derive.dedup.keys import Keys
 from silo.derive.dedup.shelf import Shelf
 from silo.derive.removals import SHOWN, Removals, largest
-from silo.store.manifest import Conflict, Duplicates, Excerpt, Group
-from silo.store.on_disk import zeros
+from silo.files.on_disk import zeros
+from silo.format.manifest import Conflict, Duplicates, Excerpt, Group
 
 
 class Verdicts:

@@ -5,8 +5,8 @@ from typing import IO, Any
 
 from silo.arrays import Array
 from silo.derive.export.stream import Stream
-from silo.store.local.reading import drop_page_cache
-from silo.store.plain_files import ExportedFiles
+from silo.files.reading import drop_page_cache
+from silo.output.exported_files import ExportedFiles
 
 _CACHED_BYTES = 2**23
 

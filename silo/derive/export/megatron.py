@@ -8,7 +8,7 @@ import numpy as np
 from silo.arrays import offsets_of
 from silo.derive.export.flat import write_ids
 from silo.derive.export.stream import Stream
-from silo.store.plain_files import ExportedFiles
+from silo.output.exported_files import ExportedFiles
 
 _HEADER = struct.Struct("<9sQBQQ")
 _TYPE_CODES = {"uint16": 8, "int32": 4}

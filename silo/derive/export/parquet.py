@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from silo.dataset.arrow import Plain, trained_labels
 from silo.derive.export.stream import Stream
+from silo.output.exported_files import ExportedFiles
 from silo.phrases import MIB, NO_LIMIT
-from silo.store.plain_files import ExportedFiles
 
 FILE_BYTES = 450 * MIB
 _GROUP_BYTES = 8 * MIB

@@ -12,15 +12,15 @@ from silo.derive.export.stream import Stream
 from silo.derive.requests import Export
 from silo.derive.source import is_same_request, step_of, view_of
 from silo.derive.workers import costs_of
+from silo.engine.choose import local_planner
+from silo.engine.pool.process import Host
 from silo.errors import OptionError, OutputError
-from silo.executors.choose import local_planner
-from silo.executors.pool.process import Host
+from silo.files.paths import folder_at
+from silo.format.manifest import Step
+from silo.output.exported_files import ExportedFiles
+from silo.output.own_files import refuse_if_read
 from silo.phrases import flag
 from silo.report.progress import Reporter
-from silo.store.files import folder_at
-from silo.store.manifest import Step
-from silo.store.own_files import refuse_if_read
-from silo.store.plain_files import ExportedFiles
 
 _MODULES = {"megatron": "megatron", "bin": "flat", "parquet": "parquet"}
 """Each has `names`, for so many files, and `write`."""

@@ -11,8 +11,8 @@ from silo.dataset.contents.parts import PartReader, shared_length
 from silo.dataset.documents import Documents, document_count, documents, with_column
 from silo.dataset.interleaving import Interleaving
 from silo.dataset.randomness import key_of
+from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
-from silo.store.reader import ragged_of
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from silo.arrays import Array, offsets_of, ranges
 from silo.dataset.contents.folding import readable
 from silo.derive.leaks.test_sets import ItemTexts, TestSet
-from silo.store.on_disk import Growing, zeros
+from silo.files.on_disk import Growing, zeros
 
 _WORDS_SHOWN = 60
 _TYPES = {

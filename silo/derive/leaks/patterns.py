@@ -10,7 +10,7 @@ from silo.dataset.contents.folding import UNSPACED, WORD, hashes_between
 from silo.dataset.randomness import hashed
 from silo.derive.leaks.items import TestItems
 from silo.derive.leaks.test_sets import USES
-from silo.store.on_disk import Growing, repeats, zeros
+from silo.files.on_disk import Growing, repeats, zeros
 
 WHOLE_WORDS = 5
 """An item of fewer words is too short to look for."""

@@ -21,11 +21,11 @@ from silo.derive.removals import Removals, largest
 from silo.derive.scan import BYTES_AN_ID_AS_WORDS, Scan
 from silo.derive.subset import Chosen, Workplace
 from silo.errors import DatasetError
+from silo.files.on_disk import zeros
+from silo.format.layout import DUPLICATES
+from silo.format.manifest import Duplicates, Group
 from silo.phrases import flag
 from silo.schema import Turn
-from silo.store.layout import DUPLICATES
-from silo.store.manifest import Duplicates, Group
-from silo.store.on_disk import zeros
 
 _FEWEST_TO_TELL = 20
 

@@ -21,6 +21,10 @@ from silo.derive.leaks.raw_items import USUAL_FIELDS, ItemText, texts_of
 from silo.derive.scan import BYTES_AN_ID_AS_WORDS, id_count
 from silo.derive.source import content_of, view_of
 from silo.errors import InputError, OptionError
+from silo.files import hub
+from silo.files.durable import writing
+from silo.files.paths import folder_at
+from silo.format.opening import is_dataset
 from silo.phrases import MIB, bad_option, excerpt, flag, listing
 from silo.report.progress import Reporter
 from silo.resources.limits import require_memory
@@ -29,10 +33,6 @@ from silo.sources.base import Expectation
 from silo.sources.options import MAX_RECORD_BYTES, ReadOptions
 from silo.sources.read import records_of_input
 from silo.sources.resolve import Paths, resolve_inputs
-from silo.store import hub
-from silo.store.files import folder_at
-from silo.store.local.durable import writing
-from silo.store.opening import is_dataset
 from silo.texts import Texts
 
 USES = get_args(Use)

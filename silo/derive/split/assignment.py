@@ -14,6 +14,7 @@ from silo.dataset.contents.parts import added_ids, without
 from silo.dataset.contents.records import Records, with_all_windows
 from silo.dataset.contents.untraced_chats import chat_opening
 from silo.dataset.randomness import key_of
+from silo.dataset.shards.reader import values_of
 from silo.dataset.view import View
 from silo.derive.dedup.comparisons import ByWords
 from silo.derive.dedup.grouping import Chains
@@ -24,10 +25,9 @@ from silo.derive.requests import Split
 from silo.derive.scan import BYTES_AN_ID, BYTES_AN_ID_AS_WORDS, Scan
 from silo.derive.subset import Chosen, Workplace
 from silo.errors import DatasetError
+from silo.files.on_disk import Growing, zeros
+from silo.format.layout import DUPLICATES
 from silo.phrases import excerpt, flag
-from silo.store.layout import DUPLICATES
-from silo.store.on_disk import Growing, zeros
-from silo.store.reader import values_of
 
 _NO_PART = 255
 _FIRST_KEY = 3

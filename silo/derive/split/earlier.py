@@ -4,11 +4,11 @@ import contextlib
 
 from silo.derive.requests import Split
 from silo.errors import DatasetError, OutputError
+from silo.files.paths import Folder, location_of, subfolders
+from silo.format.layout import MANIFEST
+from silo.format.manifest import Step
+from silo.format.opening import read_manifest
 from silo.phrases import flag, listing
-from silo.store.files import Folder, location_of, subfolders
-from silo.store.layout import MANIFEST
-from silo.store.manifest import Step
-from silo.store.opening import read_manifest
 
 
 def stale_parts(request: Split, out: Folder, steps: dict[Folder, Step]) -> list[Folder]:

@@ -8,13 +8,13 @@ from silo.derive.source import step_of, view_of
 from silo.derive.split.assignment import assign
 from silo.derive.split.earlier import stale_parts
 from silo.derive.subset import write_subsets
+from silo.engine.pool.process import Host
 from silo.errors import OptionError
-from silo.executors.pool.process import Host
+from silo.files.paths import folder_at
+from silo.format.layout import MANIFEST
+from silo.format.manifest import Manifest
 from silo.phrases import flag
 from silo.report.progress import Reporter
-from silo.store.files import folder_at
-from silo.store.layout import MANIFEST
-from silo.store.manifest import Manifest
 
 
 def split(request: Split, reporter: Reporter, host: Host) -> dict[str, Manifest]:

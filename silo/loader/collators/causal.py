@@ -10,8 +10,10 @@ import numpy as np
 from silo.arrays import Array, copy_into, offsets_of, ranges, sum_groups
 from silo.dataset.documents import length_if_cut
 from silo.dataset.fetched import Fetched
+from silo.dataset.shards.reader import Block
 from silo.dataset.view import Figure, View
 from silo.errors import OptionError
+from silo.format.manifest import Shard
 from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator, pad
 from silo.loader.epochs import Epoch, Selection
 from silo.loader.joined import JoinedEpoch, ShuffledSequences
@@ -19,8 +21,6 @@ from silo.loader.order import Order
 from silo.options import Positive, option
 from silo.phrases import bad_option
 from silo.schema import NO_LABEL
-from silo.store.manifest import Shard
-from silo.store.reader import Block
 
 Pack = Annotated[int, msgspec.Meta(ge=2, description="a whole number of 2 or more")]
 

@@ -12,11 +12,11 @@ from silo.dataset.randomness import below, hashed, key_of
 from silo.dataset.view import Figure, View
 from silo.encode.config import read_config
 from silo.errors import OptionError
+from silo.format.health import stored_tokenizer
 from silo.loader.collators.base import Arrays, Collation, Collator, pad
 from silo.options import Count, option
 from silo.phrases import flag
 from silo.schema import NO_LABEL
-from silo.store.health import stored_tokenizer
 
 _LAST = np.uint64(2**64 - 1)
 

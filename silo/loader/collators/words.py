@@ -7,13 +7,13 @@ import numpy as np
 
 from silo.arrays import Array, sum_groups
 from silo.dataset.fetched import Fetched
+from silo.dataset.shards.reader import Block
 from silo.dataset.view import Figure, View, figure_of
+from silo.format.manifest import Shard
 from silo.loader.collators.base import Arrays, Collation, Collator, pad
 from silo.options import option
 from silo.phrases import bad_option, listing
 from silo.schema import NO_LABEL
-from silo.store.manifest import Shard
-from silo.store.reader import Block
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from silo import loops
 from silo.errors import InputError
+from silo.files.paths import arrow_file
 from silo.phrases import MIB, flag
 from silo.sources.base import Expectation
 from silo.sources.declared import Declared, has_own_transform, ordered_columns
@@ -17,7 +18,6 @@ from silo.sources.formats.arrow_sizes import (
     offsets_of_texts,
 )
 from silo.sources.formats.objects import Lines, encode_json
-from silo.store.files import arrow_file
 
 ARROW_READER_BYTES = 64 * MIB
 """Arrow itself and a batch."""

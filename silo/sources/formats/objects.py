@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from silo.errors import InputError
+from silo.files.reading import BLOCK_BYTES
 from silo.sources.base import ByteStream
-from silo.store.local.reading import BLOCK_BYTES
 
 PLACEHOLDER = "unsupported value"
 """The key of an object that stands for a value which JSON cannot hold."""

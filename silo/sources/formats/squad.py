@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain
 
 from silo.errors import InputError
+from silo.files.durable import writing
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB, excerpt, listing
 from silo.sources.base import LONG_TITLE, MOST_TITLE_BYTES, ByteStream, peek
 from silo.sources.formats.json_array import member_at, member_pieces, members
-from silo.store.local.durable import writing
-from silo.store.local.reading import BLOCK_BYTES
 
 _HEAD_BYTES = 4096
 _HELD_BYTES = 8 * MIB

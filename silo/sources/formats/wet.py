@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from silo.errors import InputError
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import KIB, excerpt
 from silo.sources.base import ByteStream
-from silo.store.local.reading import BLOCK_BYTES
 
 _FIELDS = {"warc-target-uri": "url", "warc-record-id": "id", "warc-date": "date"}
 _MOST_HEADER_BYTES = 64 * KIB

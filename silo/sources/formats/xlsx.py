@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from silo.errors import InputError, OptionError, SiloError
+from silo.files.paths import arrow_file
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB, excerpt, flag, listing, size_text
 from silo.resources.limits import require_memory
 from silo.sources.base import BadRecord, ByteStream, Record
 from silo.sources.formats.delimited import Delimited
-from silo.store.files import arrow_file
-from silo.store.local.reading import BLOCK_BYTES
 
 # XML cannot hold these four, so no cell does.
 BETWEEN_CELLS, _NO_RESULT = "\x1f", "\x1c"

@@ -1,0 +1,1 @@
+"""Runs any stage over spans of work. It knows nothing of text."""

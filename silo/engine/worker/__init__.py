@@ -1,0 +1,1 @@
+"""The child process: its messages and its memory."""

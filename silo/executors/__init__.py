@@ -1,1 +1,0 @@
-"""Ways to run a stage over spans. They know nothing of tokenizing."""

@@ -1,0 +1,1 @@
+"""What changes or drops records before a task reads them."""

@@ -1,0 +1,1 @@
+"""The user's transform: finding it, running it, and noticing when it has changed."""

@@ -1,0 +1,256 @@
+"""manifest.json: what a finished dataset holds, and what it was made from."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import xxhash
+
+from silo.files.paged import Paged
+from silo.format import lists
+from silo.format.counts import Counts, Summary
+from silo.format.layout import CONFLICTS, DUPLICATES, REJECTED, TOKENIZER_FILES
+from silo.format.statistics import Statistics
+from silo.phrases import KIB
+from silo.schema import ChatSettings, Schema, TokenizerFacts
+
+FORMAT_VERSION = 3
+PAGE_BYTES = 4 * KIB
+"""A shard has a checksum for each so many bytes."""
+NO_STATISTICS = msgspec.Raw()
+REVISION = 2
+"""Of the way in which inputs become shards. A rerun makes a shard of another revision again."""
+
+RERUN = "Run the command that prepared it again"
+
+
+class Part(msgspec.Struct, omit_defaults=True, gc=False):
+    """A range of one input's decoded bytes."""
+
+    input: int
+    start: int
+    end: int
+    hash: str
+    stamp: str
+    """The input's size, times and inode when the hash was last found right."""
+    records: int
+    lines: int
+    last: bool = False
+
+
+class PageChecks(msgspec.Struct, array_like=True, gc=False):
+    """A table before a shard's footer: the checksum of each page before it, then each block's start and rows."""
+
+    start: int
+    blocks: int
+    checksum: str
+    """Of the table and the footer."""
+
+
+class UsedFile(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One that a transform has read. If it was not there, its stamp and its checksum are empty."""
+
+    path: str
+    stamp: str
+    checksum: str
+
+
+class Shard(msgspec.Struct, omit_defaults=True, gc=False):
+    file: str
+    rows: int
+    size: int
+    checksum: str
+    digest: str
+    encoder: str
+    parts: Paged[Part]
+    counts: Counts
+    labels: dict[str, Paged[str]] = {}
+    rejects_file: str = ""
+    outline: str = ""
+    """The checksum of its outline, which only a shard in a bucket has."""
+    outline_size: int = 0
+    statistics: msgspec.Raw = NO_STATISTICS
+    """As JSON, in a receipt and in the journal. The manifest holds only the total."""
+    revision: int = 0
+    pages: PageChecks | None = None
+    used_files: Paged[UsedFile] | None = None
+
+    @property
+    def has_a_row_a_record(self) -> bool:
+        return self.counts.records == self.counts.kept == self.rows
+
+    @property
+    def outline_file(self) -> str:
+        return self.outline and f"outline-{self.outline}"
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.parts[0].input, self.parts[0].start
+
+    @property
+    def final_name(self) -> str:
+        """Names sort in row order however the input was divided, and differ whenever the content does."""
+        source, offset = self.position
+        return f"part-{source:07d}-{offset:015d}-{self.checksum[:8]}.arrow"
+
+
+class InputInfo(msgspec.Struct, omit_defaults=True):
+    name: str
+    location: str
+    likeness: str
+    path_fields: dict[str, str | None] = {}
+    """What its records take from its path."""
+
+    @property
+    def is_read_once(self) -> bool:
+        return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.location.split(" + "))
+
+
+class Recipe(msgspec.Struct):
+    """All that decides the rows, besides the inputs."""
+
+    task: str
+    options: dict[str, Any]
+    reading: dict[str, Any]
+    word_columns: dict[str, str]
+    known_labels: dict[str, list[str]]
+    tokenizers: list[str]
+    """The SHA-256 of each tokenizer.json."""
+    special: dict[str, str]
+    transform: str | None
+    class_names: dict[str, list[str]] = {}
+    keeps_end: list[int] = []
+    """The tokenizers that truncate from the start, if anything is truncated."""
+    chat: ChatSettings | None = None
+
+
+class Step(msgspec.Struct):
+    """One that made a dataset of another."""
+
+    name: str
+    options: dict[str, Any]
+    sources: list[str]
+    content: str
+    """A hash of all that it read."""
+    revision: int = 1
+    """Of its method. An output of another revision is never up to date."""
+
+
+class Derivation(msgspec.Struct):
+    steps: list[Step]
+    input_records: Paged[int]
+    """Of each input."""
+    preparation: Counts
+    input_parts: Paged[Part] | None = None
+    """What the inputs held, without their stamps."""
+
+
+class Excerpt(msgspec.Struct, kw_only=True):
+    """The start of a record: as some ids of `column`, or else as text."""
+
+    first_ids: list[int] = []
+    column: str = ""
+    text: str = ""
+
+
+class Group(Excerpt):
+    """A record, and how many were removed for matching it."""
+
+    origin: tuple[str, int]
+    removed: int
+
+
+class Conflict(Excerpt):
+    """Two equal records with different labels."""
+
+    origins: list[tuple[str, int]]
+    labels: list[str]
+
+
+class Duplicates(msgspec.Struct):
+    largest_groups: list[Group]
+    most_leaked: tuple[str, float] | None = None
+    """The input that lost the largest share of its rows to an evaluation set, and that share."""
+    conflicts: list[Conflict] = []
+    """The first few."""
+
+
+class Provenance(msgspec.Struct):
+    recipe: Recipe
+    inputs: Paged[InputInfo]
+    max_record_bytes: int
+    special_ids: list[dict[str, int | None]]
+    """They come from settings beside tokenizer.json, which may change while it does not."""
+    derivation: Derivation | None = None
+    owner: str = ""
+    """The recipe's step that wrote it."""
+
+    def is_like(self, other: "Provenance | None") -> bool:
+        """Tells whether both make the same dataset, whoever asked for it."""
+        return other is not None and msgspec.structs.replace(other, owner=self.owner) == self
+
+
+class Manifest(msgspec.Struct):
+    format: str
+    format_version: int
+    provenance: Provenance
+    tokenizers: list[TokenizerFacts]
+    labels: dict[str, list[str]]
+    summary: Summary
+    shards: list[Shard]
+    statistics: Statistics | None = None
+    schema: Schema | None = None
+    lists_file: str = ""
+    """Where the pages of its long lists are, if it has any."""
+    training_labels: dict[str, list[str]] = {}
+    """Those of the dataset that it is like, for columns that it lacks. Predictions go by them."""
+    duplicates: Duplicates | None = None
+    checksums: dict[str, str] = {}
+    """Of the files that list records."""
+
+    @property
+    def preparation(self) -> Counts:
+        """The account of the run that tokenized it."""
+        derivation = self.provenance.derivation
+        return derivation.preparation if derivation else Counts.total(shard.counts for shard in self.shards)
+
+    @property
+    def input_parts(self) -> Iterable[Part] | None:
+        """The ranges of the inputs that it was prepared from, if they are known."""
+        derivation = self.provenance.derivation
+        return derivation.input_parts if derivation else (part for shard in self.shards for part in shard.parts)
+
+    def files(self) -> set[str]:
+        beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}
+        beside |= {DUPLICATES} if self.duplicates else set()
+        beside |= {CONFLICTS} if self.summary.different_labels else set()
+        return files_of(self.shards) | beside | {self.lists_file} - {""}
+
+    def as_bytes(self) -> bytes:
+        """Encodes it as JSON whose last field is the checksum of all before it."""
+        body = lists.encode(self)[0][:-1]
+        return b'%s,"checksum":"%s"}\n' % (body, xxhash.xxh3_64_hexdigest(body).encode())
+
+    def for_storing(self) -> tuple["Manifest", dict[str, str], dict[str, Iterable[bytes]]]:
+        """Also returns, for each shard that gets another name, the one that it has now; and the file of its lists."""
+        shards = [msgspec.structs.replace(one, file=one.final_name, statistics=NO_STATISTICS) for one in self.shards]
+        moves = {new.file: old.file for old, new in zip(self.shards, shards, strict=True) if new.file != old.file}
+        pages = lists.encode((self.provenance, shards))[1]
+        name = f"lists-{xxhash.xxh3_128_hexdigest(' '.join(pages).encode())}" if pages else ""
+        contents: dict[str, Iterable[bytes]] = {name: lists.page_lines(pages.values())} if pages else {}
+        return msgspec.structs.replace(self, shards=shards, lists_file=name), moves, contents
+
+
+def with_counts_before(shards: list[Shard]) -> Iterator[tuple[Shard, int, int]]:
+    """Each shard with the lines and records that its first input has in earlier ones. Its other inputs start in it."""
+    lines = records = 0
+    for shard in shards:
+        yield shard, lines, records
+        if len(shard.parts) > 1:
+            lines = records = 0
+        last = shard.parts[-1]
+        lines, records = (0, 0) if last.last else (lines + last.lines, records + last.records)
+
+
+def files_of(shards: list[Shard]) -> set[str]:
+    return {name for shard in shards for name in (shard.file, shard.rejects_file, shard.outline_file) if name}

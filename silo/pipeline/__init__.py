@@ -1,1 +1,0 @@
-"""The parent process: resolves a request, divides the input, resumes and publishes."""

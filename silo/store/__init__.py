@@ -1,1 +1,0 @@
-"""A dataset in a folder or a bucket: manifest, journal, shards and statistics."""

@@ -1,1 +1,0 @@
-"""Storage under s3:// and gs://."""

@@ -1,0 +1,1 @@
+"""Labels: their kind, their values, and the checks of their classes."""
