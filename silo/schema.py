@@ -127,7 +127,7 @@ class Schema(msgspec.Struct, frozen=True):
         return next((column.kind for column in self.columns if column.role == "label"), None)
 
 
-class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
+class FramePiece(msgspec.Struct, frozen=True, omit_defaults=True):
     """Either fixed `ids`, or the text numbered `side`."""
 
     ids: tuple[int, ...] = ()
@@ -136,7 +136,7 @@ class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Template(msgspec.Struct, frozen=True):
-    pieces: tuple[Piece, ...]
+    pieces: tuple[FramePiece, ...]
 
     @property
     def added(self) -> int:

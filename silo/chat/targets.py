@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from silo.chat.conversation import Conversation, Message
 from silo.chat.template import ANSWER, ANSWERED, ASKED, CALLED, QUESTION, RESULT, ChatTemplate
-from silo.chat.traced import Rendered, Span, Stretch
+from silo.chat.traced import Rendered, Span, TracedText
 from silo.phrases import flag
 from silo.sources.base import BadRecord
 
@@ -81,7 +81,7 @@ class Targets:
             spans.append((start, _without_space(text, start, end)))
         return [(start, end) for start, end in spans if start < end]
 
-    def _after_opening(self, text: str, turn: Stretch, previous_role: object) -> int:
+    def _after_opening(self, text: str, turn: TracedText, previous_role: object) -> int:
         usual = self._openings["user"]
         header, prefilled = self._openings.get(previous_role, usual)
         if not header and usual.header and text.startswith(usual.header, turn.start):

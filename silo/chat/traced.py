@@ -34,7 +34,7 @@ class Visit(msgspec.Struct, eq=False, gc=False):
     role: object
 
 
-class Stretch(msgspec.Struct, gc=False):
+class TracedText(msgspec.Struct, gc=False):
     start: int
     end: int
     visit: Visit | None
@@ -47,7 +47,7 @@ class Stretch(msgspec.Struct, gc=False):
 
 class Rendered(NamedTuple):
     text: str
-    stretches: list[Stretch]
+    stretches: list[TracedText]
     """None is empty, and together they are the text."""
     marked: list[Span]
     """What stands between generation marks."""
@@ -91,12 +91,12 @@ class TracedTemplate:
         self._pieces.extend(self._template.root_render_func(self._context(variables)))
         places = [0, *accumulate(map(len, self._pieces))]
         self._bounds.allow(_BYTES_TO_ENCODE * places[-1])
-        stretches: list[Stretch] = []
+        stretches: list[TracedText] = []
         start, visit = 0, None
         for at, following in (*self._changes, (len(self._pieces), None)):
             if start < (end := places[at]):
                 start = stretches.pop().start if stretches and stretches[-1].visit is visit else start
-                stretches.append(Stretch(start, end, visit))
+                stretches.append(TracedText(start, end, visit))
             start, visit = end, following
         text = "".join(self._pieces)
         if self._marks and not all(text.startswith(own, places[at]) for at, own in self._marks):

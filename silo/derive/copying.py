@@ -12,7 +12,7 @@ from silo.dataset.shards.reader import values_of
 from silo.dataset.view import View
 from silo.derive.source import Source
 from silo.engine.worker.memory import MemoryGuard
-from silo.engine.worker.protocol import Order, Report, Stage
+from silo.engine.worker.protocol import Report, Stage, WorkOrder
 from silo.files.paged import Paged
 from silo.files.paths import Folder
 from silo.format.counts import Counts
@@ -30,7 +30,7 @@ class CopyStage(Stage):
     outs: list[Folder]
     """Each piece names its own among them."""
 
-    def discard(self, order: Order) -> None:
+    def discard(self, order: WorkOrder) -> None:
         pending_shard(self.outs[order.stretches[0].output], order.name).discard()
 
 
@@ -38,7 +38,7 @@ class Copier:
     def __init__(self, stage: CopyStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
         self._view, self._outs, self._heartbeat = stage.source.open(), stage.outs, memory.heartbeat
 
-    def __call__(self, order: Order, staged: int | None, report: Report) -> tuple[int, Shard]:
+    def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> tuple[int, Shard]:
         (piece,), view, counts = order.stretches, self._view, Counts()
         names, last_record, last_windowed = [column.name for column in view.schema.columns], -1, -1
         with pending_shard(self._outs[piece.output], order.name) as pending:

@@ -13,7 +13,7 @@ from silo.dataset.view import View
 from silo.derive.source import Source, spans_of
 from silo.derive.workers import Workers
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
-from silo.engine.worker.protocol import SPAN_START, Order, Report, Stage, Stopped
+from silo.engine.worker.protocol import SPAN_START, Report, Stage, Stopped, WorkOrder
 from silo.errors import ResourceError
 from silo.files.paths import Folder, file_blocks
 from silo.format.layout import SEARCHED
@@ -90,7 +90,7 @@ class ScanWriter:
     def __init__(self, stage: ScanStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
         self._stage, self._memory, self._view = stage, memory, stage.source.open()
 
-    def __call__(self, order: Order, staged: int | None, report: Report) -> None:
+    def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> None:
         (piece,) = order.stretches
         scanner = self._stage.scanner
         with new_file(self._stage.out / f"{self._stage.stem}-{piece.number}", self._memory.heartbeat) as file:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from silo.encode import config as file
 from silo.encode import cut_rules
-from silo.encode.program import Compiled, Model, Normalizer, Program, Splitter, Tables, Token
+from silo.encode.program import Compiled, Model, Normalizer, PreTokenizer, Program, Tables, Token
 from silo.encode.steps import Splitting, Unsupported, normalizers_of, splitting_of, trim_of
 from silo.errors import TokenizerError
 from silo.phrases import excerpt
@@ -81,10 +81,10 @@ def _text_steps(config: file.TokenizerConfig) -> tuple[list[Normalizer], Splitti
     if splitting != Splitting([]) or any(token.normalized for token in config.added_tokens):
         return normalizers, splitting
     # The same as Metaspace, which is applied only to words that the cache lacks.
-    return normalizers[:-1], Splitting([Splitter("unsplit_metaspace")], metaspace="▁")
+    return normalizers[:-1], Splitting([PreTokenizer("unsplit_metaspace")], metaspace="▁")
 
 
-def _model(source: file.Model, vocabulary: _Vocabulary, byte_level: bool) -> Model:
+def _model(source: file.ModelConfig, vocabulary: _Vocabulary, byte_level: bool) -> Model:
     """A model that could fail on some text is left to `tokenizers`, which names the fault."""
     unknown = vocabulary.id_of(source.unk_token) if source.unk_token else None
     if source.kind == "BPE" and len(source.merges):
@@ -112,7 +112,7 @@ def _model(source: file.Model, vocabulary: _Vocabulary, byte_level: bool) -> Mod
 
 
 def _cuts(splitting: Splitting, model: Model, vocabulary: _Vocabulary) -> list[cut_rules.Cut]:
-    marks_spaces = splitting.splitters == [Splitter("unsplit_metaspace")] and splitting.metaspace == "▁"
+    marks_spaces = splitting.splitters == [PreTokenizer("unsplit_metaspace")] and splitting.metaspace == "▁"
     if (splitting.splitters and not marks_spaces) or model.kind != "bpe":
         return cut_rules.cuts_of_splitters(splitting.splitters)
     if model.byte_level or model.whole_words_first or vocabulary.id_of("▁") is None:

@@ -23,7 +23,7 @@ class AddedToken(msgspec.Struct, frozen=True):
     """Only tokenizers 1.0 knows it."""
 
 
-class Model(msgspec.Struct):
+class ModelConfig(msgspec.Struct):
     vocab: msgspec.Raw
     type: str | None = None
     merges: msgspec.Raw = msgspec.Raw(b"")
@@ -54,7 +54,7 @@ class Model(msgspec.Struct):
 
 
 class TokenizerConfig(msgspec.Struct):
-    model: Model
+    model: ModelConfig
     added_tokens: list[AddedToken] = []
     normalizer: Step | None = None
     pre_tokenizer: Step | None = None

@@ -7,7 +7,7 @@ it is safe if no merge can join across it. With no safe cut a text is encoded wh
 from array import array
 from enum import IntFlag, auto
 
-from silo.encode.program import Splitter
+from silo.encode.program import PreTokenizer
 
 
 class Class(IntFlag):
@@ -75,7 +75,7 @@ _RUNS = ("numeric", "digits", "han_and_kana")
 """These split off runs of some characters, and a pattern after them keeps its cuts."""
 
 
-def cuts_of_splitters(splitters: list[Splitter]) -> list[Cut]:
+def cuts_of_splitters(splitters: list[PreTokenizer]) -> list[Cut]:
     for number, splitter in enumerate(splitters):
         if splitter.kind not in _RUNS:
             return _BY_SPLITTER.get(splitter.kind, []) if not number or splitter.kind != "metaspace" else []

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from silo.encode.spec import TokenizerSpec
-from silo.schema import Piece, Template, TokenizerFacts
+from silo.schema import FramePiece, Template, TokenizerFacts
 
 _CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
 
@@ -23,8 +23,8 @@ class Languages(NamedTuple):
 
     def template(self, facts: TokenizerFacts, language: str, comes_last: bool) -> Template:
         """transformers builds it anew too, whatever the file has."""
-        text, code = Piece(side=0), Piece((self.ids[language],))
-        end = Piece(() if (eos := facts.special_ids["eos"]) is None else (eos,))
+        text, code = FramePiece(side=0), FramePiece((self.ids[language],))
+        end = FramePiece(() if (eos := facts.special_ids["eos"]) is None else (eos,))
         return Template((text, end, code) if comes_last else (code, text, end))
 
 

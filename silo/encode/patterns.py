@@ -1,6 +1,6 @@
 """The regular expressions that native/split.c matches by hand, as tokenizer files spell them."""
 
-from silo.encode.program import Splitter
+from silo.encode.program import PreTokenizer
 
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 HAN_AND_KANA = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
@@ -26,8 +26,12 @@ DEEPSEEK = (
     rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_WHITE_SPACE}"
 )
 
-_KNOWN = {GPT2: Splitter("gpt2"), HAN_AND_KANA: Splitter("han_and_kana"), DEEPSEEK: Splitter("deepseek")} | {
-    pattern: Splitter(kind, most)
+_KNOWN = {
+    GPT2: PreTokenizer("gpt2"),
+    HAN_AND_KANA: PreTokenizer("han_and_kana"),
+    DEEPSEEK: PreTokenizer("deepseek"),
+} | {
+    pattern: PreTokenizer(kind, most)
     for digits, most in _DIGITS.items()
     for kind, pattern in {
         "digits": digits,
@@ -39,6 +43,6 @@ _KNOWN = {GPT2: Splitter("gpt2"), HAN_AND_KANA: Splitter("han_and_kana"), DEEPSE
 }
 
 
-def known_pattern(regex: str) -> Splitter | None:
+def known_pattern(regex: str) -> PreTokenizer | None:
     # DeepSeek's file has the line ends themselves where others have their escapes.
     return _KNOWN.get(regex.replace("\r", r"\r").replace("\n", r"\n"))

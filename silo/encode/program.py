@@ -29,7 +29,7 @@ class Normalizer(NamedTuple):
     content: str = ""
 
 
-class Splitter(NamedTuple):
+class PreTokenizer(NamedTuple):
     kind: str
     """One of those in native/split.c."""
     most_digits: int = 0
@@ -57,7 +57,7 @@ class Program(NamedTuple):
 
     model: Model
     normalizers: list[Normalizer]
-    splitters: list[Splitter]
+    splitters: list[PreTokenizer]
     metaspace: str
     prefix: Prefix
     cut_rule: bytes

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from silo.encode.config import Step
 from silo.encode.patterns import known_pattern
-from silo.encode.program import Normalizer, Prefix, Splitter
+from silo.encode.program import Normalizer, Prefix, PreTokenizer
 from silo.phrases import excerpt
 
 _PLAIN_SPLITTERS = {"BertPreTokenizer": "bert", "WhitespaceSplit": "solid", "Whitespace": "words_or_signs"}
@@ -53,12 +53,12 @@ def normalizers_of(step: Step) -> Iterator[Normalizer]:
 
 
 class Splitting(NamedTuple):
-    splitters: list[Splitter]
+    splitters: list[PreTokenizer]
     metaspace: str = " "
     prefix: Prefix = "none"
     byte_level: bool = False
 
-    def then(self, *splitters: Splitter, **changes: Any) -> "Splitting":
+    def then(self, *splitters: PreTokenizer, **changes: Any) -> "Splitting":
         return self._replace(splitters=[*self.splitters, *splitters], **changes)
 
 
@@ -75,16 +75,16 @@ def splitting_of(steps: list[Step]) -> Splitting:
 def _with_splitter(so_far: Splitting, step: Step) -> Splitting | None:
     match step:
         case {"type": kind} if kind in _PLAIN_SPLITTERS:
-            return so_far.then(Splitter(_PLAIN_SPLITTERS[kind], keeps_gaps=False))
+            return so_far.then(PreTokenizer(_PLAIN_SPLITTERS[kind], keeps_gaps=False))
         case {"type": "Digits", "individual_digits": bool(individual)}:
-            return so_far.then(Splitter("numeric", most_digits=int(individual)))
+            return so_far.then(PreTokenizer("numeric", most_digits=int(individual)))
         case {"type": "Split", "pattern": {"Regex": str(regex)}, "behavior": behavior, "invert": bool(invert)}:
             splitter = known_pattern(regex)
             if splitter and (behavior == "Isolated" or (behavior == "Removed" and invert)):
                 return so_far.then(splitter._replace(keeps_gaps=behavior == "Isolated"))
         case {"type": "ByteLevel", "add_prefix_space": bool(adds)} if so_far.metaspace == " ":
             if not (adds and so_far.splitters):
-                splitters = [Splitter("gpt2")] if step.get("use_regex", True) else []
+                splitters = [PreTokenizer("gpt2")] if step.get("use_regex", True) else []
                 return so_far.then(*splitters, prefix="segments" if adds else "none", byte_level=True)
         case {"type": "Metaspace", "replacement": str(mark)} if len(mark) == 1 and " " == so_far.metaspace != mark:
             scheme = step.get("prepend_scheme", "always")
@@ -92,7 +92,7 @@ def _with_splitter(so_far: Splitting, step: Step) -> Splitting | None:
             prefix = (prefixes | {"never": "none"}).get(scheme)
             if prefix and (step.get("add_prefix_space") is not False or scheme == "never"):
                 kind = "unsplit_metaspace" if step.get("split") is False else "metaspace"
-                return so_far.then(Splitter(kind), metaspace=mark, prefix=prefix)
+                return so_far.then(PreTokenizer(kind), metaspace=mark, prefix=prefix)
     return None
 
 

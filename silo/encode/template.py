@@ -2,21 +2,21 @@
 
 from silo.encode.config import Step
 from silo.errors import TokenizerError
-from silo.schema import Piece, Template
+from silo.schema import FramePiece, Template
 
 
 def read_templates(name: str, processors: list[Step]) -> tuple[Template, Template]:
     """The templates for one text and for a pair."""
-    first, second = Piece(side=0), Piece(side=1, type_id=1)
+    first, second = FramePiece(side=0), FramePiece(side=1, type_id=1)
     match [step for step in processors if step.get("type") != "ByteLevel"]:
         case []:
             return Template((first,)), Template((first, second))
         case [{"type": "BertProcessing", "cls": [_, start], "sep": [_, end]}]:
-            single = (Piece((start,)), first, Piece((end,)))
-            return Template(single), Template((*single, second, Piece((end,), type_id=1)))
+            single = (FramePiece((start,)), first, FramePiece((end,)))
+            return Template(single), Template((*single, second, FramePiece((end,), type_id=1)))
         case [{"type": "RobertaProcessing", "cls": [_, start], "sep": [_, end]}]:
-            single = (Piece((start,)), first, Piece((end,)))
-            return Template(single), Template((*single, Piece((end,)), Piece(side=1), Piece((end,))))
+            single = (FramePiece((start,)), first, FramePiece((end,)))
+            return Template(single), Template((*single, FramePiece((end,)), FramePiece(side=1), FramePiece((end,))))
         case [{"type": "TemplateProcessing", "single": one, "pair": two} as step]:
             tokens = step.get("special_tokens", {})
             return _listed(one, tokens), _listed(two, tokens)
@@ -30,10 +30,10 @@ def _listed(items: list[Step], tokens: dict[str, Step]) -> Template:
     for item in items:
         if "seq" in item or "ids" in item:  # As tokenizers 1.0 saves it.
             side = "AB".index(item["seq"]) if "seq" in item else None
-            pieces.append(Piece(tuple(item.get("ids", ())), side, item.get("type_id") or 0))
+            pieces.append(FramePiece(tuple(item.get("ids", ())), side, item.get("type_id") or 0))
         elif text := item.get("Sequence"):
-            pieces.append(Piece(side="AB".index(text["id"]), type_id=text["type_id"]))
+            pieces.append(FramePiece(side="AB".index(text["id"]), type_id=text["type_id"]))
         else:
             special = item["SpecialToken"]
-            pieces.append(Piece(tuple(tokens[special["id"]]["ids"]), type_id=special["type_id"]))
+            pieces.append(FramePiece(tuple(tokens[special["id"]]["ids"]), type_id=special["type_id"]))
     return Template(tuple(pieces))

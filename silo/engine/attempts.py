@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from silo.engine.staging import StagedFile
-from silo.engine.worker.protocol import SPAN_START, Order, Place, Stopped
+from silo.engine.worker.protocol import SPAN_START, Place, Stopped, WorkOrder
 from silo.errors import ResourceError, SiloError, WorkerError
 from silo.phrases import flag, size_option, size_text
 from silo.resources.planner import Budget, Plan
@@ -52,8 +52,8 @@ class Attempts:
     def one_by_one(self) -> bool:
         return self.deaths_in_a_row >= 2
 
-    def order(self, budget: Budget) -> Order:
-        return Order(self.span.stretches, budget, self.suspect, self.one_by_one)
+    def order(self, budget: Budget) -> WorkOrder:
+        return WorkOrder(self.span.stretches, budget, self.suspect, self.one_by_one)
 
     def died(self, place: Place | None, manner: str, remedy: str) -> Stopped | None:
         """Notes a death or a stall at `place`. Returns the error if another attempt is pointless."""

@@ -106,7 +106,7 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
         return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.location.split(" + "))
 
 
-class Recipe(msgspec.Struct):
+class Settings(msgspec.Struct):
     """All that decides the rows, besides the inputs."""
 
     task: str
@@ -176,7 +176,7 @@ class Duplicates(msgspec.Struct):
 
 
 class Provenance(msgspec.Struct):
-    recipe: Recipe
+    recipe: Settings
     inputs: Paged[InputInfo]
     max_record_bytes: int
     special_ids: list[dict[str, int | None]]

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from silo.format.manifest import Manifest, Recipe
+from silo.format.manifest import Manifest, Settings
 from silo.phrases import listing
 from silo.schema import RECORD_COLUMN, Column, Schema, TextPart, Turn
 
@@ -76,7 +76,7 @@ def complete_manifest(manifest: Manifest, content: bytes) -> None:
         step.options = _ABSENT_FROM_STEPS.get(step.name, {}) | step.options
 
 
-def as_asked_today(recipe: Recipe) -> Recipe:
+def as_asked_today(recipe: Settings) -> Settings:
     """Gives what the command that made a dataset of version 1 or 2 asks for now, since some defaults have changed."""
     options = recipe.options | ({"plain": False} if recipe.chat else {})
     options["specials_as_tokens"] = options["specials_as_tokens"] and options["no_special_tokens"]
@@ -95,7 +95,7 @@ def faults_without_checksum(manifest: Manifest) -> Iterator[str]:
         yield "its shards do not follow its inputs"
 
 
-def schema_of_version_1(names: list[str], recipe: Recipe) -> Schema:
+def schema_of_version_1(names: list[str], recipe: Settings) -> Schema:
     """Infers the schema that version 1 did not store from the columns' names."""
     options = recipe.options
     passages = ("positive_ids", "hard_negative_ids", "negative_ids")
@@ -154,7 +154,7 @@ def _from_repr(text: str) -> dict[str, Any]:
     return {"name": name} | {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
 
 
-def _parts(recipe: Recipe) -> list[TextPart]:
+def _parts(recipe: Settings) -> list[TextPart]:
     """Gives the parts of a record, which versions 1 and 2 did not store. Their chats have no trace of turns."""
     options = recipe.options
     prefix = options.get("prefix", "")

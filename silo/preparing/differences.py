@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from silo.files.paged import Paged, in_order
-from silo.format.manifest import InputInfo, Provenance, Recipe
+from silo.format.manifest import InputInfo, Provenance, Settings
 from silo.phrases import excerpt, flag
 
 REMOVED = -1
@@ -46,7 +46,7 @@ def differences(old: Provenance, new: Provenance) -> Iterator[str]:
         yield f"the inputs were reordered ({new.inputs[first].name} now comes later)"
 
 
-def recipe_differences(old: Recipe, new: Recipe) -> Iterator[str]:
+def recipe_differences(old: Settings, new: Settings) -> Iterator[str]:
     if old.task != new.task:
         yield f"the task was {old.task}, now {new.task}"
         return
@@ -63,7 +63,7 @@ def recipe_differences(old: Recipe, new: Recipe) -> Iterator[str]:
             yield f"{name if ' ' in name else flag(name).rstrip('=')} was {was}, now {_shown(now)}"
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
+def _settings(recipe: Settings) -> dict[str, Any]:
     """Lists what a recipe holds, under the names by which a message calls it."""
     return {
         **recipe.options,

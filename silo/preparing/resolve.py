@@ -15,7 +15,7 @@ from silo.files.paths import Folder, folder_at, location_of
 from silo.filters.user import transform
 from silo.filters.user.used_files import Watched
 from silo.format.layout import is_datasets_own
-from silo.format.manifest import InputInfo, Provenance, Recipe
+from silo.format.manifest import InputInfo, Provenance, Settings
 from silo.phrases import flag, listing
 from silo.preparing.inherit import Choices, check_transform, choose, with_present_fields
 from silo.preparing.request import Request
@@ -94,7 +94,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     )
     if keeps_end := [number for number, known in enumerate(facts) if known.keeps_end and truncates]:
         reporter.note("a text that is too long loses its start, as the tokenizer's truncation_side says")
-    recipe = Recipe(
+    recipe = Settings(
         task=settled.task.name,
         options=settled.task.options(),
         reading=choices.reading.as_stored(),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from silo.format.manifest import Recipe, Shard
+from silo.format.manifest import Settings, Shard
 from silo.preparing.differences import recipe_differences
 from silo.tasks.labelling.labels import is_missing_number
 
@@ -12,13 +12,13 @@ _OF_NAMES = ("labels", "unknown_labels", "missing_labels")
 _SETTLING = (*_OF_NAMES, "label_kind", "keep_unlabelled", "unanswered")
 
 
-def as_settled(old: Recipe, new: Recipe, names: tuple[str, ...] = _SETTLING) -> Recipe:
+def as_settled(old: Settings, new: Settings, names: tuple[str, ...] = _SETTLING) -> Settings:
     """Gives the old recipe with the new one's choices on labels."""
     options = old.options | {name: new.options[name] for name in names if name in new.options}
     return replace(old, options=options, known_labels=new.known_labels)
 
 
-def still_serves(old: Recipe, new: Recipe, shards: list[Shard]) -> Callable[[Shard], bool]:
+def still_serves(old: Settings, new: Settings, shards: list[Shard]) -> Callable[[Shard], bool]:
     """Gives a function that tells whether a shard of the `old` recipe is as the `new` one would make it.
 
     Shards hold labels by name, so listing the classes changes only those that have another name.

@@ -16,7 +16,7 @@ from silo.encode.compile import kernel_obstacle
 from silo.encode.encoder import Encoder
 from silo.encode.spec import EncodingFailed
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
-from silo.engine.worker.protocol import Order, Place, Report, Stopped
+from silo.engine.worker.protocol import Place, Report, Stopped, WorkOrder
 from silo.errors import InputError, ResourceError, StorageError, WorkerError
 from silo.files.paged import Paged
 from silo.files.paths import file_stamp
@@ -73,7 +73,7 @@ class ShardMaker:
         self.idle_bytes = memory.held_bytes() + _ORDINARY_WORK_BYTES
         """What it holds beside a large record, once its caches have made way."""
 
-    def __call__(self, order: Order, staged: int | None, report: Report) -> Shard | None:
+    def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> Shard | None:
         if (first := order.stretches[0]).is_start_rough or first.rough_end_up_to:
             if not (exact := first.exact(self.stage.give_up_bytes)):
                 return None
@@ -85,7 +85,7 @@ class ShardMaker:
 
 
 class _SpanToShard:
-    def __init__(self, maker: ShardMaker, order: Order, staged: int | None, report: Report) -> None:
+    def __init__(self, maker: ShardMaker, order: WorkOrder, staged: int | None, report: Report) -> None:
         self._maker, self._stage, self._memory = maker, maker.stage, maker.memory
         self._order, self._staged, self._report = order, staged, report
         self._counts, self._survey = Counts(), Survey()

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from silo.encode.program import Compiled, Tables
 from silo.encode.spec import TokenizerSpec
-from silo.engine.worker.protocol import Order, Stage
+from silo.engine.worker.protocol import Stage, WorkOrder
 from silo.errors import InputError
 from silo.files.paths import Folder, file_blocks
 from silo.filters.user.transform import Shipped
@@ -41,7 +41,7 @@ class ShardStage(Stage):
     def descriptors(self) -> list[int]:
         return [tables.descriptor for tables in self.tables if tables.descriptor is not None]
 
-    def discard(self, order: Order) -> None:
+    def discard(self, order: WorkOrder) -> None:
         pending_shard(self.out, order.name).discard()
 
     @property

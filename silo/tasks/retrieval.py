@@ -172,14 +172,14 @@ class _Group(NamedTuple):
     texts: list[str]
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     query: str
     groups: list[_Group]
     passages_cut: int = 0
 
 
 class RetrievalBuilder(Builder[Retrieval]):
-    def extract(self, record: Record) -> Question | Dropped:
+    def extract(self, record: Record) -> Query | Dropped:
         task = self.task
         field = next((name for name in self._text_fields if lookup(record, name) is not MISSING), None)
         if field is None:
@@ -190,11 +190,11 @@ class RetrievalBuilder(Builder[Retrieval]):
         if task.only == "passages":
             if is_blank(text) and is_blank(_title_and_text("record", record | {"text": text}, task.title != "none")[0]):
                 return EMPTY
-            return Question("", [self._passages("record", [{"title": record.get("title", ""), "text": text}])])
+            return Query("", [self._passages("record", [{"title": record.get("title", ""), "text": text}])])
         query = text.removesuffix("?") if task.strip_question_mark else text
         prefix = task.prefix_of_queries
         if task.only:
-            return EMPTY if is_blank(query) else Question(prefix + query, [])
+            return EMPTY if is_blank(query) else Query(prefix + query, [])
         groups, cut = [], 0
         limits = task.max_positives, task.max_hard_negatives, task.max_negatives
         for (field, listed), most in zip(_listed(record, task.fields), limits, strict=True):
@@ -202,7 +202,7 @@ class RetrievalBuilder(Builder[Retrieval]):
             cut += len(listed) - len(groups[-1].texts)
         if is_blank(query):
             return EMPTY
-        return Question(prefix + query, groups, cut) if groups[0].texts else Dropped("no_positive")
+        return Query(prefix + query, groups, cut) if groups[0].texts else Dropped("no_positive")
 
     @cached_property
     def _text_fields(self) -> tuple[str, ...]:
@@ -227,7 +227,7 @@ class RetrievalBuilder(Builder[Retrieval]):
             titles = [title and prefix + title for title in titles]
         return _Group(titles, texts)
 
-    def _long_enough(self, items: Sequence[Question], ledger: Ledger) -> Array:
+    def _long_enough(self, items: Sequence[Query], ledger: Ledger) -> Array:
         """By the question, or in a corpus by the passage's text."""
         kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
         if self.task.min_length:
@@ -236,7 +236,7 @@ class RetrievalBuilder(Builder[Retrieval]):
             ledger.drop_short(kept, ids.lengths + encoder.facts.single.added, self.task.min_length)
         return np.flatnonzero(kept)
 
-    def build(self, items: Sequence[Question], ledger: Ledger) -> Iterator[Rows]:
+    def build(self, items: Sequence[Query], ledger: Ledger) -> Iterator[Rows]:
         kept = self._long_enough(items, ledger)
         items = [items[at] for at in kept.tolist()]
         columns: dict[str, Values] = {}

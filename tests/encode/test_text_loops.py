@@ -9,7 +9,7 @@ import pytest
 
 from silo import text_loops
 from silo.arrays import offsets_of
-from silo.dataset.contents.folding import Words, fold
+from silo.dataset.contents.folding import FoldedWords, fold
 from silo.derive.leaks.index import IndexFile
 from silo.derive.leaks.items import TestItems as Items
 from silo.derive.leaks.patterns import Patterns
@@ -41,7 +41,7 @@ def test_words_are_folded_alike(native, vectors):
 def test_words_are_what_a_pattern_finds():
     text = "Straße, İSTANBUL; ΟΔΟΣ x_y ﬁ１ naïve Ёж 3.14"
     plain = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
-    words = Words.of(Texts.of([text, "a中文b"]))
+    words = FoldedWords.of(Texts.of([text, "a中文b"]))
     found = [words.letters[start:end].decode() for start, end in zip(words.starts, words.starts[1:], strict=False)]
     assert found == [*re.findall(r"[^\W_]+", plain), "a", "中", "文", "b"]
 
@@ -66,7 +66,7 @@ def test_ranges_are_hashed_alike_and_never_otherwise(native):
     assert hashes == text_loops.python_hash_ranges(data, starts, ends)
     assert len(set(np.frombuffer(hashes, np.uint64).tolist())) == 1 + np.count_nonzero(ends > starts)
     # Every stable split would change with this value.
-    assert Words.of(Texts.of(["A heron waits."])).hashes().tolist() == [0x1D35012CE977F0B2]
+    assert FoldedWords.of(Texts.of(["A heron waits."])).hashes().tolist() == [0x1D35012CE977F0B2]
     with pytest.raises(ValueError, match="inside the data"):
         native.hash_ranges(data[:-1], starts, ends)
 
@@ -79,7 +79,9 @@ def test_quotes_are_found_alike(native, tmp_path, run_length):
     ]
     items = Items(tmp_path, open_test_sets([write(tmp_path / "test.jsonl", test)], [], Reporter()))
     index = IndexFile.write(tmp_path / "index", tmp_path, items, Patterns(tmp_path, items, run_length)).open().quotes
-    words = Words.of(Texts.of([rng.choice(test)[rng.randrange(40) :] + rng.choice(["", "a"]) for _ in range(200)]))
+    words = FoldedWords.of(
+        Texts.of([rng.choice(test)[rng.randrange(40) :] + rng.choice(["", "a"]) for _ in range(200)])
+    )
     found = native.find_quotes(words.letters, words.starts, words.firsts, index)
     assert found == text_loops.python_find_quotes(words.letters, words.starts, words.firsts, index)
     assert 20 < np.count_nonzero(np.frombuffer(found, np.int64)[1::2]) < 190

@@ -36,7 +36,7 @@ Japanese ones or 4.3 Thai letters for each English word.
 _FIRSTS = [first for first, _, _ in UNSPACED]
 
 
-class Words(NamedTuple):
+class FoldedWords(NamedTuple):
     """The words of some texts."""
 
     letters: bytes
@@ -48,7 +48,7 @@ class Words(NamedTuple):
     """Where each word starts in the texts' own bytes, if that was asked for."""
 
     @classmethod
-    def of(cls, texts: Texts, with_places: bool = False) -> "Words":
+    def of(cls, texts: Texts, with_places: bool = False) -> "FoldedWords":
         letters, *numbers = text_loops.fold_words(texts.data, texts.bounds, fold, with_places)
         return cls(letters, *(np.frombuffer(each, np.int64) for each in numbers))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from silo.arrays import Array, Ragged, sum_groups
-from silo.dataset.contents.folding import Words
+from silo.dataset.contents.folding import FoldedWords
 from silo.dataset.contents.parts import PartReader, shared_length
 from silo.dataset.contents.records import Records
 from silo.dataset.contents.spelling import pieces_of, spelled, unknown_id
@@ -21,7 +21,7 @@ _WORDS_TO_TELL = 5
 class PartWords(NamedTuple):
     part: TextPart
     texts: Texts
-    words: Words
+    words: FoldedWords
     offsets: Array
     """Each record's first text, and the end of the last."""
     has_unknown: Array
@@ -72,7 +72,7 @@ class WordReader:
             if any(own):  # A view may lack the window that has a record's text.
                 stored = (texts.data[start:end].decode(errors="replace") for start, end in pairwise(texts.bounds))
                 texts = Texts.of([text or other for text, other in zip(own, stored, strict=True)])
-        return PartWords(reader.part, texts, Words.of(texts, with_places), offsets, has_unknown)
+        return PartWords(reader.part, texts, FoldedWords.of(texts, with_places), offsets, has_unknown)
 
 
 def are_telling(parts: list[PartWords]) -> Array:

@@ -13,8 +13,8 @@ from silo.dataset.predictions import coverage
 from silo.dataset.predictions.coverage import Fields
 from silo.dataset.predictions.labels import Labels
 from silo.dataset.predictions.outputs import Joiner, by_row
-from silo.dataset.predictions.texts import Answers, Targets
-from silo.dataset.predictions.words import Words
+from silo.dataset.predictions.texts import Answers, TargetJoiner
+from silo.dataset.predictions.words import WordJoiner
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.phrases import listing
@@ -66,9 +66,9 @@ def _joiner(view: View, outputs: Any, of_model: ClassNames, threshold: float, pr
     if schema.names("position"):
         return Answers(view, outputs)
     if schema.names("words"):
-        return Words(view, outputs, of_model)
+        return WordJoiner(view, outputs, of_model)
     if targets := [name for name in schema.names("ids") if schema[name].batch_name == "labels"]:
-        return Targets(view, by_row(view, outputs), targets[0])
+        return TargetJoiner(view, by_row(view, outputs), targets[0])
     if schema.label_kind or of_model:
         names = (view.manifest.labels | of_model).get("label", [])
         return Labels(view, by_row(view, outputs), names, threshold, probabilities)

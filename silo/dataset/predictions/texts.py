@@ -14,7 +14,7 @@ from silo.phrases import excerpt, listing
 from silo.schema import TARGET_TEXT
 
 
-class Targets(Joiner):
+class TargetJoiner(Joiner):
     def __init__(self, view: View, outputs: Sequence[Any], column: str) -> None:
         self._view, self._outputs, self._column = view, outputs, column
         self._decoder = Decoder(view, column)

@@ -14,7 +14,7 @@ from silo.phrases import counted, excerpt, listing
 from silo.schema import NO_LABEL
 
 
-class Words(Joiner):
+class WordJoiner(Joiner):
     def __init__(self, view: View, outputs: Any, of_model: ClassNames) -> None:
         """`of_model` has the classes that the outputs number otherwise than the data does."""
         self._view, self._own_names = view, view.manifest.training_labels | view.manifest.labels

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from silo.arrays import Array, offsets_of, sum_groups
-from silo.dataset.contents.folding import Words
+from silo.dataset.contents.folding import FoldedWords
 from silo.dataset.contents.records import records_of
 from silo.dataset.contents.words import WordReader, are_telling, record_hashes
 from silo.dataset.dataset import Dataset
@@ -44,7 +44,7 @@ class ItemTexts(NamedTuple):
     """Some texts of a batch of items. Those of one item's part follow each other."""
 
     texts: Texts
-    words: Words
+    words: FoldedWords
     items: Array
     """Each one's item, counted in the batch."""
     uses: Array
@@ -155,7 +155,7 @@ class RawTestSet:
             flat = [text for item in batch for text in item]
             texts = Texts.of([text.text for text in flat])
             _make_room(_BYTES_A_BYTE * texts.size, self.name)
-            words = Words.of(texts, with_places=True)
+            words = FoldedWords.of(texts, with_places=True)
             counts = list(map(len, batch))
             identifying = words.hashes().view(np.int64) * np.array([text.is_main for text in flat], bool)
             own = ItemTexts(

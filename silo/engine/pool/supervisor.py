@@ -16,7 +16,7 @@ from typing import Any
 from silo.engine.attempts import Attempts, Failure, Span, too_little_memory
 from silo.engine.executor import Commit, Executor
 from silo.engine.pool.process import Host, WorkerProcess, manner_of_death, reap_orphans, start_seconds
-from silo.engine.worker.protocol import Done, Order, Place, Progress, Ready, Stage, Stopped
+from silo.engine.worker.protocol import Done, Place, Progress, Ready, Stage, Stopped, WorkOrder
 from silo.errors import ResourceError, SiloError, WorkerError
 from silo.phrases import NO_LIMIT, flag
 from silo.report.progress import Reporter
@@ -34,7 +34,7 @@ class _Slot:
     process: WorkerProcess
     is_ready: bool = False
     attempts: Attempts | None = None
-    order: Order | None = None
+    order: WorkOrder | None = None
     budget: Budget | None = None
     place: Place | None = None
     progress: int = 0

@@ -13,7 +13,7 @@ from silo import __version__, phrases
 from silo.engine.attempts import too_little_memory
 from silo.engine.pool.process import start_seconds
 from silo.engine.worker.memory import MemoryGuard
-from silo.engine.worker.protocol import Done, Order, Runner, Stage, Stopped
+from silo.engine.worker.protocol import Done, Runner, Stage, Stopped, WorkOrder
 from silo.errors import ResourceError, SiloError, WorkerError
 from silo.files.durable import writing
 from silo.phrases import NO_LIMIT
@@ -79,7 +79,7 @@ def run_span(
                     file.write(staged)
                     file.flush()
                 descriptor = file.fileno()
-            return Done(run(Order(stretches, memory.budget), descriptor, lambda *_: memory.heartbeat()))
+            return Done(run(WorkOrder(stretches, memory.budget), descriptor, lambda *_: memory.heartbeat()))
     except Stopped as error:
         return too_little_memory(error, plan) if plan and error.needs_bytes > plan.pool_bytes else error
     except SiloError as error:

@@ -15,7 +15,7 @@ from typing import Any
 
 from silo.engine.worker.channel import Channel
 from silo.engine.worker.memory import MemoryGuard
-from silo.engine.worker.protocol import Done, Order, Place, Progress, Ready, Stopped
+from silo.engine.worker.protocol import Done, Place, Progress, Ready, Stopped, WorkOrder
 from silo.errors import SiloError
 from silo.resources.planner import INTERPRETER_BYTES, Budget
 from silo.resources.usage import held_bytes, take_peak_bytes
@@ -73,7 +73,7 @@ class Worker:
         while True:
             order = self._next()
             self._memory.set_budget(order if isinstance(order, Budget) else order.budget)
-            if not isinstance(order, Order):
+            if not isinstance(order, WorkOrder):
                 continue
             staged = self._channel.descriptors.popleft() if self._channel.descriptors else None
             self._progress = Progress(0, None)

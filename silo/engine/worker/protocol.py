@@ -28,7 +28,7 @@ SPAN_START = Place(0, 0, 0)
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkOrder:
     """One attempt at a span."""
 
     stretches: list[Any]
@@ -43,7 +43,7 @@ class Order:
 
 Report = Callable[[int, Place | None], None]
 """Hears how many bytes are done, and where the work is, before that is done."""
-Runner = Callable[[Order, int | None, Report], Any]
+Runner = Callable[[WorkOrder, int | None, Report], Any]
 """Takes an order and the descriptor of its staged file. Returns a small result, or raises Stopped or a SiloError."""
 
 
@@ -60,7 +60,7 @@ class Stage:
         """Open files that each worker on this machine gets."""
         return []
 
-    def discard(self, order: Order) -> None:
+    def discard(self, order: WorkOrder) -> None:
         """Clears away what an attempt that was cut short has left."""
 
 
