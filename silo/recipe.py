@@ -25,7 +25,7 @@ from silo.phrases import excerpt, listing
 from silo.preparing.request import Request
 from silo.preparing.resolve import resolve_request
 from silo.report.progress import Reporter
-from silo.sources.detect import format_by_suffix
+from silo.sources.readers import format_by_suffix
 from silo.sources.resolve import Paths
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable

@@ -19,6 +19,7 @@ from silo.engine.pool.process import Host
 from silo.options import option
 from silo.preparing.request import Request
 from silo.report.terminal import TerminalReporter
+from silo.sources.readers import READERS
 from silo.sources.resolve import Paths
 from silo.tasks import TASKS, task_class
 from silo.tasks.base import Task
@@ -51,9 +52,8 @@ def _task_command(name: str) -> click.Command:
     task = task_class(name)
     useless = set() if "csv" in task.formats else _OF_TABLES
     flags = {flag.name: flag for flag in (*flags_of(task), *flags_of(Request)) if flag.name not in useless}
-    flags["format"].type = click.Choice(
-        ["jsonl", "json", *task.formats, "parquet", "arrow", "fasttext", "xlsx", "squad"]
-    )
+    formats = [name for name, reader in READERS.items() if name in task.formats or not reader.is_for_some_tasks]
+    flags["format"].type = click.Choice(formats)
     inputs = click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
     about = "Inputs are files, folders or globs, also under s3://, gs:// and hf://, or - for standard input."
     example = f"{task.example} -o prepared -t {task.example_tokenizer}"

@@ -15,7 +15,8 @@ from silo.phrases import flag
 from silo.preparing.resolve import transform_identity
 from silo.preparing.reuse import unchanged_parts
 from silo.sources.base import BadRecord, Expectation, Record
-from silo.sources.inputs import ColumnarFile, Input
+from silo.sources.formats.columnar_file import ColumnarFile
+from silo.sources.inputs import Input
 from silo.sources.options import ReadOptions
 from silo.sources.read import parsed_records
 from silo.sources.resolve import Paths, resolve_inputs

@@ -1,37 +1,18 @@
-"""Decides how to read a file from its first bytes, its suffix and what the task expects.
+"""Chooses the reader for a stream of text, by its first bytes, its suffix and what the task expects."""
 
-A format is imported when it is needed, since start-up is much of a short run.
-"""
-
-import codecs
 import os
 import re
 from dataclasses import dataclass, replace
 
 from silo.errors import InputError
-from silo.phrases import KIB, excerpt, flag, listing
+from silo.phrases import excerpt, flag
 from silo.sources import compression
-from silo.sources.base import BadRecord, ByteStream, Expectation, Format, peek
-from silo.sources.formats.json_array import JsonArray, members, wrong_key
-from silo.sources.formats.jsonl import JsonLines, parse_record
-from silo.sources.formats.squad import starts_with_article
-from silo.sources.formats.text import PlainText
+from silo.sources.base import ByteStream, Expectation, Format, peek
+from silo.sources.beginning import HEAD_BYTES, Beginning
 from silo.sources.options import ReadOptions
+from silo.sources.readers import READERS, format_by_magic, format_by_suffix
 from silo.sources.streams import Decoding, encoding_of
 
-HEAD_BYTES = 256 * KIB
-SUFFIXES = {
-    **{f".{name}": name for name in ("jsonl", "json", "csv", "tsv", "conll", "conllu", "parquet", "arrow")},
-    ".xlsx": "xlsx",
-    ".ndjson": "jsonl",
-    ".tab": "tsv",
-    ".feather": "arrow",
-    ".arrows": "arrow",
-    ".iob": "conll",
-    ".bio": "conll",
-    ".txt": "text",
-    ".wet": "wet",
-}
 _OTHER_FILES = {
     rb"PK\x03\x04": "a zip archive. Unpack it; a workbook must be a file whose name ends with .xlsx",
     rb"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
@@ -48,12 +29,6 @@ class Detected:
     format: Format
     size: int | None
     """Of the decoded bytes, if they were all seen."""
-
-
-def format_by_suffix(name: str) -> str | None:
-    stem, suffix = os.path.splitext(name := name.lower().rstrip("/"))  # pathlib takes ten times as long.
-    name = stem if suffix in compression.SUFFIXES else name
-    return "conll" if name.endswith(".conll.txt") else SUFFIXES.get(os.path.splitext(name)[1])
 
 
 def decode_text(raw: ByteStream, name: str, options: ReadOptions) -> tuple[Decoding, ByteStream]:
@@ -78,67 +53,24 @@ def decode_text(raw: ByteStream, name: str, options: ReadOptions) -> tuple[Decod
 
 
 def detect(raw: ByteStream, name: str, options: ReadOptions, wanted: Expectation) -> tuple[Detected, ByteStream]:
-    """Also returns the decoded stream from its start, for inputs that cannot be read twice."""
-    decoding, blocks = decode_text(raw, name, options)
-    head, whole, blocks = peek(blocks, HEAD_BYTES)
-    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    body = head[start:].lstrip()
-    kind = options.format or _guess_kind(name, head, start, options, wanted)
-    field = "text" if wanted.open_ended else wanted.required[0][0]
-    found: Format
-    nests_questions = wanted.nests_questions or kind == "squad"
-    if not (options.format or decoding.compression):
-        _refuse_failed_download(name, body, kind)
-    if kind == "wet":
-        decoding, blocks = replace(decoding, is_wet=True), Decoding(is_wet=True).apply(blocks, name)
-        found, whole = JsonLines(unit="document"), False
-    elif kind == "text":
-        found = PlainText(start=start, record=wanted.record, field=field)
-    elif kind == "fasttext":
-        from silo.sources.formats.fasttext import FastText
-
-        found = FastText(start=start, field=field)
-    elif kind in ("conll", "conllu"):
-        from silo.sources.formats.conll import sniff_conll
-
-        found = sniff_conll(name, head, start, whole, kind, wanted)
-    elif kind in ("csv", "tsv"):
-        from silo.sources.formats.dialect import sniff_table
-
-        found = sniff_table(name, head, start, whole, "," if kind == "csv" else "\t", options, wanted)
-    elif options.format == "jsonl":
-        found = JsonLines(start=start, field=field)
-    elif body.startswith(b"[") and not (_is_line_by_line(body) or (wanted.takes_lists and _is_one_chat(body, whole))):
-        found = JsonArray(start=head.index(b"[") + 1, field=field)
-    elif (key := _records_key(name, body, whole, kind, options, wanted)) is not None:
-        decoding = replace(decoding, json_key=key, key_is_guessed=options.json_key is None)
-        under_key = Decoding(json_key=key, key_is_guessed=decoding.key_is_guessed).apply(blocks, name)
-        head, whole, blocks = peek(under_key, HEAD_BYTES)
-        while b"[" not in head and not whole:
-            head, whole, blocks = peek(blocks, 2 * len(head))
-        found = JsonArray(start=head.index(b"[") + 1, field=field)
-    elif re.match(rb"\{\s*\n", body):
-        from silo.sources.formats.json_objects import JsonObjects
-
-        found = JsonObjects(start=start)
-    else:
-        found = JsonLines(start=start, field=field)
-    if nests_questions and isinstance(found, JsonArray) and starts_with_article(head[found.start :]):
-        wants_titles = wanted.open_ended or "title" in wanted.names
-        steps = Decoding(articles="with titles" if wants_titles else "without titles")
-        decoding, blocks = replace(decoding, articles=steps.articles), steps.apply(blocks, name)
-        found = JsonLines(unit="paragraph")
-    found = replace(found, nests_questions=True) if nests_questions else found
-    return Detected(decoding, found, len(head) if whole else None), blocks
+    """Decides how to read a stream. Also returns it decoded from its start, since it may not be read twice."""
+    file = Beginning(name, *decode_text(raw, name, options), options, wanted)
+    file.kind = options.format or _guess_kind(file)
+    if not (options.format or file.decoding.compression):
+        _refuse_failed_download(name, file.body, file.kind)
+    found = READERS[file.kind].load()(file)
+    if wanted.nests_questions or file.kind == "squad":
+        found = replace(found, nests_questions=True)
+    return Detected(file.decoding, found, len(file.head) if file.is_whole else None), file.blocks
 
 
-def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted: Expectation) -> str:
-    body = head[start:].lstrip()
+def _guess_kind(file: Beginning) -> str:
+    name, body, options, wanted = file.name, file.body, file.options, file.wanted
     by_suffix = format_by_suffix(name)
-    if by_suffix in ("json", "jsonl", "wet"):
+    if by_suffix and not (READERS[by_suffix].is_for_some_tasks or READERS[by_suffix].opens_file):
         return by_suffix
-    if re.match(rb"WARC/\d\.\d+\r?\n", body):
-        return "wet"
+    if by_magic := format_by_magic(body, opens_file=False):
+        return by_magic
     if wanted.record != "line":
         return "text"
     if re.match(rb'(\[\s*)?\{\s*"(?:[^"\\\n]++|\\.)*+"\s*:', body):
@@ -152,7 +84,7 @@ def _guess_kind(name: str, head: bytes, start: int, options: ReadOptions, wanted
     from silo.sources.formats.dialect import names_wanted_columns
 
     asks_for_table = wanted.shape == "table" or options.no_header or options.delimiter or options.quoting != "auto"
-    return "tsv" if asks_for_table or names_wanted_columns(head, start, wanted) else "text"
+    return "tsv" if asks_for_table or names_wanted_columns(file.head, file.start, wanted) else "text"
 
 
 def _is_fasttext(name: str, head: bytes) -> bool:
@@ -177,45 +109,3 @@ def _refuse_failed_download(name: str, body: bytes, kind: str) -> None:
             f"{excerpt(body[:60].decode(errors='replace'))}. If the download failed, fetch it again. If this is the "
             f"data, rename it or pass its {flag('format')}."
         )
-
-
-def _is_line_by_line(body: bytes) -> bool:
-    line, _, rest = body.partition(b"\n")
-    return bool(rest.strip()) and not isinstance(parse_record(line, ""), BadRecord)
-
-
-def _is_one_chat(body: bytes, whole: bool) -> bool:
-    """Tells whether a file's only line is a list of messages, and not of records."""
-    record = parse_record(body, "") if whole and b"\n" not in body.strip() else None
-    first = record.get("1") if isinstance(record, dict) else None
-    return isinstance(first, dict) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys())
-
-
-def _records_key(
-    name: str, body: bytes, whole: bool, kind: str, options: ReadOptions, wanted: Expectation
-) -> str | None:
-    """The key of the top object under which the records stand, unless the object is a record itself."""
-    if not body.startswith(b"{"):
-        return None
-    if options.json_key is not None:
-        return options.json_key
-    if kind == "jsonl" or _is_line_by_line(body):
-        return None
-    from silo.sources.formats.json_objects import holds_several
-
-    if holds_several(body):
-        return None
-    found = members(body)
-    arrays = [key for key, holds_records in found.items() if holds_records]
-    field = re.escape(wanted.required[0][0].encode())
-    has_field_inside = re.search(rb'\[\s*\{[^{}]*"%s"\s*:' % field, body)
-    if arrays and wanted.is_met_by(set(found)) and not options.format and has_field_inside:
-        raise InputError(
-            f"{name}: this may be one record, or hold its records under {listing(arrays)}. "
-            f"Pass {flag('format', 'json')} for the first, or {flag('json_key')} for the second."
-        )
-    if wanted.is_met_by(set(found)) or (not whole and set(found) & set(wanted.names)):
-        return None
-    if len(arrays) > 1:
-        raise wrong_key(name, f"expected one array of records, found them under {listing(arrays)}")
-    return arrays[0] if arrays else None

@@ -7,18 +7,16 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from silo.errors import InputError
 from silo.files.paths import each_file, file_blocks, file_stamp, likeness_of, location_of
-from silo.phrases import MIB, flag
+from silo.phrases import MIB
 from silo.sources.base import ByteStream, Expectation, Format, peek
+from silo.sources.beginning import HEAD_BYTES
 from silo.sources.declared import Declared
-from silo.sources.detect import HEAD_BYTES, Detected, detect
-from silo.sources.formats import columnar
-from silo.sources.formats.jsonl import JsonLines
+from silo.sources.detect import Detected, detect
 from silo.sources.formats.text import PlainText
 from silo.sources.layouts import file_fields, partition_fields
 from silo.sources.options import ReadOptions
-from silo.sources.streams import Decoding
+from silo.sources.streams import Conversion, Decoding
 
 SMALL_STREAM_BYTES = 2 * MIB
 USUAL_COMPRESSION = 4
@@ -178,38 +176,23 @@ class TextFile(File):
         return self._size_or_guess(self.size, self.size * USUAL_COMPRESSION)
 
 
-class ColumnarFile(File):
+class ConvertedFile(File):
+    """A file that its reader opens by its path and turns into lines, such as a table or an archive."""
+
     def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
         super().__init__(name, options, wanted)
         self._kind = kind
-        if kind == "arrow" and not options.format and columnar.lacks_end_marker(self.location):
-            raise InputError(
-                f"{name}: the Arrow stream has no end marker, so it is probably cut off. Fetch or write it again. If "
-                f"its writer leaves the marker out, pass {flag('format', 'arrow')}."
-            )
 
-    def _own_format(self) -> Format:
-        return JsonLines(unit="row", nests_questions=self._wanted.nests_questions)
-
-    @cached_property
-    def declared(self) -> Declared:
-        return columnar.declared_by(self.location, self._kind)
-
-    @property
-    def reader_bytes(self) -> int:
-        # A page is held compressed, decompressed and, if it is a dictionary, decoded.
-        return columnar.ARROW_READER_BYTES + 3 * self._sizes[1]
-
-    @cached_property
-    def _sizes(self) -> tuple[int, int]:
-        return columnar.parquet_sizes(self.location, self._wanted) if self._kind == "parquet" else (self.size, 0)
+    @abstractmethod
+    def _conversion(self) -> Conversion:
+        """Gives the function from its path to the lines that its format reads."""
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(table=(self._kind, self._wanted))
+        return Decoding(of_path=self._conversion())
 
     def blocks(self, *, drop_cache: bool = False) -> ByteStream:
         return self.decoding.read(self.location, self.name)
 
     def estimated_size(self) -> int:
-        return self._size_or_guess(self._sizes[0], self._sizes[0])
+        return self._size_or_guess(self.size, self.size * USUAL_COMPRESSION)

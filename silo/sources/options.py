@@ -3,14 +3,16 @@
 import codecs
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from silo.options import Options, option
 from silo.phrases import MIB, bad_option
+from silo.sources.readers import READERS
 
-FormatName = Literal[
-    "jsonl", "json", "text", "csv", "tsv", "conll", "conllu", "parquet", "arrow", "fasttext", "xlsx", "squad", "wet"
-]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(READERS)]
 RecordKind = Literal["line", "paragraph", "file"]
 RECORD = option("line", "What a record is in plain text.", group="Reading")
 MAX_RECORD_BYTES = option(256 * MIB, "A larger record is bad.", unset="256M", group="Bad records", metavar="SIZE")

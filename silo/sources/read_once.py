@@ -19,6 +19,7 @@ from silo.sources.formats.jsonl import JsonLines
 from silo.sources.formats.objects import json_lines
 from silo.sources.inputs import SMALL_STREAM_BYTES, Input, TextFile
 from silo.sources.options import ReadOptions
+from silo.sources.readers import READERS
 from silo.sources.streams import Decoding
 
 LONGEST_ALIGNED_LINE = 8 * MIB
@@ -68,7 +69,7 @@ class Pipe(_ReadOnce):
 
     @cached_property
     def _detected(self) -> Detected:
-        if (kind := self._options.format) in ("parquet", "arrow", "xlsx"):
+        if (kind := self._options.format) and READERS[kind].opens_file:
             raise InputError(f"{self.name}: {kind.title()} cannot be read from a pipe. Save it to a file.")
         detected, self._blocks = detect(self.raw_blocks(), self.name, self._options, self._wanted)
         return detected

@@ -16,12 +16,12 @@ from silo.files.paths import Folder, each_file, file_blocks, is_far, is_pipe, ma
 from silo.phrases import counted, excerpt
 from silo.sources import compression
 from silo.sources.base import Expectation
-from silo.sources.detect import format_by_suffix
 from silo.sources.formats import columnar
-from silo.sources.inputs import ColumnarFile, Input, TextFile
+from silo.sources.inputs import Input, TextFile
 from silo.sources.layouts import data_among, refuse_splits, without_leftovers
 from silo.sources.options import ReadOptions
 from silo.sources.read_once import AlignedFiles, Objects, Pipe, RestOfFile
+from silo.sources.readers import MAGIC_BYTES, READERS, format_by_magic, format_by_suffix
 
 _AS_TEXT = "If these strings are texts and not paths, pass them as dicts: {'text': …}."
 _MOST_LISTED_PATHS = 10**6
@@ -143,14 +143,11 @@ def _looks_like_data_file(name: str) -> bool:
 def _file(name: str, options: ReadOptions, wanted: Expectation) -> Input:
     if options.format == "squad":  # It names a layout, which Parquet and Arrow may have too.
         options, wanted = replace(options, format=None), replace(wanted, nests_questions=True)
-    kind = options.format or columnar.columnar_format(b"".join(file_blocks(name, 0, 8))) or format_by_suffix(name)
-    if kind == "xlsx":
-        from silo.sources.workbook import Workbook
-
-        return Workbook(name, options, wanted)
-    return (
-        ColumnarFile(name, kind, options, wanted) if kind in ("parquet", "arrow") else TextFile(name, options, wanted)
-    )
+    kind = options.format or format_by_magic(b"".join(file_blocks(name, 0, MAGIC_BYTES)), opens_file=True)
+    kind = kind or format_by_suffix(name)
+    if kind and READERS[kind].opens_file:
+        return READERS[kind].load()(name, kind, options, wanted)
+    return TextFile(name, options, wanted)
 
 
 def _open(name: str, shown: str, options: ReadOptions, wanted: Expectation, aligned: bool) -> Input:

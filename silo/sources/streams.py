@@ -1,19 +1,16 @@
 """Iterators of byte blocks: from files, looked ahead in, and turned into UTF-8 with line feeds."""
 
 import codecs
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Literal
+from typing import Any, NamedTuple
 
 from silo.errors import InputError
 from silo.files.paths import file_blocks
 from silo.phrases import flag
-from silo.sources.base import ByteStream, Expectation
+from silo.sources.base import ByteStream
 from silo.sources.compression import decompress
-from silo.sources.formats import columnar
-from silo.sources.formats.json_array import array_under_key
-from silo.sources.formats.objects import json_lines
-from silo.sources.formats.squad import paragraph_lines
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -51,6 +48,17 @@ def transcode(blocks: ByteStream, encoding: str, name: str) -> ByteStream:
         raise InputError(f"{name}, line {lines}: expected {encoding} text ({error}). {remedy}") from error
 
 
+class Conversion(NamedTuple):
+    """A reader's function that gives blocks of bytes, with its further arguments."""
+
+    function: Callable[..., ByteStream]
+    arguments: tuple[Any, ...] = ()
+
+    def of(self, source: ByteStream | str, name: str) -> ByteStream:
+        """Calls it on a stream or a path. `name` is for its messages."""
+        return self.function(source, name, *self.arguments)
+
+
 @dataclass(frozen=True)
 class Decoding:
     """The steps from a file's bytes to those that its format reads. Small enough to send to a worker."""
@@ -60,25 +68,16 @@ class Decoding:
     encoding: str | None = None
     carriage_returns: bool = False
     """Lines end with CR alone, as old Mac spreadsheets write them."""
-    json_key: str | None = None
-    key_is_guessed: bool = False
-    articles: Literal["with titles", "without titles"] | None = None
-    """The array holds SQuAD's articles, which become a line for each paragraph."""
-    is_wet: bool = False
-    table: tuple[str, Expectation] | None = None
-    """Parquet or Arrow, and the columns that are wanted. Such a file is not read as a stream of bytes."""
-    sheet: str | None = None
-    """Nor is a workbook. Empty for its only sheet."""
+    conversions: tuple[Conversion, ...] = ()
+    """The steps that the reader has added after those."""
+    of_path: Conversion | None = None
+    """The only step, for a file that is not read as a stream of bytes."""
 
     def read(
         self, path: str, name: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False
     ) -> ByteStream:
-        if self.sheet is not None:
-            from silo.sources.formats.xlsx import sheet_lines
-
-            return sheet_lines(path, self.sheet)
-        if self.table:
-            return json_lines(columnar.file_rows(path, *self.table), name)
+        if self.of_path:
+            return self.of_path.of(path, name)
         return self.apply(file_blocks(path, start, end, drop_cache=drop_cache), name)
 
     def apply(self, blocks: ByteStream, name: str) -> ByteStream:
@@ -88,12 +87,6 @@ class Decoding:
             blocks = transcode(blocks, self.encoding, name)
         if self.carriage_returns:
             blocks = (block.replace(b"\r", b"\n") for block in blocks)
-        if self.json_key is not None:
-            blocks = array_under_key(blocks, self.json_key, name, self.key_is_guessed)
-        if self.articles:
-            blocks = paragraph_lines(blocks, name, self.articles == "with titles")
-        if self.is_wet:
-            from silo.sources.formats.wet import page_lines
-
-            blocks = page_lines(blocks, name)
+        for conversion in self.conversions:
+            blocks = conversion.of(blocks, name)
         return blocks

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 import silo
 from silo.format.outline import outline_of
 from support import commands
+from support.extended import extended_silo
 from support.reference import BERT, reference
 from support.texts import write
 
@@ -21,16 +21,14 @@ RECORDS = [
     {"id": 8, "prompt": "Unanswered", "solution": " "},
     {"id": 9, "prompt": "Who?", "solution": "An egret, as it happens."},
 ]
-LINE = '    "answers": "silo.tasks.answers:Answers",\n'
+LINE = '"answers": "silo.tasks.answers:Answers",'
 
 
 @pytest.fixture
 def extended(tmp_path):
     """The settings that run a copy of silo with the new task."""
-    tasks = shutil.copytree(Path(silo.__file__).parent, tmp_path / "site" / "silo") / "tasks"
-    shutil.copy(Path(__file__).with_name("answers.py"), tasks)
-    write(tasks / "__init__.py", (tasks / "__init__.py").read_text().replace("TASKS = {\n", "TASKS = {\n" + LINE))
-    return {"env": {"PYTHONPATH": str(tmp_path / "site")}, "cwd": tmp_path}
+    file = Path(__file__).with_name("answers.py")
+    return extended_silo(tmp_path, file, "tasks", "tasks/__init__.py", "TASKS = {", LINE)
 
 
 @pytest.fixture

@@ -63,12 +63,6 @@ def _pandas_rows(source: Any, wanted: Expectation) -> Iterator[Any]:
         yield from rows.where(rows.notna(), None).to_dict("records")
 
 
-def columnar_format(head: bytes) -> str | None:
-    if head.startswith(b"PAR1\x15"):
-        return "parquet"
-    return "arrow" if head.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")) else None
-
-
 def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
     """The bytes of the used columns by the footer, and those of the pages that are open at one time."""
     import pyarrow.parquet as pq

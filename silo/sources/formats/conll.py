@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from silo.errors import InputError
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.sources.base import BadRecord, Expectation, Format, Parsed, Record, Scanner, not_utf8
+from silo.sources.beginning import Beginning
 from silo.sources.formats.text import ParagraphScanner, paragraphs, without_later_marks
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -115,7 +116,11 @@ def _is_metadata(line: str) -> bool:
     return re.match(r"# (\w[\w. ]* = |\w+=\S|new(doc|par)\b|id[ \t]\S)|# ?(begin|end) document\b", line) is not None
 
 
-def sniff_conll(name: str, head: bytes, start: int, whole: bool, named: str | None, wanted: Expectation) -> Format:
+def open_conll(file: Beginning) -> Format:
+    return _sniff(file.name, file.head, file.start, file.is_whole, file.kind, file.wanted)
+
+
+def _sniff(name: str, head: bytes, start: int, whole: bool, named: str | None, wanted: Expectation) -> Format:
     raw = head[start:].decode(errors="replace").split("\n")
     every = [line.rstrip("\r") for line in raw[: 200 if whole else min(200, len(raw) - 1)]]
     lines = [line for line in every if line.strip() and not (_OPENS_COMMENT.match(line) or _is_metadata(line))]

@@ -10,6 +10,7 @@ from typing import Any
 from silo.errors import InputError
 from silo.phrases import excerpt, flag, listing
 from silo.sources.base import Expectation
+from silo.sources.beginning import Beginning
 from silo.sources.formats.delimited import QUOTED_CELL, Delimited, Guess, QuotedDelimited, raw_rows, split_row
 from silo.sources.formats.text import without_ending
 from silo.sources.options import ReadOptions
@@ -28,6 +29,11 @@ class _Row:
     def reach(self) -> int:
         """Up to the last cell with anything in it. A spreadsheet pads a title with empty ones."""
         return max(at for at, cell in enumerate(self.cells, 1) if cell.strip())
+
+
+def open_table(file: Beginning) -> Delimited:
+    usual = "," if file.kind == "csv" else "\t"
+    return sniff_table(file.name, file.head, file.start, file.is_whole, usual, file.options, file.wanted)
 
 
 def sniff_table(

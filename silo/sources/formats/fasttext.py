@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from silo.sources.base import BadRecord, Record
+from silo.sources.beginning import Beginning
 from silo.sources.formats.text import PlainText
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
@@ -19,3 +20,7 @@ class FastText(PlainText):
             return record
         labels = _LABEL.findall(line := record[self.field])
         return {self.field: _LABEL.sub("", line).strip(), "label": labels if labels[1:] else "".join(labels) or None}
+
+
+def open_fasttext(file: Beginning) -> FastText:
+    return FastText(start=file.start, field=file.text_field)

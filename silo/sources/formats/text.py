@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from silo.sources.base import BadRecord, Format, Parsed, Record, Scanner, not_utf8
+from silo.sources.beginning import Beginning
 
 _BLANK_LINE = re.compile(rb"\n[ \t\r\f\v]*\n")
 LATER_MARK = b"\n" + codecs.BOM_UTF8
@@ -87,3 +88,7 @@ class PlainText(Format):
             return {self.field: text.decode()}
         except UnicodeDecodeError as error:
             return not_utf8(error)
+
+
+def open_text(file: Beginning) -> Format:
+    return PlainText(start=file.start, record=file.wanted.record, field=file.text_field)

@@ -8,14 +8,22 @@ from silo.errors import InputError
 from silo.files.reading import BLOCK_BYTES
 from silo.phrases import KIB, excerpt
 from silo.sources.base import ByteStream
+from silo.sources.beginning import Beginning
+from silo.sources.formats.jsonl import JsonLines
+from silo.sources.streams import Conversion
 
 _FIELDS = {"warc-target-uri": "url", "warc-record-id": "id", "warc-date": "date"}
 _MOST_HEADER_BYTES = 64 * KIB
 _HEADER = re.compile(rb"\s*(.+?)\r?\n\r?\n", re.DOTALL)
 
 
-def page_lines(blocks: ByteStream, name: str) -> ByteStream:
-    reader, lines = _Reader(blocks, name), bytearray()
+def open_pages(file: Beginning) -> JsonLines:
+    file.convert(Conversion(_page_lines))
+    return JsonLines(unit="document")
+
+
+def _page_lines(blocks: ByteStream, name: str) -> ByteStream:
+    reader, lines = _WarcRecords(blocks, name), bytearray()
     while headers := reader.headers():
         is_page, content = headers.get("warc-type") == "conversion", reader.content(int(headers["content-length"]))
         if is_page:
@@ -35,7 +43,7 @@ def _escaped(piece: bytes) -> bytes:
     return json.dumps(piece.decode("latin-1"), ensure_ascii=False)[1:-1].encode("latin-1")
 
 
-class _Reader:
+class _WarcRecords:
     def __init__(self, blocks: ByteStream, name: str) -> None:
         self._blocks, self._name = filter(None, blocks), name
         self._data, self._at, self._number = b"", 0, 0

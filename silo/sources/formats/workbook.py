@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from silo.sources.base import ByteStream, Format
-from silo.sources.detect import HEAD_BYTES
+from silo.sources.beginning import HEAD_BYTES
 from silo.sources.formats import xlsx
 from silo.sources.formats.dialect import sniff_table
-from silo.sources.inputs import USUAL_COMPRESSION, File
-from silo.sources.streams import Decoding
+from silo.sources.inputs import ConvertedFile
+from silo.sources.streams import Conversion
 
 
-class Workbook(File):
+class Workbook(ConvertedFile):
     def _own_format(self) -> Format:
         options = replace(self._options, delimiter=xlsx.BETWEEN_CELLS, quoting="none")
         head, whole = self.head(HEAD_BYTES)
@@ -23,12 +23,9 @@ class Workbook(File):
     def reader_bytes(self) -> int:
         return xlsx.reader_bytes(self.location)
 
-    @property
-    def decoding(self) -> Decoding:
-        return Decoding(sheet=self._options.sheet or "")
+    def _conversion(self) -> Conversion:
+        return Conversion(_sheet_lines, (self._options.sheet or "",))
 
-    def blocks(self, *, drop_cache: bool = False) -> ByteStream:
-        return self.decoding.read(self.location, self.name)
 
-    def estimated_size(self) -> int:
-        return self._size_or_guess(self.size, self.size * USUAL_COMPRESSION)
+def _sheet_lines(path: str, name: str, sheet: str) -> ByteStream:
+    return xlsx.sheet_lines(path, sheet)
