@@ -7,6 +7,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from silo.errors import *
+from silo.jobs import JOBS
 from silo.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"silo.{name}")
         if task := next((place for place in TASKS.values() if place.endswith(f":{name}")), None):
             return pkgutil.resolve_name(task)
+        if name in JOBS and name not in _HOMES:
+            return importlib.import_module("silo.api").function_of(name)
         if name not in _HOMES:
             raise AttributeError(f"module 'silo' has no attribute {name!r}")
         return getattr(importlib.import_module(f"silo.{_HOMES[name]}"), "open_dataset" if name == "open" else name)

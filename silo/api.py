@@ -4,9 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, cast, overload
 
-from silo.derive.requests import Dedup, Export, Save, Split
+from silo.derive.dedup.job import Dedup
+from silo.derive.export.job import Export
+from silo.derive.job import Save
+from silo.derive.split.job import Split
+from silo.engine.job import Job
 from silo.engine.pool.process import Host, fill_standard_streams
-from silo.jobs import Job, outputs, perform
+from silo.jobs import job_class
 from silo.options import takes_the_fields_of
 from silo.preparing.request import Request
 from silo.report.progress import Reporter
@@ -34,47 +38,56 @@ def _typed_by_dry_run(function: Callable[Fields, Any]) -> _Prepare[Fields]:
 @_typed_by_dry_run
 @takes_the_fields_of(Request)
 def prepare(request: Request) -> Any:
-    summary = _perform(request)
     if request.dry_run:
-        return summary
-    data = _opened(request.out, summary)
+        return _summary_of(request)
+    data = _result_of(request)
     data._view.stores[0].transform = request.transform
     return data
 
 
 @takes_the_fields_of(Dedup)
-def dedup(request: Dedup) -> "Dataset":
-    return _opened(request.out, _perform(request))
+def dedup(job: Dedup) -> "Dataset":
+    return _result_of(job)
 
 
 @takes_the_fields_of(Split)
-def split(request: Split) -> dict[str, "Dataset"]:
-    summaries = _perform(request)["parts"]
-    return {name: _opened(path, summaries[name]) for name, path in outputs(request).items()}
+def split(job: Split) -> dict[str, "Dataset"]:
+    return _result_of(job)
 
 
 @takes_the_fields_of(Save)
-def save(request: Save) -> "Dataset":
-    return _opened(request.out, _perform(request))
+def save(job: Save) -> "Dataset":
+    return _result_of(job)
 
 
 @takes_the_fields_of(Export)
-def export(request: Export) -> dict[str, Any]:
-    return _perform(request)
+def export(job: Export) -> dict[str, Any]:
+    return _result_of(job)
+
+
+def function_of(name: str) -> Callable[..., Any]:
+    """Gives the function of any job. Those above are written out only so that type checkers know them."""
+    return takes_the_fields_of(job_class(name))(_result_of)
 
 
 def run(
-    recipe: str | os.PathLike[str] = "silo.toml", names: Sequence[str] = (), *, quiet: bool = True
+    recipe: str | os.PathLike[str] = "silo.toml",
+    names: Sequence[str] = (),
+    *,
+    quiet: bool = True,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """Runs the steps of a recipe, or those that `names` need, and returns each one's summary.
 
-    During a step, the working directory is the recipe's folder.
+    During a step, the working directory is the recipe's folder. With `dry_run=True` it checks the steps, and returns
+    what each would read and write.
     """
     from silo.recipe import Recipe
 
     steps = Recipe(recipe, {})
     chosen = steps.chosen([names] if isinstance(names, str) else names)
-    return {name: outcome.summary for name, outcome in steps.run(chosen, _reporter(quiet), Host([]))}
+    outcomes = steps.run(chosen, _reporter(quiet), Host([]), is_dry=dry_run)
+    return {name: outcome.summary for name, outcome in outcomes}
 
 
 def _reporter(quiet: bool) -> Reporter:
@@ -82,8 +95,18 @@ def _reporter(quiet: bool) -> Reporter:
     return Reporter() if quiet else TerminalReporter(quiet=False)
 
 
-def _perform(job: Job) -> dict[str, Any]:
-    return perform(job, _reporter(job.quiet), Host([])).summary
+def _summary_of(job: Job) -> dict[str, Any]:
+    return job.perform(_reporter(job.quiet), Host([])).summary
+
+
+def _result_of(job: Job) -> Any:
+    """Performs a job. Gives its dataset, or its datasets by name, or its summary if it writes none."""
+    summary, outputs = _summary_of(job), job.outputs()
+    if not job.writes_datasets:
+        return summary
+    if "" in outputs:
+        return _opened(job.out, summary)
+    return {name: _opened(path, summary["parts"][name]) for name, path in outputs.items()}
 
 
 def _opened(folder: Any, summary: dict[str, Any]) -> "Dataset":

@@ -11,21 +11,17 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from silo import jobs
-from silo.derive.requests import COMMANDS, Dedup, Export
+from silo.engine.handover import as_variable, variables_of
+from silo.engine.job import Job, Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError, SiloError
 from silo.files import hub
-from silo.files.finding import find_files
 from silo.files.paths import folder_at, location_of
-from silo.format.opening import is_dataset, read_manifest
-from silo.jobs import Job, Outcome, outputs, perform
+from silo.jobs import JOBS, job_class
 from silo.options import essence
 from silo.phrases import excerpt, listing
 from silo.preparing.request import Request
-from silo.preparing.resolve import resolve_request
 from silo.report.progress import Reporter
-from silo.sources.readers import format_by_suffix
 from silo.sources.resolve import Paths
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
@@ -73,14 +69,17 @@ class Recipe:
             wanted |= step.needs if name in wanted else set()
         return [name for name in self.steps if name in wanted]
 
-    def run(self, names: list[str], reporter: Reporter, host: Host) -> Iterator[tuple[str, Outcome]]:
+    def run(self, names: list[str], reporter: Reporter, host: Host, *, is_dry: bool) -> Iterator[tuple[str, Outcome]]:
+        """Performs these steps. A missing file or tokenizer in the last one shows before the first starts."""
+        pending = {path for step in self.steps.values() for path in step.variables.values()}
         for name in names:
             with self._inside(name):
-                _look_at_sources(self.steps[name].job, self._made())
+                self.steps[name].job.check_sources(pending)
         for name in names:
             reporter.note(f"step {name}")
+            job = self.steps[name].job
             with self._inside(name):
-                outcome = perform(self.steps[name].job, reporter, host)
+                outcome = job.forecast(pending, reporter, host) if is_dry else job.perform(reporter, host)
             yield name, outcome
 
     @contextlib.contextmanager
@@ -92,16 +91,14 @@ class Recipe:
         except SiloError as error:
             raise type(error)(f"{self._name}, [{name}]: {error}") from error
 
-    def _made(self) -> set[str]:
-        return {path for step in self.steps.values() for path in step.variables.values()}
-
     def _step(self, name: str, given: dict[str, Any]) -> RecipeStep:
         if not re.fullmatch(r"\w[\w-]*", name):
             raise OptionError("expected a name of letters, digits, hyphens and underscores")
-        if (command := given.pop("run", None)) not in (commands := [*TASKS, *COMMANDS]):
+        if (command := given.pop("run", None)) not in (commands := [*TASKS, *JOBS]):
             raise OptionError(f"expected run = one of {listing(commands)}, got {excerpt(command)}")
-        variable = str(given.pop("env", f"{Variable.SILO_DATA.name}_{jobs.as_variable(name)}"))
-        task, kind = task_class(command) if command in TASKS else None, COMMANDS.get(command, Request)
+        variable = str(given.pop("env", f"{Variable.SILO_DATA.name}_{as_variable(name)}"))
+        task = task_class(command) if command in TASKS else None
+        kind = Request if task else job_class(command)
         known = {"out", "inputs" if task else "data", *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
         for key in given.keys() - known:
             nearest = listing(difflib.get_close_matches(key, known, 3, 0))
@@ -132,7 +129,7 @@ class Recipe:
             values["inputs"] = _paths(values["inputs"])
         job = kind(**values)
         job = replace(job, owner=f"{self._seen_from(job)} [{name}]")
-        variables = jobs.variables(job, variable)
+        variables = variables_of(job, variable)
         for other, step in self.steps.items():
             if twice := (variables.keys() & step.variables.keys()) | (
                 {*variables.values()} & {*step.variables.values()}
@@ -148,7 +145,7 @@ class Recipe:
 
     def _refuse_to_replace_what_is_read(self, job: Job) -> None:
         """Each step would undo the work of an earlier one, in every run."""
-        for out in map(location_of, outputs(job).values()):
+        for out in map(location_of, job.outputs().values()):
             for name, step in self.steps.items():
                 if out in (location_of(str(folder_at(path))) for path in _datasets_of(step.job)):
                     raise OptionError(f"its output {out} is read or written by [{name}]. Give it another out.")
@@ -164,8 +161,8 @@ class Recipe:
         datasets = {
             f"@{name}/{part}".rstrip("/"): path
             for name, step in self.steps.items()
-            if not isinstance(step.job, Export)
-            for part, path in outputs(step.job).items()
+            if step.job.writes_datasets
+            for part, path in step.job.outputs().items()
         }
         if value not in datasets:
             raise OptionError(f"expected a dataset of an earlier step ({listing(datasets)}), got {excerpt(value)}")
@@ -174,9 +171,8 @@ class Recipe:
 
 
 def _datasets_of(job: Job) -> list[str]:
-    """Lists those that it reads and writes."""
-    read = [job.like] if isinstance(job, Request) else [job.data, *getattr(job, "against", ())]
-    return [path for path in (*read, *outputs(job).values()) if path and not hub.is_on_hub(path)]
+    """Lists those that a job reads and writes."""
+    return [path for path in (*job.sources(), *job.outputs().values()) if not hub.is_on_hub(path)]
 
 
 def _expanded(value: Any) -> Any:
@@ -216,27 +212,3 @@ def _paths(given: Any) -> Paths:
     if not paths or not all(isinstance(path, str) and path != "-" for path in paths):
         raise OptionError(f"inputs: expected a list of files, folders or globs, got {excerpt(given)}")
     return paths
-
-
-class _Silent(Reporter):
-    def note(self, message: str) -> None:
-        """The step itself will tell."""
-
-    warn = note
-
-
-def _look_at_sources(job: Job, made: set[str]) -> None:
-    """A missing file or tokenizer in the last step should not show after hours of the first."""
-    if isinstance(job, Request) and job.like not in made:
-        resolve_request(job, _Silent())
-    elif isinstance(job, Request):
-        for pattern in (pattern for pattern in job.inputs if not hub.is_on_hub(pattern)):
-            find_files(pattern, None, format_by_suffix)
-    else:
-        if job.data not in made:
-            read_manifest(folder_at(job.data))
-        for test in {*job.against} - made if isinstance(job, Dedup) else ():
-            if is_dataset(test):
-                read_manifest(folder_at(test))
-            elif not hub.is_on_hub(test):
-                find_files(test, None, format_by_suffix)

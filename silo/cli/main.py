@@ -16,6 +16,7 @@ from silo.cli import examine
 from silo.cli.head_start import HeadStart
 from silo.engine.pool.process import fill_standard_streams
 from silo.errors import OptionError, SiloError
+from silo.jobs import JOBS
 from silo.report.terminal import as_one_message
 from silo.tasks import TASKS
 
@@ -32,7 +33,7 @@ class _Commands(click.Group):
     """Only the task that is asked for is loaded."""
 
     def list_commands(self, context: click.Context) -> list[str]:
-        return [*TASKS, "dedup", "split", "export", "run", *self.commands]
+        return [*TASKS, *JOBS, "run", *self.commands]
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         if name in self.commands or name not in self.list_commands(context):

@@ -9,13 +9,15 @@ from typing import Any
 
 import click
 
-from silo import jobs
 from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
 from silo.cli.options import Flag, GroupedCommand, flags_of
 from silo.cli.output import only_results_on_stdout, show_table
-from silo.derive.requests import COMMANDS, Derive
+from silo.derive.job import Derive
+from silo.engine.handover import variables_of
+from silo.engine.job import Job
 from silo.engine.options import RunOptions
 from silo.engine.pool.process import Host
+from silo.jobs import JOBS, job_class
 from silo.options import option
 from silo.preparing.request import Request
 from silo.report.terminal import TerminalReporter
@@ -34,18 +36,17 @@ _OUT = option(
     metavar="OUT",
 )
 _JSON = option(False, "Print the summary as JSON.", group="Running")
+_DRY_RUN = option(False, "Check the steps, and show what each would read and write.", group="Running")
 _ENV = option(DEFAULT_VARIABLE, "The variable that tells COMMAND the output's path.", group="Running", metavar="NAME")
 _THEN = "With '-- COMMAND...' at the end, silo-prep becomes that command when the data is ready."
 
 
 def work_command(name: str) -> click.Command:
-    return (
-        _task_command(name)
-        if name in TASKS
-        else _derive_command(COMMANDS[name])
-        if name in COMMANDS
-        else _run_command()
-    )
+    if name in TASKS:
+        return _task_command(name)
+    if name in JOBS:
+        return _derive_command(job_class(name))
+    return _run_command()
 
 
 def _task_command(name: str) -> click.Command:
@@ -76,7 +77,7 @@ def _command(
     example: str,
     argument: click.Argument,
     flags: Iterable[Flag],
-    make: Callable[..., jobs.Job],
+    make: Callable[..., Job],
 ) -> click.Command:
     return GroupedCommand(
         name,
@@ -95,6 +96,7 @@ def _run_command() -> click.Command:
         params=[
             click.Argument(["names"], nargs=-1, metavar="[silo.toml] [NAME...]"),
             *flags_of(RunOptions),
+            Flag("dry_run", bool, _DRY_RUN),
             Flag("json", bool, _JSON),
         ],
         callback=_run,
@@ -109,14 +111,14 @@ def _prepare(kind: type[Task], /, inputs: tuple[str, ...], **given: Any) -> Requ
     return Request(Paths(inputs), task=task, **given)
 
 
-def _perform(make: Callable[..., jobs.Job], /, **values: Any) -> None:
+def _perform(make: Callable[..., Job], /, **values: Any) -> None:
     given = _given(values)
     prints_json, variable = given.pop("json", False), given.pop("env", DEFAULT_VARIABLE)
     job = make(**given)
     reporter, is_dry = TerminalReporter(job.quiet), getattr(job, "dry_run", False)
-    handover = _handover(jobs.variables(job, variable), reporter)
+    handover = _handover(variables_of(job, variable), reporter)
     with _hosting([job]) as host:
-        outcome = jobs.perform(job, reporter, host)
+        outcome = job.perform(reporter, host)
     if prints_json:
         click.echo(json.dumps(outcome.summary))
     elif is_dry or not job.quiet:
@@ -130,17 +132,18 @@ def _run(names: tuple[str, ...], **values: Any) -> None:
 
     given = _given(values)
     prints_json, reporter = given.pop("json", False), TerminalReporter(given["quiet"])
+    is_dry = given.pop("dry_run", False)
     has_file = bool(names) and (names[0].endswith(".toml") or "/" in names[0])
     recipe = Recipe(names[0] if has_file else "silo.toml", given)
     steps = {name: recipe.steps[name] for name in recipe.chosen(names[has_file:])}
     handover = _handover({name: path for step in steps.values() for name, path in step.variables.items()}, reporter)
     with _hosting([step.job for step in steps.values()]) as host:
-        outcomes = dict(recipe.run(list(steps), reporter, host))
+        outcomes = dict(recipe.run(list(steps), reporter, host, is_dry=is_dry))
     if prints_json:
         click.echo(json.dumps({name: outcome.summary for name, outcome in outcomes.items()}))
-    elif not given["quiet"]:
+    elif is_dry or not given["quiet"]:
         show_table(line for name, outcome in outcomes.items() for line in [(f"[{name}]", ""), *outcome.lines])
-    if handover:
+    if handover and not is_dry:
         handover.become_command()
 
 
@@ -158,7 +161,7 @@ def _handover(variables: dict[str, str], reporter: TerminalReporter) -> Handover
 
 
 @contextlib.contextmanager
-def _hosting(planned: list[jobs.Job]) -> Iterator[Host]:
+def _hosting(planned: list[Job]) -> Iterator[Host]:
     _, head_start = click.get_current_context().obj
     uses_ray = any(job.executor == "ray" for job in planned)
     with head_start, only_results_on_stdout() if uses_ray else contextlib.nullcontext():

@@ -14,7 +14,7 @@ from silo.dataset.randomness import key_of
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
-from silo.derive.requests import Derive
+from silo.derive.job import Derive
 from silo.engine.attempts import Span
 from silo.files.paths import Folder
 from silo.format.manifest import Step

@@ -5,13 +5,15 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from silo.dataset.view import View
 from silo.derive.copying import CopyStage
-from silo.derive.requests import Derive, Save
+from silo.derive.job import Derive, Save
 from silo.derive.source import Source, is_same_request, spans_of, step_of, view_of
 from silo.derive.workers import Workers
+from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError, OutputError
 from silo.files.durable import writing
@@ -35,6 +37,7 @@ from silo.format.manifest import (
 from silo.output.base import Contents, Output
 from silo.output.choose import claim_output, remove_dataset
 from silo.phrases import flag
+from silo.report.account import summary_lines
 from silo.report.progress import Reporter
 
 
@@ -58,11 +61,16 @@ class Workplace(NamedTuple):
     """It is closed when all is published."""
 
 
-def save(request: Save, reporter: Reporter, host: Host) -> Manifest:
+def save(request: Save, reporter: Reporter, host: Host) -> Outcome:
     if not len(view := view_of(request.data)):
         raise OptionError("save: expected a dataset with rows, got an empty view")
     steps = {folder_at(request.out): step_of(request, {}, [view])}
-    return write_subsets(request, view, steps, lambda _: [Chosen(view)], reporter, host)[0]
+    (manifest,) = write_subsets(request, view, steps, lambda _: [Chosen(view)], reporter, host)
+    return outcome_of(manifest, request.out)
+
+
+def outcome_of(manifest: Manifest, out: object, heading: str = "written") -> Outcome:
+    return Outcome(to_builtins(manifest.summary), [(heading, str(out)), *summary_lines(manifest)])
 
 
 def write_subsets(

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable
 
 from silo.dataset.view import View
-from silo.derive.requests import Derive
+from silo.derive.job import Derive
 from silo.engine.attempts import Span
 from silo.engine.choose import cluster_planner, executor_for, local_planner
 from silo.engine.executor import Commit, Halted

@@ -1,19 +1,22 @@
 """A request to prepare data: the arguments of `prepare`, and the options that every task's command has."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+import pkgutil
+from collections.abc import Container, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from silo.engine.options import RunOptions
+from silo.engine.job import Job, Outcome
+from silo.engine.pool.process import Host
 from silo.errors import OptionError
-from silo.files.paths import folder_at
 from silo.filters.user.transform import Transform
+from silo.format.opening import is_dataset
 from silo.options import option
 from silo.phrases import KIB, bad_option, flag, parse_size
+from silo.report.progress import Reporter
 from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, ReadOptions
 from silo.tasks import TASKS
 from silo.tasks.base import Task
@@ -32,12 +35,14 @@ def _roles(given: Any) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Request(ReadOptions, RunOptions):
+class Request(ReadOptions, Job):
     """Tokenizes `inputs` into the folder `out`, and opens the result. What is already there is not redone.
 
     `inputs` is a path, a glob or a list of them; an iterable of str or dict; or a table that exports an Arrow
     stream. With `dry_run=True` the result is `{"plan": …}`, and no dataset.
     """
+
+    runner = "silo.preparing.run:prepare"
 
     inputs: Any
     out: str | os.PathLike[str]
@@ -72,8 +77,6 @@ class Request(ReadOptions, RunOptions):
         super().__post_init__()
         if self.task is not None and not (isinstance(self.task, Task) and self.task.name in TASKS):
             raise bad_option("task", "one such as silo.Text()", self.task)
-        if not isinstance(self.out, str | os.PathLike) or not os.fspath(self.out):
-            raise bad_option("out", "the path of a folder", self.out)
         if self.tokenizer is None and self.like is None:
             raise OptionError(
                 f"a tokenizer is needed: pass {flag('tokenizer')} with a hub name, a tokenizer.json or its folder, or "
@@ -83,7 +86,23 @@ class Request(ReadOptions, RunOptions):
             raise OptionError(f"expected one of {flag('transform')} and {flag('no_transform', True)}, got both")
         if self.record_limit < KIB:
             raise bad_option("max_record_bytes", "1K or more", self.max_record_bytes)
-        _ = folder_at(self.out)
+
+    def sources(self) -> list[Any]:
+        return [self.like] if self.like else []
+
+    def check_sources(self, pending: Container[str]) -> None:
+        pkgutil.resolve_name("silo.preparing.run:check_sources")(self, pending)
+
+    def forecast(self, pending: Container[str], reporter: Reporter, host: Host) -> Outcome:
+        """Adds the plan, unless that depends on a dataset that is not there yet."""
+        places = super().forecast(pending, reporter, host)
+        inputs = list(map(str, self.inputs))
+        summary = places.summary | {"reads": inputs + places.summary["reads"]}
+        lines = [*(("reads", name) for name in inputs), *places.lines]
+        if self.like in pending and not is_dataset(self.like):
+            return Outcome(summary, lines)
+        plan = replace(self, dry_run=True).perform(reporter, host)
+        return Outcome(summary | plan.summary, lines + plan.lines)
 
     @property
     def record_limit(self) -> int:

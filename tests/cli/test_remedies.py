@@ -9,7 +9,7 @@ import shlex
 
 import pytest
 
-from silo.derive.requests import COMMANDS
+from silo.jobs import JOBS
 from silo.tasks import TASKS
 from support import commands
 from support.needs import ROOT
@@ -125,7 +125,7 @@ def test_every_flag_in_a_message_belongs_to_some_command():
         for name in re.findall(r"""\bflag\(["'](\w+)""", path.read_text())
     }
     assert {"--" + name.replace("_", "-") for name in named} <= {
-        flag for name in [*TASKS, *COMMANDS] for flag in commands.flags_of(name)
+        flag for name in [*TASKS, *JOBS] for flag in commands.flags_of(name)
     }
 
 

@@ -8,7 +8,8 @@ import pytest
 from compatibility.make_version2 import LOADERS, NAMES
 
 import silo
-from silo.derive.requests import Derive, Export, Save
+from silo.derive.export.job import Export
+from silo.derive.job import Derive, Save
 from silo.format.manifest import FORMAT_VERSION
 from silo.format.opening import read_manifest
 from silo.loader.collators.base import Collator

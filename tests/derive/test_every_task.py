@@ -1,6 +1,6 @@
 """Every task goes through every job on real data, and comes out as a user would expect.
 
-A task joins by its line in TASKS, and a job by its line in COMMANDS.
+A task joins by its line in TASKS, and a job by its line in JOBS.
 """
 
 import difflib
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import silo
-from silo.derive.requests import COMMANDS
+from silo.jobs import JOBS, job_class
 from silo.tasks import TASKS, task_class
 from support import commands
 from support.copies import listed, origins
@@ -125,8 +125,8 @@ def check_predictions(data):
 def check_every_command(data, folder):
     """Each runs as its help shows. What it writes has only rows that it was given, or it says why it cannot."""
     rows = set(map(str, data))
-    for name, job in COMMANDS.items():
-        _, _, out, *options = job.example.split()
+    for name in JOBS:
+        _, _, out, *options = job_class(name).example.split()
         done = commands.run(name, data.path, "-o", folder / name / out, *options, "--json", status=None)
         assert done.returncode == 0 or "keeps every column" in done.stderr, done.stderr
         for written in (silo.open(path.parent) for path in (folder / name).glob("**/manifest.json")):

@@ -58,3 +58,18 @@ def test_the_whole_file_is_checked_before_any_work(tmp_path, bert, last, message
     with pytest.raises(silo.SiloError, match=message):
         silo.run(write(tmp_path / "silo.toml", f"{first}[last]\n{last}\n"))
     assert not (tmp_path / "prepared").exists()
+
+
+def test_a_dry_run_checks_every_step_and_writes_nothing(tmp_path, bert):
+    write(tmp_path / "in.txt", "a heron\n")
+    steps = f'[train]\nrun = "text"\ninputs = "in.txt"\ntokenizer = "{bert}"\n'
+    steps += '[dev]\nrun = "text"\ninputs = "dev.txt"\nlike = "@train"\n'
+    recipe = write(tmp_path / "dry.toml", steps)
+    with pytest.raises(silo.InputError, match=r"dev\.txt"):
+        silo.run(recipe, dry_run=True)
+    write(tmp_path / "dev.txt", "a kite\n")
+    found = silo.run(recipe, dry_run=True)
+    assert found["train"]["plan"]["in_process"]
+    assert found["dev"] == {"reads": ["dev.txt", f"{tmp_path}/prepared/train"], "writes": [f"{tmp_path}/prepared/dev"]}
+    assert "started" not in commands.run("run", recipe, "--dry-run", "--", "echo", "started").stdout
+    assert not (tmp_path / "prepared").exists()

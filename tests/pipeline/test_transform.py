@@ -38,7 +38,7 @@ def test_on_the_command_line(tmp_path, bert):
     job = ("text", source, "-o", "out", "-t", bert, "--transform", "clean:body")
     errors = commands.run(*job, status=1, cwd=tmp_path).stderr
     assert "in.jsonl, line 2: the transform raised IndexError" in errors and 'clean.py", line 3, in body' in errors
-    assert "silo/run" not in errors
+    assert re.findall(r'File "[^"]*?(\w+)\.py"', errors) == ["clean"]
     assert commands.summary(*job, "--on-bad", "skip", cwd=tmp_path)["rejected"] == 1
     assert commands.summary(*job, "--on-bad", "skip", cwd=tmp_path)["shards_reused"] == 1
     assert "--transform was" in commands.run(*job, "--transform-version", "2", status=1, cwd=tmp_path).stderr

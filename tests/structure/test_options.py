@@ -70,8 +70,9 @@ def test_both_kinds_of_help_explain_every_option(name):
     assert list(task.declared) == list(inspect.signature(task).parameters)
     for option, declared in task.declared.items():
         assert f"{option}:{declared.help}".replace(" ", "") in in_python
-        is_flag = f"--{option.replace('_', '-')}" in in_shell
-        assert not is_flag or declared.help.replace(" ", "") in in_shell
+        if not declared.flag.get("hidden"):
+            assert f"--{option.replace('_', '-')}" in in_shell
+            assert declared.help.replace(" ", "") in in_shell
 
 
 def test_the_version():

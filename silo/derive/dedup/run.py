@@ -7,13 +7,14 @@ from typing import Any
 from silo.dataset.view import View
 from silo.derive.dedup.comparisons import ByField, ByIds, Comparison
 from silo.derive.dedup.grouping import Chains
+from silo.derive.dedup.job import Dedup
 from silo.derive.dedup.keys import THRESHOLD, Keys
 from silo.derive.dedup.verdicts import Verdicts
 from silo.derive.removals import Removals
-from silo.derive.requests import Dedup
 from silo.derive.scan import Scan
 from silo.derive.source import step_of, view_of
-from silo.derive.subset import Chosen, Workplace, write_subsets
+from silo.derive.subset import Chosen, Workplace, outcome_of, write_subsets
+from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError
 from silo.files.paths import folder_at
@@ -27,7 +28,7 @@ _RUN_LENGTH = 13
 _SUSPICIOUS_SHARE = 0.25
 
 
-def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
+def dedup(request: Dedup, reporter: Reporter, host: Host) -> Outcome:
     view = view_of(request.data)
     if not (len(view) and view.is_in_order):
         raise OptionError("dedup: expected rows in their stored order. Save a reordered view first, with silo.save.")
@@ -50,7 +51,7 @@ def dedup(request: Dedup, reporter: Reporter, host: Host) -> Manifest:
     (manifest,) = write_subsets(request, view, {folder_at(request.out): step}, choose, reporter, host)
     for warning in _doubts(manifest, read):
         reporter.warn(warning)
-    return manifest
+    return outcome_of(manifest, request.out)
 
 
 def _resolved(request: Dedup, parts: list[TextPart]) -> dict[str, Any]:

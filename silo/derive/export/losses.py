@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from silo.dataset.mix import Mix
 from silo.dataset.view import View
-from silo.derive.requests import Export
+from silo.derive.export.job import Export
 from silo.errors import OptionError
 from silo.phrases import excerpt, flag, listing
 

@@ -1,6 +1,7 @@
 """export, top to bottom."""
 
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,26 +9,44 @@ import msgspec
 from silo.dataset.documents import end_token, is_plain_text
 from silo.dataset.mix import Mix
 from silo.derive.export import losses
+from silo.derive.export.job import Export
 from silo.derive.export.stream import Stream
-from silo.derive.requests import Export
 from silo.derive.source import is_same_request, step_of, view_of
 from silo.derive.workers import costs_of
 from silo.engine.choose import local_planner
+from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError, OutputError
 from silo.files.paths import folder_at
 from silo.format.manifest import Step
 from silo.output.exported_files import ExportedFiles
 from silo.output.own_files import refuse_if_read
-from silo.phrases import flag
+from silo.phrases import counted, flag, size_text
 from silo.report.progress import Reporter
 
 _MODULES = {"megatron": "megatron", "bin": "flat", "parquet": "parquet"}
 """Each has `names`, for so many files, and `write`."""
 
 
-def export(request: Export, reporter: Reporter, host: Host) -> dict[str, Any]:
-    """It is one stream to the disk, which more processes would not speed up."""
+def export(request: Export, reporter: Reporter, host: Host) -> Outcome:
+    """Writes the files in this process, since they are one stream to the disk."""
+    if request.executor == "ray":
+        reporter.note("an export is one stream, so it is written by this process and not on the cluster")
+    summary = _write(request, reporter)
+    return Outcome(summary, list(_lines(summary)))
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for number, name in enumerate(summary["files"]):
+        yield "" if number else "exported", name
+    state = " (it was up to date)" if summary["reused"] else ""
+    yield "size", size_text(summary["bytes"]) + state
+    yield "rows", f"{summary['rows']:,}"
+    if "tokens" in summary:
+        yield "tokens", f"{summary['tokens']:,} as {summary['dtype']}, in {counted(summary['documents'], 'document')}"
+
+
+def _write(request: Export, reporter: Reporter) -> dict[str, Any]:
     is_mix = isinstance(request.data, Mix)
     parts = request.data._passes_of_parts(request.seed) if is_mix else [[view_of(request.data)]]
     views = [view for passes in parts for view in passes]

@@ -21,8 +21,8 @@ from silo.derive.dedup.grouping import Chains
 from silo.derive.dedup.keys import THRESHOLD, Keys
 from silo.derive.dedup.verdicts import Verdicts
 from silo.derive.removals import Removals, for_rows
-from silo.derive.requests import Split
 from silo.derive.scan import BYTES_AN_ID, BYTES_AN_ID_AS_WORDS, Scan
+from silo.derive.split.job import Split
 from silo.derive.subset import Chosen, Workplace
 from silo.errors import DatasetError
 from silo.files.on_disk import Growing, zeros

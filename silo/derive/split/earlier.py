@@ -2,7 +2,7 @@
 
 import contextlib
 
-from silo.derive.requests import Split
+from silo.derive.split.job import Split
 from silo.errors import DatasetError, OutputError
 from silo.files.paths import Folder, location_of, subfolders
 from silo.format.layout import MANIFEST

@@ -3,21 +3,21 @@
 from functools import partial
 
 from silo.dataset.contents.groups import is_by_record
-from silo.derive.requests import Split
 from silo.derive.source import step_of, view_of
 from silo.derive.split.assignment import assign
 from silo.derive.split.earlier import stale_parts
-from silo.derive.subset import write_subsets
+from silo.derive.split.job import Split
+from silo.derive.subset import outcome_of, write_subsets
+from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError
 from silo.files.paths import folder_at
 from silo.format.layout import MANIFEST
-from silo.format.manifest import Manifest
 from silo.phrases import flag
 from silo.report.progress import Reporter
 
 
-def split(request: Split, reporter: Reporter, host: Host) -> dict[str, Manifest]:
+def split(request: Split, reporter: Reporter, host: Host) -> Outcome:
     view, out = view_of(request.data), folder_at(request.out)
     by_record = is_by_record(view, request.by)
     if not (len(view) and view.is_in_order):
@@ -28,4 +28,10 @@ def split(request: Split, reporter: Reporter, host: Host) -> dict[str, Manifest]
     steps = {out / name: step_of(request, options | {"part": name}, [view]) for name in request.parts}
     stale = stale_parts(request, out, steps)
     choose = partial(assign, view, request, by_record)
-    return dict(zip(request.parts, write_subsets(request, view, steps, choose, reporter, host, stale), strict=True))
+    manifests = write_subsets(request, view, steps, choose, reporter, host, stale)
+    parts = {
+        name: outcome_of(manifest, f"{request.out}/{name}", heading=name)
+        for name, manifest in zip(request.parts, manifests, strict=True)
+    }
+    summaries = {name: part.summary for name, part in parts.items()}
+    return Outcome({"parts": summaries}, [line for part in parts.values() for line in part.lines])

@@ -76,7 +76,9 @@ def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> li
     except MemoryError:
         raise
     except (Exception, SystemExit) as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
         shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
         raise BadRecord(
             f"the transform raised {type(error).__name__}:\n{textwrap.indent(shown, '  ', bool)}\n  "
