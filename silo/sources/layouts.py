@@ -17,6 +17,7 @@ from silo.phrases import flag, listing
 
 _LEFT_BY_MAP = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|valid(?:ation)?|val|dev|test(?:ing|[ab])?|eval)(?![a-z])")
+_TELLING_LEVELS = 4
 _SAME_SPLIT = {"training": "train", "testing": "test"} | dict.fromkeys(("valid", "validation", "val"), "dev")
 
 
@@ -71,8 +72,10 @@ def refuse_splits(names: Sequence[str]) -> None:
     def named() -> Iterator[tuple[str, str, int]]:
         """The split, the name, and where the split ends in it."""
         for name in names:
-            for found in list(_SPLIT.finditer(name[start:].lower()))[-1:]:
-                yield found[0], name, start + found.end()
+            # Folders far above a file say nothing of it, and neither does the /dev of a shell's pipe.
+            at = max(start, len(name) - len("/".join(name.removeprefix("/dev/").split("/")[-_TELLING_LEVELS:])))
+            for found in list(_SPLIT.finditer(name[at:].lower()))[-1:]:
+                yield found[0], name, at + found.end()
 
     splits = Counter(split for split, _, _ in named())
     # Documents may have such words in their names by chance.

@@ -58,7 +58,7 @@ def test_settings_that_cannot_be_fetched_are_an_error_with_a_way_round(run, tmp_
     ("arguments", "remedy"),
     [
         (["a/gated"], "gated. Accept its terms on its page, and log in"),
-        (["a/old"], "has no tokenizer.json. Write one with transformers"),
+        (["a/old"], "has no tokenizer.json. Write one with: pip install transformers"),
         (["a/none"], "no such repository"),
         (["a/whole", "--revision", "v9"], "no such revision"),
     ],

@@ -185,7 +185,7 @@ def test_options_that_cannot_work(staying, options, message):
     ],
 )
 def test_under_a_hundredth_of_real_questions_go(prepare, tmp_path, record_property, name, tokenizer):
-    data = prepare(needs.shared(f"data/qa/{name}.json"), silo.QA(), tokenizer)
+    data = prepare(needs.shared(f"data/qa/{name}.json"), silo.QA(), tokenizer, allow_unknown=True)
     summary = silo.dedup(data, tmp_path / "distinct").summary
     record_property("figure", (summary["dropped"]["duplicate"], summary["records"]))
     assert summary["dropped"]["duplicate"] < 0.01 * summary["records"]

@@ -178,7 +178,7 @@ def test_no_context_of_squad_is_in_two_parts(prepare, divide_by):
 )
 def test_the_parts_do_not_depend_on_the_tokenizer(prepare, tmp_path, name, task, tokenizers):
     found = []
-    for data in (prepare(needs.shared(f"data/{name}"), task, tokenizer) for tokenizer in tokenizers):
+    for data in (prepare(needs.shared(f"data/{name}"), task, each, allow_unknown=True) for each in tokenizers):
         parts = silo.split(data, tmp_path / f"{data.path.name}-parts", parts=HALVES)
         found.append([set(origins(part)) for part in parts.values()])
     assert all(other == found[0] for other in found[1:])

@@ -108,7 +108,7 @@ def blob(size):
 def test_the_amount_named_for_a_record_is_enough(tmp_path, model, record, arguments):
     job = (*arguments, write(tmp_path / "in.jsonl", [record()]), "-o", tmp_path / "out", "-t", tokenizer_file(model))
     _, errors = boxed("--memory 200M", *job, status=1)
-    assert "line 1: " in errors and boxed(advised(errors), *job)[0]["kept"] == 1
+    assert "line 1: " in errors and boxed(advised(errors), *job, "--allow-unknown")[0]["kept"] == 1
 
 
 @pytest.mark.parametrize("model", [BERT, XLMR, "llama4", "mistral"])
@@ -126,7 +126,7 @@ def test_a_book_chinese_and_base64_each_as_one_record(novels, tmp_path, model):
 def test_records_that_jump_in_size(tmp_path, bert, line):
     count = 200 if " " in line else 6
     source = write(tmp_path / "in.txt", "a short line\n" * 100_000 + f"{line}\n" * count)
-    summary, _ = boxed("--memory 384M --cpus 2", "text", source, "-o", tmp_path / "out", "-t", bert)
+    summary, _ = boxed("--memory 384M --cpus 2", "text", source, "-o", tmp_path / "out", "-t", bert, "--allow-unknown")
     assert summary["rows"] == 100_000 + count
 
 
@@ -156,7 +156,7 @@ def test_a_record_of_50_megabytes(novels, tmp_path, bert):
 )
 def test_an_endless_word(tmp_path, bert, word):
     job = ("text", write(tmp_path / "in.jsonl", ["before", word]), "-o", tmp_path / "out", "-t", bert)
-    assert boxed("--memory 512M", *job)[0]["tokens"] == 5 + (1 if word[0] == "x" else len(word))
+    assert boxed("--memory 512M", *job, "--allow-unknown")[0]["tokens"] == 5 + (1 if word[0] == "x" else len(word))
 
 
 def test_without_the_kernel_an_endless_word_says_what_it_needs_and_is_never_skipped(tmp_path, bert, monkeypatch):

@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import os
 import random
 import tarfile
 
@@ -61,6 +62,14 @@ def test_the_glob_for_a_split_covers_all_its_folders(tmp_path):
     for name in ("de/train", "de/testa", "en/train", "en/testa"):
         write(tmp_path / "in" / f"{name}.jsonl", [{"text": name}])
     assert texts(offered_glob(tmp_path / "in")) == ["de/train", "en/train"]
+
+
+def test_a_shells_pipe_is_no_dev_set(tmp_path):
+    reader, writer = os.pipe()
+    with open(writer, "w") as file:
+        file.write("piped\n")
+    with open(reader):
+        assert texts([str(write(tmp_path / "train.txt", "stored\n")), f"/dev/fd/{reader}"]) == ["stored", "piped"]
 
 
 def offered_glob(inputs):

@@ -53,7 +53,8 @@ def test_treebanks(prepare, model):
         needs.shared(f"data/conllu/{name}.conllu")
         for name in ("en_ewt-ud-dev", "de_gsd-ud-dev", "vi_vtb-ud-test", "zh_gsd-ud-dev")
     ]
-    data, trees = prepare(files, silo.Words(), model), [tree for file in files for tree in read_treebank(file)]
+    data = prepare(files, silo.Words(), model, merge_splits=True, allow_unknown=True)
+    trees = [tree for file in files for tree in read_treebank(file)]
     assert_rows(data, model, [[cells[1] for cells in tree] for tree in trees])
     assert column(data, "head") == [[int(cells[6]) for cells in tree] for tree in trees]
     assert [names(data, "upos"), names(data, "deprel")] == [

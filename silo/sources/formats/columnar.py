@@ -63,6 +63,13 @@ def _pandas_rows(source: Any, wanted: Expectation) -> Iterator[Any]:
         yield from rows.where(rows.notna(), None).to_dict("records")
 
 
+def release_memory() -> None:
+    """Gives back what Arrow's allocator has kept, which would count as used."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+
+
 def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
     """The bytes of the used columns by the footer, and those of the pages that are open at one time."""
     import pyarrow.parquet as pq
@@ -170,6 +177,7 @@ def _parquet_batches(file: Any, wanted: Expectation) -> Iterator[Any]:
         # The footer's sizes say nothing of values that a dictionary repeats, so its longest is looked up.
         first = next(unexpanded.iter_batches(4, [group], columns, use_threads=False), None)
         longest = max(map(longest_in_dictionary, first.columns), default=0) if first else 0
+        del first
         if longest > LONG_VALUE_BYTES:
             yield from unexpanded.iter_batches(256, [group], columns, use_threads=False)
             continue

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from silo.errors import InputError
 from silo.phrases import flag
+from silo.resources.limits import require_memory
 from silo.sources.base import ByteStream, Expectation, Format
 from silo.sources.declared import Declared
 from silo.sources.formats import columnar
@@ -13,8 +14,13 @@ from silo.sources.inputs import ConvertedFile
 from silo.sources.options import ReadOptions
 from silo.sources.streams import Conversion
 
+_COPIES_OF_A_PAGE = 5
+"""It is held compressed and decompressed. A dictionary is also decoded, and copied on its way into each batch."""
+
 
 class ColumnarFile(ConvertedFile):
+    _was_looked_at = False
+
     def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
         super().__init__(name, kind, options, wanted)
         if kind == "arrow" and not options.format and columnar.lacks_end_marker(self.location):
@@ -35,8 +41,16 @@ class ColumnarFile(ConvertedFile):
 
     @property
     def reader_bytes(self) -> int:
-        # A page is held compressed, decompressed and, if it is a dictionary, decoded.
-        return columnar.ARROW_READER_BYTES + 3 * self._sizes[1]
+        return columnar.ARROW_READER_BYTES + _COPIES_OF_A_PAGE * self._sizes[1]
+
+    def head(self, size: int) -> tuple[bytes, bool]:
+        """Checks the memory first, since the first look comes before the plan."""
+        if not self._was_looked_at:
+            require_memory(_COPIES_OF_A_PAGE * self._sizes[1], f"{self.name}: the room to decode the input")
+        self._was_looked_at = True
+        head = super().head(size)
+        columnar.release_memory()
+        return head
 
     @cached_property
     def _sizes(self) -> tuple[int, int]:
