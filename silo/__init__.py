@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from silo.dataset.dataset import Dataset
     from silo.dataset.dataset import open_dataset as open
     from silo.dataset.mix import Mix, mix
+    from silo.filters.drop import Drop
     from silo.loader.batch import Batch
     from silo.loader.blocks import Blocks
     from silo.loader.collators.causal import Causal
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "prepare", "dedup", "split", "save", "export", "run", "open", "read", "mix",
-    "Dataset", "Mix", "Text", "Pairs", "Parallel", "Words", "Retrieval",
+    "Dataset", "Mix", "Drop", "Text", "Pairs", "Parallel", "Words", "Retrieval",
     "QA", "Chat", "Preference", "Unpaired", "Prompts", "Packed",
     "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
@@ -50,6 +51,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("prepare", "dedup", "split", "save", "export", "run"), "api"),
     "Custom": "loader.collators.choose",
+    "Drop": "filters.drop",
     "read": "sources.read",
     **dict.fromkeys(("Dataset", "open"), "dataset.dataset"),
     **dict.fromkeys(("Mix", "mix"), "dataset.mix"),

@@ -7,7 +7,7 @@ import msgspec
 
 DROP_REASONS = {
     "empty": "A text is empty, or has no tokens.",
-    "filtered": "The transform returned None or an empty list.",
+    "filtered": "The transform returned None or an empty list. With `Drop` it gives a reason of its own.",
     "too_long": "It is over the limit on length, and was not to be cut.",
     "too_short": "It is below `min_length`.",
     "no_label": "It has no label.",
@@ -28,6 +28,8 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     """Records that became rows."""
     dropped: dict[str, int] = {}
     """For each reason, the records that were left out for it."""
+    removed: int = 0
+    """Those of the dropped records that the transform dropped. They are listed in `removed.jsonl`."""
     rejected: int = 0
     """Bad records that were skipped."""
     rows: int = 0
@@ -142,4 +144,5 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
 
 def missed_by_reason(counts: Counts) -> dict[str, int]:
     """Counts the dropped records that a score must cover: not those that the user removed, or that have no label."""
-    return {reason: count for reason, count in counts.dropped.items() if reason not in ("filtered", "no_label")}
+    missed = DROP_REASONS.keys() - {"filtered", "no_label"}
+    return {reason: count for reason, count in counts.dropped.items() if reason in missed}

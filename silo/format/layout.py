@@ -6,6 +6,8 @@ MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 DUPLICATES = "duplicates.jsonl"
 CONFLICTS = "conflicts.jsonl"
+REMOVED = "removed.jsonl"
+LISTS_OF_RECORDS = (REJECTED, REMOVED, DUPLICATES, CONFLICTS)
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
@@ -22,7 +24,7 @@ OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")
 
 def is_datasets_own(name: str) -> bool:
     """Tells whether a dataset may have a file of this name in its folder."""
-    is_fixed = name in (MANIFEST, REJECTED, DUPLICATES, CONFLICTS, *TOKENIZER_FILES)
+    is_fixed = name in (MANIFEST, *LISTS_OF_RECORDS, *TOKENIZER_FILES)
     has_pattern = any(pattern.fullmatch(name) for pattern in (SHARD_NAME, LISTS_NAME, OUTLINE_NAME))
     return is_fixed or has_pattern or name.startswith(f"{WORK_FOLDER}/")
 

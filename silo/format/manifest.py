@@ -9,7 +9,7 @@ import xxhash
 from silo.files.paged import Paged
 from silo.format import lists
 from silo.format.counts import Counts, Summary
-from silo.format.layout import CONFLICTS, DUPLICATES, REJECTED, TOKENIZER_FILES
+from silo.format.layout import CONFLICTS, DUPLICATES, REJECTED, REMOVED, TOKENIZER_FILES
 from silo.format.statistics import Statistics
 from silo.phrases import KIB
 from silo.schema import ChatSettings, Schema, TokenizerFacts
@@ -222,6 +222,7 @@ class Manifest(msgspec.Struct):
 
     def files(self) -> set[str]:
         beside = {*TOKENIZER_FILES[: len(self.tokenizers)], *([REJECTED] if self.summary.rejected else [])}
+        beside |= {REMOVED} if self.summary.removed else set()
         beside |= {DUPLICATES} if self.duplicates else set()
         beside |= {CONFLICTS} if self.summary.different_labels else set()
         return files_of(self.shards) | beside | {self.lists_file} - {""}

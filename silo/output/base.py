@@ -12,7 +12,7 @@ import xxhash
 from silo.errors import OutputError, SiloError
 from silo.files.paths import Folder
 from silo.format.health import faults_beside_shards
-from silo.format.layout import CONFLICTS, DUPLICATES, MANIFEST, REJECTED, TOKENIZER_FILES, WORK_FOLDER
+from silo.format.layout import LISTS_OF_RECORDS, MANIFEST, TOKENIZER_FILES, WORK_FOLDER
 from silo.format.manifest import Manifest, Provenance, Shard
 from silo.format.opening import Damaged, NotOurs, read_manifest
 from silo.output.journal import Journal
@@ -72,13 +72,9 @@ class Output(ABC, Generic[Where]):
         )
 
     def _published(self) -> set[str]:
-        return (
-            self.manifest.files()
-            if self.manifest
-            else {REJECTED, DUPLICATES, CONFLICTS, *TOKENIZER_FILES}
-            if self.damage
-            else set()
-        )
+        if self.manifest:
+            return self.manifest.files()
+        return {*LISTS_OF_RECORDS, *TOKENIZER_FILES} if self.damage else set()
 
     def _require_shards(self, manifest: Manifest, size_of: Callable[[str], int | None]) -> None:
         for shard in manifest.shards:
@@ -130,7 +126,7 @@ def with_checksums(contents: Contents, manifest: Manifest) -> Contents:
         manifest.checksums[name] = checksum.hexdigest()
 
     manifest.checksums = {}
-    return contents | {name: noted(name) for name in (REJECTED, DUPLICATES, CONFLICTS) if name in contents}
+    return contents | {name: noted(name) for name in LISTS_OF_RECORDS if name in contents}
 
 
 def finished(path: Folder) -> Manifest | None:

@@ -25,6 +25,7 @@ from silo.format.layout import (
     LOCK,
     MANIFEST,
     REJECTED,
+    REMOVED,
     RETIRED,
     SEARCHED,
     SHARD_NAME,
@@ -132,7 +133,7 @@ class OutputFolder(Output[Path]):
                 is_ours = checksum_of(self.path / name).startswith(shard["checksum"])
             elif LISTS_NAME.fullmatch(name):
                 is_ours = True
-            elif name in contents or name == REJECTED:
+            elif name in contents or name in (REJECTED, REMOVED):
                 is_ours = name in contents and (self.path / name).read_bytes() == contents[name]
             else:
                 continue

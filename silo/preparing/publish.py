@@ -8,12 +8,12 @@ from silo.errors import InputError, OutputError
 from silo.files.paths import Folder
 from silo.format import digest
 from silo.format.counts import Summary
-from silo.format.layout import REJECTED, STATISTICS, TOKENIZER_FILES
+from silo.format.layout import REJECTED, REMOVED, STATISTICS, TOKENIZER_FILES
 from silo.format.manifest import FORMAT_VERSION, Manifest, Shard
 from silo.format.shard_statistics import gather
 from silo.format.statistics import Statistics
 from silo.output.base import Contents, Output
-from silo.output.rejects import rejected_records
+from silo.output.left_out import rejected_records, removed_records
 from silo.phrases import counted, flag, listing
 from silo.preparing.request import Request
 from silo.preparing.resolve import ResolvedRequest
@@ -61,6 +61,9 @@ def publish_dataset(
         contents: Contents = {name: [file] for name, file in files}
         if manifest.summary.rejected:
             contents[REJECTED] = (msgspec.json.encode(entry) + b"\n" for entry in rejected)
+        if manifest.summary.removed:
+            removed = removed_records(output.path, manifest.shards, resolved.provenance.inputs)
+            contents[REMOVED] = (msgspec.json.encode(entry) + b"\n" for entry in removed)
         output.publish(manifest, contents | {STATISTICS: lines})
     return manifest
 

@@ -59,7 +59,7 @@ class Request(ReadOptions, Job):
     merge_splits: bool = MERGE_SPLITS
     transform: Transform | str | None = option(
         None,
-        "Takes each record as a dict. Returns a dict, a list of them, or None to drop it.",
+        "Takes each record as a dict. Returns a dict, a list of them, or None or a Drop to drop it.",
         group="Reading",
         metavar="MODULE:FUNCTION",
     )

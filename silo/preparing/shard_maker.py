@@ -21,13 +21,14 @@ from silo.errors import InputError, ResourceError, StorageError, WorkerError
 from silo.files.paged import Paged
 from silo.files.paths import file_stamp
 from silo.files.reading import descriptor_blocks
+from silo.filters.drop import MOST_REASONS, Drop
 from silo.filters.user import transform
 from silo.format.counts import Counts
 from silo.format.manifest import REVISION, Part, Shard
 from silo.output.choose import pending_shard
-from silo.output.rejects import Reject
+from silo.output.left_out import LeftOut
 from silo.output.writer import ShardWriter
-from silo.phrases import KIB, MIB, flag, size_text
+from silo.phrases import KIB, MIB, excerpt, flag, size_text
 from silo.preparing.shard_stage import ShardStage, Stretch, changed_input
 from silo.resources.planner import TOKENIZER_CALL_BYTES
 from silo.sources.base import BadRecord, ByteStream, FieldTexts, Format, Parsed, Record
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 SUSPECT_CHUNK_BYTES = 16 * KIB
 _HOPELESS_RECORDS = 1000
+_LISTED_AT_ONCE = 1000
 _ORDINARY_WORK_BYTES = 48 * MIB
 _INPUT_BYTES_PER_ITEM = 96
 """Short records weigh more as Python objects than as text, so a batch is limited by count too."""
@@ -96,7 +98,8 @@ class _SpanToShard:
         self._items: list[Any] = []
         self._origins: list[tuple[int, int, int, int]] = []
         self._item_bytes = self._made_bytes = 0
-        self._rejected: list[Reject] = []
+        self._rejected: list[LeftOut] = []
+        self._removed: list[LeftOut] = []
         self._first_records: list[int] = []
         self._large: Weight | None = None
         """The record in hand, if it is a large one."""
@@ -241,9 +244,9 @@ class _SpanToShard:
             try:
                 if type(record) is BadRecord:
                     raise record
-                item = Dropped("filtered") if record is None else extract(record)
+                item = self._remove(origin, record) if isinstance(record, Drop) else extract(record)
             except BadRecord as bad:
-                if not self._stage.skip_bad or bad.fatal or len(self._rejected) >= 1000:
+                if not self._stage.skip_bad or bad.fatal or len(self._rejected) >= _LISTED_AT_ONCE:
                     self._flush()  # An earlier record's fault comes first.
                 self._reject(origin, bad, (record for _, record in parsed))
                 continue
@@ -258,7 +261,7 @@ class _SpanToShard:
                 self._flush()
 
     def _transformed(self, parsed: Parsed, place: Place, one_by_one: bool) -> Iterator[tuple[int, Any]]:
-        """None stands for a record that the transform dropped."""
+        """Yields each line's number with what the transform makes of its record: records, a Drop or a BadRecord."""
         change, named = self._maker.transform, self._stage.settled.named_fields
         assert change is not None
         for line, record in parsed:
@@ -267,19 +270,36 @@ class _SpanToShard:
                 self._report(self._bytes_done, Place(place.stretch, at, at, is_one_record=True))
             self._memory.heartbeat()
             try:
-                made: list[Any] = [record] if isinstance(record, BadRecord) else transform.apply(change, record, named)
+                made = record if isinstance(record, BadRecord) else transform.outcome(change, record, named)
             except BadRecord as bad:
-                made = [bad]
-            for number, each in enumerate(made or [None]):
+                made = bad
+            for number, each in enumerate(made if isinstance(made, list) else [made]):
                 self._counts.records_added += number > 0
                 yield line, each
+
+    def _remove(self, origin: Sequence[int], drop: Drop) -> Dropped:
+        """Lists a record that the transform has dropped."""
+        if len(self._counts.dropped) > MOST_REASONS:
+            problem = f"expected {MOST_REASONS} reasons for dropping at most, got more, such as {excerpt(drop.reason)}"
+            raise BadRecord(f"{problem}. Leave a record's own values out of them", fatal=True)
+        stretch, line, record, _ = origin
+        self._counts.removed += 1
+        self._removed.append(LeftOut(stretch, line, record - self._first_records[stretch], reason=drop.reason))
+        if len(self._removed) >= _LISTED_AT_ONCE:
+            self._list(self._removed)
+        return Dropped(drop.reason)
+
+    def _list(self, entries: list[LeftOut]) -> None:
+        """Moves the entries to the shard's list of what was left out."""
+        if entries:
+            self._pending.add_rejects(msgspec.json.Encoder().encode_lines(sorted(entries)))
+        entries.clear()
 
     def _flush(self) -> None:
         if self._items:
             self._build(self._items, np.array(self._origins, np.int64))
-        if self._rejected:
-            self._pending.add_rejects(msgspec.json.Encoder().encode_lines(sorted(self._rejected)))
-        self._rejected.clear()
+        self._list(self._rejected)
+        self._list(self._removed)
         self._items.clear()
         self._origins.clear()
         self._item_bytes = self._made_bytes = 0
@@ -331,7 +351,7 @@ class _SpanToShard:
             remedy = f"All {record:,} records before it are bad too. To read on, pass {flag('max_bad_share', 1)}."
             raise Stopped(Place(stretch, line, line), InputError, bad.problem + ends + remedy)
         problem = bad.problem.rstrip().encode(errors="backslashreplace").decode()
-        self._rejected.append(Reject(stretch, line, record - self._first_records[stretch], problem))
+        self._rejected.append(LeftOut(stretch, line, record - self._first_records[stretch], problem))
 
     def _is_usable(self, record: Record | BadRecord) -> bool:
         try:

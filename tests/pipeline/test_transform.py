@@ -61,7 +61,7 @@ def test_a_change_in_another_module_of_the_users_is_seen(tmp_path, bert):
         (
             lambda record: record["body"],
             silo.InputError,
-            "item 1: expected the transform to return a dict, a list of dicts or None",
+            "item 1: expected the transform to return a dict, a list of dicts, None or a Drop",
         ),
         (lambda record: {"text": "\ud800"}, silo.InputError, "item 1: .*surrogate"),
         (lambda record: sys.exit(0), silo.InputError, "item 1: the transform raised SystemExit"),
@@ -129,3 +129,34 @@ def test_a_list_of_records_is_counted_and_traced(prepare, divide, tmp_path):
     (batch,) = silo.Loader(data, batch_size=300, shuffle=False, collate=silo.Causal())
     assert batch.sources == [file for file, _ in origins] and len(set(batch.records)) == 300
     assert (batch["labels"][:, 1] == data.special_ids["eos"]).all()
+
+
+def test_dropped_records_are_counted_and_listed_by_reason(prepare, divide, tmp_path):
+    def by_number(record):
+        number = int(record["text"])
+        return [silo.Drop("even"), record, silo.Drop("even"), None][number % 4] if number != 5 else 1 / 0
+
+    divide(4096, 1024)
+    source = write(tmp_path / "in.jsonl", map(str, range(3000)))
+    data = prepare(source, transform=by_number, on_bad="skip")
+    listed = [json.loads(line) for line in (data.path / "removed.jsonl").read_text().splitlines()]
+    reasons = {at: "filtered" if at % 2 else "even" for at in range(3000) if at % 4 != 1}
+    assert listed == [{"origin": [str(source), at], "reason": reason} for at, reason in reasons.items()]
+    assert (data.summary["dropped"], data.summary["rejected"]) == ({"even": 1500, "filtered": 750}, 1)
+    assert data.summary["shards"] > 5
+    assert json.loads((data.path / "rejected.jsonl").read_text())["record"] == 5
+
+    (data.path / "removed.jsonl").unlink()
+    again = prepare(source, transform=by_number, on_bad="skip", out=data.path)
+    assert again.summary["shards_reused"] == again.summary["shards"]
+    assert len((data.path / "removed.jsonl").read_text().splitlines()) == 2250
+    assert silo.dedup(data, tmp_path / "distinct", exact=True).summary["removed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("drop", "message"),
+    [(lambda record: silo.Drop(record["text"]), "200 reasons"), (lambda record: silo.Drop("\x1b[2J"), "printable")],
+)
+def test_a_reason_is_one_of_a_few_plain_names(prepare, drop, message):
+    with pytest.raises(silo.InputError, match=message):
+        prepare(iter(map(str, range(300))), transform=drop)

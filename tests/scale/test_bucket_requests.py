@@ -47,7 +47,7 @@ def test_the_lease_is_written_at_most_once_a_second(proxy, prefix):
     for _ in range(25):
         lease.renew()
         time.sleep(0.1)
-    written = [moment for moment, method, path in proxy.requests if method == "POST" and "uploadId" in path]
+    written = [moment for moment, method, path in proxy.requests if method == "PUT" and "/lock" in path]
     assert len(written) > 1 and all(later - earlier > 1 for earlier, later in pairwise(written))
 
 
@@ -68,7 +68,7 @@ def test_the_buckets_own_region_outranks_the_machines(monkeypatch):
 def test_workers_find_the_ends_of_their_lines(s3, prefix, prepare, divide, tmp_path, monkeypatch, ending, span_bytes):
     rng = random.Random(0)
     # Some lines end just where a span does, and some cover several spans.
-    lines = [json.dumps({"text": "a" * rng.choice([3, 19, 51, 700])}) for _ in range(24)]
+    lines = [json.dumps({"text": ("a " * 350)[: rng.choice([3, 19, 51, 700])]}) for _ in range(24)]
     content = "\n".join([*lines[:20], "{", *lines[20:], json.dumps({"text": "b " * 400})]) + ending
     s3.write(url := f"{prefix}/in.jsonl", content.encode())
     expected = prepare(write(tmp_path / "in.jsonl", content), on_bad="skip")

@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from silo.errors import OptionError
+from silo.filters.drop import FILTERED, Drop
 from silo.filters.user.user_modules import import_anew
 from silo.format.manifest import UsedFile
 from silo.phrases import bad_option, excerpt, flag
 from silo.sources.base import BadRecord, Lenient, Record
 from silo.tasks.fields import lookup
 
-Transform = Callable[[Record], Record | list[Record] | None]
+Transform = Callable[[Record], Record | list[Record] | Drop | None]
 
 
 class Shipped(NamedTuple):
@@ -68,8 +69,17 @@ def keeps_state() -> OptionError:
     )
 
 
-def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> list[Record]:
-    """The integers of the `named` fields stand for names, which it left alone in the first records."""
+def apply(transform: Transform, record: Record) -> list[Record]:
+    """Gives the records that the transform makes of one. Raises BadRecord."""
+    made = outcome(transform, record)
+    return [] if isinstance(made, Drop) else made
+
+
+def outcome(transform: Transform, record: Record, named: Sequence[str] = ()) -> list[Record] | Drop:
+    """Gives the records that the transform makes of one, or why it makes none. Raises BadRecord.
+
+    The integers of the `named` fields stand for classes, so it may not change them into other integers.
+    """
     before = [copy.copy(lookup(record, field)) for field in named]
     try:
         result = transform(dict(record))
@@ -83,9 +93,13 @@ def apply(transform: Transform, record: Record, named: Sequence[str] = ()) -> li
         raise BadRecord(
             f"the transform raised {type(error).__name__}:\n{textwrap.indent(shown, '  ', bool)}\n  "
         ) from None
-    results = [] if result is None else result if isinstance(result, list) else [result]
+    if isinstance(result, Drop):
+        return result
+    if result is None or (isinstance(result, list) and not result):
+        return FILTERED
+    results = result if isinstance(result, list) else [result]
     if not all(isinstance(each, Mapping) for each in results):
-        problem = f"expected the transform to return a dict, a list of dicts or None, got {excerpt(result)}"
+        problem = f"expected the transform to return a dict, a list of dicts, None or a Drop, got {excerpt(result)}"
         raise BadRecord(problem, fatal=True)
     made: list[Record] = list(map(Lenient, results))
     for field, old in zip(named, before, strict=True):
