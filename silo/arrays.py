@@ -92,7 +92,7 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
 
 
 def as_array(values: Any) -> Array:
-    """Also from a torch tensor that is on a GPU, has a gradient, or is of a type that NumPy lacks."""
+    """Converts values to an array, even a torch tensor that is on a GPU, has a gradient or has a type that NumPy lacks."""
     return np.asarray(values.tolist() if hasattr(values, "detach") else values)
 
 
@@ -103,7 +103,7 @@ def narrowest(least: int, most: int) -> Any:
 
 
 def slices(count: int, size: int = 2**16) -> Iterator[slice]:
-    """For work on all rows, which must not make wide arrays of them all."""
+    """Divides `count` rows into slices of `size`, so that work on all rows makes no wide array of them all."""
     return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
 
@@ -130,7 +130,10 @@ def sum_groups(values: Array, offsets: Array) -> Array:
 
 
 def trained_counts(mask: Ragged) -> Array:
-    """In each row. Its first token is not counted, since nothing comes before it to predict it from."""
+    """Counts the trained tokens in each row.
+
+    The first is left out, since nothing comes before it to predict it from.
+    """
     totals = offsets_of(mask.values[: mask.offsets[-1]])
     return totals[mask.offsets[1:]] - totals[np.minimum(mask.offsets[:-1] + 1, mask.offsets[1:])]
 

@@ -126,15 +126,17 @@ else:
 
 
 def read_json_field(chunk: bytes, field: str) -> tuple[Texts, bytes, int] | None:
-    """From JSON Lines: the texts of `field` that are not blank, an int64 line and record number for each, and the
-    number of records. None unless each line is blank or a plain object with such a text, and always without C.
+    """Takes one text field from a chunk of JSON Lines, in C.
+
+    It gives the texts that are not blank, an int64 line and record number for each, and the number of records. It gives
+    None without C, or unless each line is blank or a plain object with such a text.
     """
     found = _native.read_json_field(chunk, field) if is_native else None
     return found and (Texts(found[0], found[1]), found[2], found[3])
 
 
 def write_json_field(opening: bytes, data: Any, bounds: Any) -> bytes:
-    """For each text of `data`, a line of `opening`, the escaped text, a quote and a brace. It needs C."""
+    """Writes each text of `data` as a line of `opening`, the escaped text, a quote and a brace. It needs C."""
     return _native.write_json_field(opening, data, bounds)
 
 

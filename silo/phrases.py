@@ -72,5 +72,5 @@ def bad_option(name: str, expected: str, value: object) -> OptionError:
 
 
 def warn(message: str, stacklevel: int = 3) -> None:
-    """`stacklevel` counts as it would in the caller."""
+    """Gives a SiloWarning. `stacklevel` counts as it would in the caller."""
     warnings.warn(message, SiloWarning, stacklevel=stacklevel + 1)

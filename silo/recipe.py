@@ -61,7 +61,7 @@ class Recipe:
             raise OptionError(f'{path}: {found}. A step is a table with a command, as in run = "text".')
 
     def chosen(self, names: Sequence[str]) -> list[str]:
-        """These and the steps that they refer to, in the file's order; or else all."""
+        """Gives these steps and those that they refer to, in the file's order. Without names, it gives all."""
         if unknown := [name for name in names if name not in self.steps]:
             raise OptionError(f"{self._name}: expected one of the steps {listing(self.steps)}, got {listing(unknown)}")
         wanted = set(names or self.steps)
@@ -144,7 +144,7 @@ class Recipe:
         return os.path.relpath(own, out) if os.path.isabs(out) else Path(own).name
 
     def _refuse_to_replace_what_is_read(self, job: Job) -> None:
-        """Each step would undo the work of an earlier one, in every run."""
+        """Refuses an output that an earlier step reads or writes, since each run would undo that step's work."""
         for out in map(location_of, job.outputs().values()):
             for name, step in self.steps.items():
                 if out in (location_of(str(folder_at(path))) for path in _datasets_of(step.job)):

@@ -90,7 +90,7 @@ class Schema(msgspec.Struct, frozen=True):
     """What records are compared by. Those that have the same first part stay together in a split."""
 
     def names(self, *roles: Role) -> list[str]:
-        """Of the columns with these roles, or else of those that a model may take."""
+        """Names the columns with these roles, or else those that a model may take."""
         wanted = roles or {*get_args(Role)} - {"kept", "trace"}
         return [column.name for column in self.columns if column.role in wanted]
 
@@ -163,7 +163,7 @@ class Template(msgspec.Struct, frozen=True):
         return any(piece.type_id for piece in self.pieces)
 
     def bare(self) -> "Template":
-        """Without its special tokens."""
+        """Gives the template without its special tokens."""
         return Template(tuple(piece for piece in self.pieces if piece.side is not None))
 
 

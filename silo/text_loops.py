@@ -126,7 +126,7 @@ def _known_folds(fold: Fold) -> mmap.mmap:
 
 
 def _native_fold_words(data: bytes, bounds: Any, fold: Fold, keeps_places: bool) -> tuple[bytes, bytes, bytes, bytes]:
-    """It folds ASCII by itself, keeping digits and lower-casing letters."""
+    """Folds words in C. That code folds ASCII by itself, keeping digits and lower-casing letters."""
     return _native.fold_words(data, bounds, fold, keeps_places, _known_folds(fold))
 
 

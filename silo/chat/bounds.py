@@ -28,7 +28,7 @@ class Bounds:
         self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def look(self) -> None:
-        """Raises PastBounds if it is time to stop. Loops and macros call it once `next_look` has come."""
+        """Checks the time and memory used so far, and raises PastBounds if they are over. Loops and macros call it."""
         seconds, held = thread_time(), held_bytes(os.getpid())
         self._at_first_look = first = self._at_first_look or (seconds, held)
         if seconds - first[0] > (most := MOST_SECONDS + _SECONDS_A_CHARACTER * self._size()):
@@ -39,7 +39,7 @@ class Bounds:
         self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def allow(self, size: int) -> None:
-        """Raises PastBounds if the template may not have a value of this size."""
+        """Checks that the template may have a value of this size, and raises PastBounds if not."""
         if size > MOST_BYTES and size > (most := MOST_BYTES + _BYTES_A_CHARACTER * self._size()):
             raise PastBounds(f"needs over {size_text(most)}")
 

@@ -268,7 +268,10 @@ def _lacks_prompt() -> BadRecord:
 def _pair_of_chats(
     fields: Fields, asked: list[Message], chosen: list[Message], rejected: list[Message]
 ) -> list[Conversation]:
-    """Each side is an answer to what was `asked`, or else both are whole conversations that start alike."""
+    """Builds the two conversations of a preference.
+
+    Each side is an answer to what was `asked`, or else both are whole conversations that start alike.
+    """
     are_whole = any(message["role"] == "user" for message in chosen + rejected)
     alike = (first == second for first, second in zip(chosen[:-1], rejected[:-1], strict=False))
     count = sum(takewhile(bool, alike))

@@ -44,7 +44,7 @@ class Markers:
         self._lacking = re.compile(any_of(lacking)) if lacking else None
 
     def refuse_lacking(self, text: str) -> None:
-        """Raises BadRecord if the template has written a marker that would be stored as pieces of text."""
+        """Checks a rendered text for markers that the tokenizer lacks, and raises BadRecord if it has one."""
         if self._lacking and (found := self._lacking.findall(text)):
             problem = f"the chat template does not suit the tokenizer, which lacks {listing(sorted({*found}))}"
             remedy = f"Pass the tokenizer that it was written for, add those tokens, or pass another {flag('template')}"

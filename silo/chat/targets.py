@@ -170,7 +170,7 @@ def _of_joined_turns(chat: Conversation, are_trained: list[bool], count: int) ->
 
 
 def _turns(rendered: Rendered) -> list[list[int]]:
-    """For each visit to a message of the assistant, the numbers of its stretches."""
+    """Lists the numbers of the stretches of text that the template wrote at each visit to an assistant's message."""
     found: dict[object, list[int]] = {}
     for number, stretch in enumerate(rendered.stretches):
         if stretch.visit and stretch.visit.role == "assistant":

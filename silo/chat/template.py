@@ -44,7 +44,7 @@ class ChatTemplate:
         self._form = with_calls or self._first_showing(forms, [ASKED, *CALLED, ANSWERED]) or forms[2]
 
     def render(self, chat: Conversation, *, as_prompt: bool = False) -> Rendered:
-        """Raises BadRecord."""
+        """Writes a conversation with the template. Raises BadRecord."""
         variables = self._variables | chat.variables if chat.variables else dict(self._variables)
         variables["messages"], variables["add_generation_prompt"] = self.in_form(chat.messages), as_prompt
         if chat.tools:

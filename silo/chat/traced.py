@@ -81,7 +81,7 @@ class TracedTemplate:
         self._globals = dict(self._template.globals)
 
     def render(self, variables: dict[str, Any]) -> Rendered:
-        """Raises whatever the template does, or PastBounds."""
+        """Runs the template, and notes which message each stretch came from. Raises whatever it does, or PastBounds."""
         self._pieces: list[str] = []
         self._visits: list[Visit] = []
         self._changes: list[tuple[int, Visit | None]] = [(0, None)]
@@ -109,7 +109,10 @@ class TracedTemplate:
         return Context(template.environment, self._globals | variables, template.name, template.blocks)
 
     def _add_hooks(self, parent: nodes.Node, counting: int | None) -> None:
-        """`counting` is the loop around, if that goes over numbers and so may look its message up."""
+        """Adds calls to the template's loops that note each message visited.
+
+        `counting` is the loop around, if that goes over numbers and so may look its message up.
+        """
         for field in ("body", "elif_", "else_"):
             hooked = []
             for node in getattr(parent, field, ()):

@@ -61,7 +61,7 @@ class Plain:
         return array.cast(pa.list_(_LISTS[column.role])) if column.role in _LISTS else array
 
     def _features(self, schema: Any) -> dict[str, str]:
-        """As `datasets` stores a ClassLabel."""
+        """Describes the label columns in the form in which `datasets` stores a ClassLabel."""
         features: dict[str, Any] = {}
         for column, names in self.class_names().items():
             classes = {"names": names, "_type": "ClassLabel"}
@@ -89,7 +89,7 @@ def _as_text(value: Any) -> str | None:
 
 
 def _type_of_kept(views: list[View], name: str) -> Any:
-    """None if no one type holds all its values."""
+    """Finds one Arrow type for all values of a kept field, or None if there is none."""
     schema, has_large_integers = pa.schema([(name, pa.null())]), False
     try:
         for rows in (rows for view in views for rows in tables(view, [name])):

@@ -120,7 +120,7 @@ class Dataset:
         return np.array(values) if column.role == "position" or column.kind in ("class", "number") else values
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """For pyarrow, pandas and polars."""
+        """Exports the rows as an Arrow stream, for pyarrow, pandas and polars."""
         from silo.dataset.arrow import Plain
         from silo.dataset.documents import documents
 
@@ -205,7 +205,10 @@ class Dataset:
     def folds(
         self, k: int, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
     ) -> list[tuple["Dataset", "Dataset"]]:
-        """`k` pairs of the rest and a held-out part. Each record is held out once, with its group as in `split`."""
+        """Gives `k` pairs of the rest and a held-out part.
+
+        Each record is held out once, with its group as in `split`.
+        """
         fold = splits.fold_numbers(self._view, k, seed, stratify, by)
         return [(self.select(fold != number), self.select(fold == number)) for number in range(k)]
 
@@ -230,7 +233,10 @@ class Dataset:
         max_length: int | None = None,
         like: "Dataset | PathName | None" = None,
     ) -> None:
-        """Raises DatasetError if the data does not suit a tokenizer, a model's sizes, or another dataset's ids."""
+        """Checks that the data suits a tokenizer, a model's sizes or another dataset's ids.
+
+        Raises DatasetError if not.
+        """
         from silo.dataset import checks, tokenizer_check
 
         if tokenizer is not None:
@@ -250,7 +256,7 @@ class Dataset:
         *,
         may_be_empty: bool | None = None,
     ) -> dict[str | int, str]:
-        """For each question's id, the characters of its best span. It takes a sequence of logits for each row.
+        """Gives the text of each question's best span, by its id. It takes a sequence of logits for each row.
 
         By default the answer may be "" if this data has unanswerable questions, or the data that it is `like` has.
         """
@@ -274,7 +280,7 @@ class Dataset:
         labels: Sequence[str] | Mapping[Any, Any] | None = None,
         transform: Any = None,
     ) -> Iterator[dict[str, Any]]:
-        """For each record, in the inputs' order: its origin, kept fields, gold label and prediction.
+        """Yields each record's origin, kept fields, gold label and prediction, in the order of the inputs.
 
         `outputs` has logits, ids or names for each row, or else `probabilities`. One of several labels needs the
         probability `threshold`. `labels` has the model's classes, if it numbers them otherwise than the data does.

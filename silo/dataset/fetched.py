@@ -51,7 +51,7 @@ class Fetched:
         return Ragged(np.concatenate([ids[start:stop] for ids, start, stop in bounds]), offsets_of(stops - starts))
 
     def passages(self, column: str) -> list[tuple[Ragged, int, int]]:
-        """For each row some passages, and the start and the end of its own among them."""
+        """Gives for each row the passages of its block, with the start and the end of its own among them."""
         if self._direct:
             passages, offsets = self._direct.passages(column)
             return [(passages, *bounds) for bounds in pairwise(offsets.tolist())]

@@ -41,7 +41,10 @@ class Interleaving:
         return sources[order], turns[order]
 
     def _taken_before(self, slab: int) -> Array:
-        """Each source is rounded from another phase, or all the small ones would wait for the last slab."""
+        """Counts the rows that each source gives before a slab.
+
+        Each source is rounded from another phase, or all the small ones would wait for the last slab.
+        """
         phases = below(self._key, np.arange(len(self._counts)), self.slab_count)
         whole, rest = np.divmod(self._counts, self.slab_count)
         return whole * slab + (rest * slab + phases) // self.slab_count

@@ -61,16 +61,16 @@ class Mix:
         return self._joined[index]
 
     def origin(self, index: int) -> tuple[str, int]:
-        """As `Dataset.origin`."""
+        """Gives the input that a row came from and its record's number there, as `Dataset.origin` does."""
         return self._joined.origin(index)
 
     def check(self, **expected: Any) -> None:
-        """As `Dataset.check`, for every part."""
+        """Checks every part, as `Dataset.check` does."""
         for part in self.parts.values():
             part.check(**expected)
 
     def records(self, *, transform: Any = None) -> Iterator[dict[str, Any]]:
-        """As `Dataset.records`, for the rows that `to_datasets` gives."""
+        """Yields the records behind the rows that `to_datasets` gives."""
         return chain.from_iterable([Dataset(view, {}).records(transform=transform) for view in self._an_epoch()])
 
     def to_datasets(
@@ -81,7 +81,7 @@ class Mix:
         cache_dir: PathName | None = None,
         transform: Any = None,
     ) -> Any:
-        """As `Dataset.to_datasets`, with the rows of one epoch, part after part."""
+        """Gives the rows of one epoch, part after part, as `Dataset.to_datasets` does."""
         from silo.dataset.to_datasets import to_datasets
 
         return to_datasets(self._an_epoch(), column, eos, cache_dir, transform)

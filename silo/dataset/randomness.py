@@ -61,7 +61,10 @@ def _rounds(key: int, count: int) -> Array:
 
 
 def _walk(rounds: Array, positions: Array) -> Array:
-    """`rounds` has a column for each position, or one for all. A result past the count goes through again."""
+    """Permutes positions with a Feistel network.
+
+    `rounds` has a column for each position, or one for all. A result past the count goes through again.
+    """
     result = _feistel(rounds, positions.astype(np.uint64))
     outside = np.flatnonzero(result >= rounds[0])
     while len(outside):

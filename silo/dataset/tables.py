@@ -30,7 +30,7 @@ class StoredRows(NamedTuple):
 
 
 def tables(view: View, columns: list[str]) -> Iterator[StoredRows]:
-    """In the view's order."""
+    """Yields some columns of a view's rows as Arrow tables, in the view's order."""
     if view.is_in_order and len(view.stores) == 1:
         for number, mask in shard_masks(view):
             yield from shard_tables(view.stores[0], number, mask, columns)
@@ -42,7 +42,7 @@ def tables(view: View, columns: list[str]) -> Iterator[StoredRows]:
 
 
 def shard_masks(view: View) -> Iterator[tuple[int, Array]]:
-    """For a view that is in order: each shard of which it has rows, and which those are."""
+    """Yields each shard that an ordered view has rows of, with a mask of those rows."""
     (store,) = view.stores
     for number, shard in enumerate(store.manifest.shards):
         bounds = store.row_starts[number : number + 2]

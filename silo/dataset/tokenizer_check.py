@@ -69,7 +69,7 @@ def share_of_same_ids(view: View, theirs: Tokenizer) -> float:
 
 
 def _ids(backend: Any, text: str) -> list[int] | None:
-    """None for a text that the tokenizer cannot encode."""
+    """Encodes a text, or gives None if the tokenizer cannot."""
     try:
         return backend.encode_with_template(text)[0]
     except Exception:  # The library raises bare ones.

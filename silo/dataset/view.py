@@ -173,7 +173,7 @@ class View:
         return self.stores[number].origin(int(self.fetch(rows).origins()[0]))
 
     def is_from_input(self, pattern: str) -> Array:
-        """For each row, whether its input, or a folder above that, ends with this path or glob."""
+        """Tells for each row whether its input, or a folder above that, ends with this path or glob."""
         paths = (PurePosixPath(info.name) for info in self.manifest.provenance.inputs)
         matches = np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
         if not matches.any():
@@ -204,7 +204,7 @@ class View:
         return self._measures[name]
 
     def lengths(self, column: str) -> Array:
-        """For a column of passages, the length of each row's longest."""
+        """Gives each row's length in a column. In a column of passages that is the length of the longest."""
 
         def longest(_: Shard, block: Block) -> Array:
             *outer, inner = block.offsets(column)
@@ -213,7 +213,7 @@ class View:
         return self.measure(column, longest)
 
     def token_counts(self) -> Array:
-        """In all of a row's columns."""
+        """Counts each row's ids, in all of its columns."""
 
         def count(_: Shard, block: Block) -> Array:
             levels = map(block.offsets, self.schema.names("ids", "id_lists"))
@@ -228,7 +228,7 @@ class View:
         return self.measure("origin", lambda _, block: block.origins())
 
     def starts_record(self) -> Array:
-        """In a view that is in order, whether each row is the first that it has of its record."""
+        """Tells for each row of an ordered view whether it is the first that the view has of its record."""
         found, start, last = [], 0, -1
         for records in self._stored_records():
             span = start, (start := start + len(records))

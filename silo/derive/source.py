@@ -84,7 +84,7 @@ class Piece(NamedTuple):
 
 
 def spans_of(view: View, output: int = 0) -> Iterator[Span]:
-    """Each has one piece. A record's rows that follow each other are in the same one."""
+    """Divides a view into spans of one piece each. A record's rows that follow each other stay in one."""
     if view.is_in_order:
         for number, mask in shard_masks(view):
             size = view.manifest.shards[number].size

@@ -210,7 +210,7 @@ def _provenance(source: View, step: Step) -> Provenance:
 
 
 def _reusable(output: Output[Any], provenance: Provenance) -> dict[int, Shard]:
-    """By the number of their piece. The same request on the same rows chooses the same ones."""
+    """Finds the earlier shards that still serve, by their piece's number. The same request chooses the same rows."""
     shards = list(output.journal.shards) if provenance.is_like(output.journal.provenance) else []
     shards += output.manifest.shards if output.manifest and provenance.is_like(output.manifest.provenance) else []
     damaged = known_damage(output.path, shards)

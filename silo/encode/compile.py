@@ -36,7 +36,10 @@ def kernel_obstacle() -> str | None:
 
 
 def compile_tokenizer(name: str, config: file.TokenizerConfig) -> tuple[Compiled, int]:
-    """Also returns one more than the model's highest id, and renumbers the added tokens. Raises Unsupported."""
+    """Compiles a tokenizer for the kernel, and renumbers its added tokens. Raises Unsupported.
+
+    It also returns one more than the model's highest id.
+    """
     if obstacle := kernel_obstacle():
         raise Unsupported(obstacle)
     from silo.encode import _kernel

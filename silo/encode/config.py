@@ -92,7 +92,10 @@ class TokenizerConfig(msgspec.Struct):
         return self.pieces() | {token.content: token.id for token in self.added_tokens}
 
     def renumber_added(self, id_of: Callable[[str], int | None], piece_count: int) -> None:
-        """`tokenizers` ignores the ids that the file gives to added tokens, and numbers new ones in their order."""
+        """Numbers the added tokens as `tokenizers` does.
+
+        It ignores the file's ids, and numbers new ones in their order.
+        """
         new: dict[str, int] = {}
         for place, token in enumerate(self.added_tokens):
             if token.content:
@@ -135,7 +138,7 @@ def _with_plain_pattern(step: Step) -> Step:
 
 
 def _named_by_its_fields(step: Step) -> Step:
-    """`tokenizers` tells these two apart by their fields, whatever their "type" says."""
+    """Corrects the type of BERT's or RoBERTa's post-processor, which `tokenizers` tells apart by their fields alone."""
     if step.get("type") not in ("BertProcessing", "RobertaProcessing"):
         return step
     if "trim_offsets" in step and "add_prefix_space" in step:

@@ -83,7 +83,10 @@ def cuts_of_splitters(splitters: list[PreTokenizer]) -> list[Cut]:
 
 
 def cuts_between_merges(joins: bytes, marks_spaces: bool, knows_every_letter: bool) -> list[Cut]:
-    """`joins` holds for each class those that a merge joins to its right."""
+    """Finds the pairs of character classes that no merge joins.
+
+    `joins` holds for each class those that a merge joins to its right.
+    """
     joined = array("H", joins)
     spaces = Class.SPACE | Class.METASPACE
     if marks_spaces:  # The model sees the one in place of the other.

@@ -59,7 +59,7 @@ class Encoder:
         return Texts.of(texts)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        """Each text's ids without special tokens around them, in the stored dtype."""
+        """Encodes each text without special tokens around it, in the stored dtype."""
         packed = self.pack(texts)
         encoded = self._cap.encode(packed) if self._cap else Encoded.uncapped(self._inner.encode(packed))
         # The task copies them into rows.

@@ -73,7 +73,7 @@ class ReferenceEncoder:
         return concatenate(ids, self._dtype), np.concatenate(offsets).reshape(-1, 2)
 
     def set_cache_bytes(self, budget: int) -> None:
-        """It has no cache of its own."""
+        """Does nothing, since this encoder has no cache of its own."""
 
     def cache_bytes(self) -> int:
         return 0
@@ -105,7 +105,7 @@ class ReferenceEncoder:
         yield text[start:]
 
     def _joined(self, words: list[str]) -> Ragged:
-        """In one text, with a special token between them."""
+        """Encodes many words in one call, as one text with a special token between them."""
         assert self._separator is not None
         ids = self._encode_short([self._separator.content.join(words)]).values
         is_separator = ids == self._separator.id

@@ -73,7 +73,7 @@ class WordCap:
         return Encoded(Ragged(np.concatenate(kept), offsets_of(lengths - tokens)), words, tokens)
 
     def _stretches(self, texts: Texts) -> Iterator[Array]:
-        """Their bounds, a step at a time."""
+        """Yields the bounds of the stretches that the texts are cut into, a step at a time."""
         bounds, data = np.asarray(texts.bounds), np.frombuffer(texts.data, np.uint8)
         is_cut = np.full(len(texts), self._is_cut)
         for number in range(len(texts) if self._has_guards else 0):
@@ -151,7 +151,10 @@ def _code_before(data: Array, places: Array) -> Array:
 
 
 def _sought(ids: Array, words: Iterator[tuple[int, Array]]) -> Iterator[tuple[int, int]]:
-    """In context a word's first or last ids may differ, so it is found by the ids between them."""
+    """Finds each word's ids among those of its text.
+
+    In context a word's first or last ids may differ, so it is found by the ids between them.
+    """
     cursor = cursor_alone = 0
     for before, word in words:
         nearby = ids[cursor : cursor + before - cursor_alone + len(word) + _DRIFT].tobytes()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def local_planner(options: RunOptions, costs: Costs) -> Governor:
-    """Raises ResourceError if the job cannot fit."""
+    """Plans a job for this machine. Raises ResourceError if it cannot fit."""
     limits = with_memory(found := detect_limits(), options.memory_bytes)
     is_detection_wrong = limits.memory_bytes > found.memory_bytes
     return Governor(limits, costs, options.worker_count, None if is_detection_wrong else MemoryGauge())

@@ -33,7 +33,7 @@ class InlineExecutor(Executor):
         self.check()
 
     def finish(self) -> None:
-        """Each span was finished as it came."""
+        """Does nothing, since each span was finished as it came."""
 
     def close(self) -> None:
         self._run, self._memory.caches = None, ()

@@ -54,7 +54,7 @@ class Job(RunOptions):
         return []
 
     def check_sources(self, pending: Container[str]) -> None:
-        """Raises the error that a missing source would give. Earlier steps are yet to write the `pending` ones."""
+        """Checks that its sources are there, apart from the `pending` ones, which earlier steps are yet to write."""
 
     def forecast(self, pending: Container[str], reporter: Reporter, host: Host) -> Outcome:
         """Tells what it would read and write, and changes nothing."""

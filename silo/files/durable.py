@@ -36,7 +36,7 @@ def temporary_name(work: Path, suffix: str = ".tmp") -> Path:
 
 @contextlib.contextmanager
 def synced(temporary: Path) -> Iterator[BinaryIO]:
-    """It is whole on the disk afterwards, or gone."""
+    """Opens a new file for writing. Afterwards it is whole on the disk, or gone."""
     try:
         with temporary.open("w+b") as file:
             yield file

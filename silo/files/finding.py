@@ -112,7 +112,7 @@ def _candidates(prefix: RemotePath, pattern: list[str]) -> list[str]:
 
 
 def _matched_depths(steps: list[str], pattern: list[str], depth: int = 0) -> Iterator[int]:
-    """Each number of leading `steps` that the pattern matches."""
+    """Yields each number of leading `steps` that the pattern matches."""
     if not pattern:
         yield depth
         return

@@ -18,7 +18,7 @@ def is_on_hub(name: str) -> bool:
 
 
 def model_file(name: str, filename: str, revision: str | None) -> Path | None:
-    """None if the repository has no such file. One that is in the cache is used without asking the network."""
+    """Fetches a model's file, or gives None if there is none. A cached one is used without asking the network."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(name, filename, revision=revision)

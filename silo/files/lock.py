@@ -24,7 +24,10 @@ os.register_at_fork(after_in_child=_let_go_in_child)
 
 @contextlib.contextmanager
 def exclusive(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """`on_wait` is called once if another process has the lock. Raises OSError if the lock's file cannot be written."""
+    """Holds a file's lock, and calls `on_wait` once if another process has it.
+
+    Raises OSError if it cannot be written.
+    """
     has_waited, misses = False, 0
     while True:
         try:

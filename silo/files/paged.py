@@ -104,5 +104,5 @@ def batches(items: Iterable[Item], size: int = PAGE_ITEMS) -> Iterator[list[Item
 
 
 def in_order(items: Iterable[Any]) -> Iterator[Any]:
-    """As `sorted`."""
+    """Sorts any number of items, with only a few pages of them in memory."""
     return heapq.merge(*[Paged(sorted(run)) for run in batches(items, _SORTED_AT_ONCE)])

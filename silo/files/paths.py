@@ -82,7 +82,7 @@ def client_bytes(names: Iterable[str]) -> int:
 
 
 def each_file(action: Callable[[Item], Result], items: Iterable[Item], name: Callable[[Item], str]) -> Iterator[Result]:
-    """In a bucket each look at a file is a round trip, so there they are made side by side."""
+    """Calls `action` on each file in order. In a bucket each call is a round trip, so there they run side by side."""
     for batch in batches(items):
         yield from for_each(action, batch) if any(map(is_remote, map(name, batch))) else map(action, batch)
 
@@ -118,7 +118,7 @@ def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache
 
 
 def file_lines(path: Folder) -> Iterator[bytes]:
-    """Without their line feeds."""
+    """Yields a file's lines without their line feeds."""
     begun: list[bytes] = []
     for block in file_blocks(str(path)):
         *ended, rest = block.split(b"\n")

@@ -16,7 +16,7 @@ class _Reference(msgspec.Struct):
 
 
 def encode(value: Any) -> tuple[bytes, dict[str, Page]]:
-    """Also returns the pages that the JSON refers to."""
+    """Encodes a value as JSON, and gives the pages that the JSON refers to."""
     pages: dict[str, Page] = {}
 
     def refer(items: Paged[Any]) -> Any:
@@ -27,7 +27,7 @@ def encode(value: Any) -> tuple[bytes, dict[str, Page]]:
 
 
 def decode(content: bytes, kind: Any, pages: Mapping[str, Page]) -> tuple[Any, set[str]]:
-    """Also returns the checksums that it refers to. Their pages are not looked up before they are needed."""
+    """Decodes JSON, and gives the checksums that it refers to. Their pages are not looked up before they are needed."""
     wanted: set[str] = set()
 
     def follow(paged: Any, found: Any) -> Paged[Any]:

@@ -233,7 +233,9 @@ class Manifest(msgspec.Struct):
         return b'%s,"checksum":"%s"}\n' % (body, xxhash.xxh3_64_hexdigest(body).encode())
 
     def for_storing(self) -> tuple["Manifest", dict[str, str], dict[str, Iterable[bytes]]]:
-        """Also returns, for each shard that gets another name, the one that it has now; and the file of its lists."""
+        """Gives the manifest with its shards' final names, each renamed shard's present name, and the file of its
+        lists.
+        """
         shards = [msgspec.structs.replace(one, file=one.final_name, statistics=NO_STATISTICS) for one in self.shards]
         moves = {new.file: old.file for old, new in zip(self.shards, shards, strict=True) if new.file != old.file}
         pages = lists.encode((self.provenance, shards))[1]
@@ -243,7 +245,7 @@ class Manifest(msgspec.Struct):
 
 
 def with_counts_before(shards: list[Shard]) -> Iterator[tuple[Shard, int, int]]:
-    """Each shard with the lines and records that its first input has in earlier ones. Its other inputs start in it."""
+    """Yields each shard with the lines and records that its first input has in earlier shards."""
     lines = records = 0
     for shard in shards:
         yield shard, lines, records

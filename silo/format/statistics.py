@@ -26,7 +26,7 @@ class Histogram(msgspec.Struct, omit_defaults=True):
             self.counts = [ours + theirs for ours, theirs in zip_longest(self.counts, other.counts, fillvalue=0)]
 
     def percentiles(self) -> dict[str, int]:
-        """Each is the edge of its bucket, and so exact or a little high."""
+        """Estimates the percentiles. Each is the edge of its bucket, and so exact or a little high."""
         below = list(accumulate(self.counts)) or [0]
         ranks = {name: (below[-1] - 1) * share // 100 + 1 for name, share in PERCENTILES.items()}
         found = {name: min(EDGES[bisect_left(below, rank)], self.most) for name, rank in ranks.items()}
@@ -91,7 +91,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
 
 
 def largest(outliers: list[Outlier]) -> list[Outlier]:
-    """Each name once, at the first place where it was so large."""
+    """Keeps the largest outliers. Each name stays once, at the first place where it was so large."""
     first: dict[str, Outlier] = {}
     for outlier in sorted(outliers, key=lambda found: (-found.size, found.name, found.input, found.record)):
         first.setdefault(outlier.name, outlier)

@@ -41,7 +41,7 @@ class Epoch(ABC):
 
     @abstractmethod
     def batch(self, number: int) -> Selection | None:
-        """None past the end."""
+        """Gives the rows of the batch with this number, or None past the end."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -97,7 +97,7 @@ class Loader:
         return -(-start // size) + full + bool(rest)
 
     def __len__(self) -> int:
-        """This rank's batches in this epoch."""
+        """Counts this rank's batches in this epoch."""
         return self.steps * self.accumulate
 
     def __iter__(self) -> Iterator[Batch]:

@@ -51,7 +51,7 @@ def looking_ahead(plan: Iterator[Planned], view: View, order: Order, reach: int)
 
 
 def _as_many_as_fit(wanted: list[_Wanted]) -> list[_Wanted]:
-    """Or those needed later would push out those needed now."""
+    """Keeps the first shards that fit in the cache together, so that later ones do not push out those needed now."""
     size = 0
     for count, (store, shard) in enumerate(wanted):
         size += store.manifest.shards[shard].size

@@ -55,7 +55,7 @@ class Units:
         return np.ones(len(units), np.int64) if self.offsets is None else self.offsets[units + 1] - self.offsets[units]
 
     def largest(self, of_rows: Figure) -> Figure:
-        """From a figure for rows to its largest in each unit."""
+        """Turns a function that measures rows into one that gives the largest measure in each unit."""
         if self.offsets is None:
             return of_rows
         return lambda units: np.maximum.reduceat(of_rows(self.rows_of(units)), offsets_of(self.row_counts(units))[:-1])

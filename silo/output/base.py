@@ -37,7 +37,7 @@ class Output(ABC, Generic[Where]):
 
     @abstractmethod
     def size_of(self, name: str) -> int | None:
-        """None if the file was not there when the run began."""
+        """Gives a file's size, or None if it was not there when the run began."""
 
     @abstractmethod
     def begin(self, provenance: Provenance, shards: list[Shard], tokenizers: list[bytes]) -> None:
@@ -147,7 +147,7 @@ def not_ours(path: Folder) -> OutputError:
 
 
 def refuse_if_foreign(path: Folder, names: set[str]) -> None:
-    """`names` are what the folder holds."""
+    """Refuses a folder that is neither empty nor silo's own. `names` are what the folder holds."""
     if path.exists() and not (isinstance(path, Path) and path.is_dir()):
         raise OutputError(f"{path}: expected a folder for the output, got a file. Choose another {flag('out')}.")
     if names and WORK_FOLDER not in names and not any(_read(path)):

@@ -21,7 +21,7 @@ def claim_output(out: Folder, on_wait: Callable[[], None]) -> AbstractContextMan
 
 
 def look_at_output(out: Folder) -> Output[Any]:
-    """Without a lock, and only to be read."""
+    """Opens an output only to read it, and without its lock."""
     return look_at_folder(out) if isinstance(out, Path) else look_at_prefix(out)
 
 

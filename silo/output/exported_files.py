@@ -29,7 +29,7 @@ def new_file(path: Folder, heartbeat: Callable[[], None] = lambda: None) -> Iter
 
 
 def open_locally(path: Folder) -> IO[bytes]:
-    """So that it can be mapped."""
+    """Opens a file so that it can be mapped. One in a bucket is copied to this machine first."""
     if isinstance(path, Path) and path.exists():
         return path.open("rb")
     with durable.writing(tempfile.gettempdir()):
@@ -114,7 +114,10 @@ class ExportedFiles(contextlib.ExitStack):
         self._outdated.append((self.beside / folder, pattern))
 
     def publish(self, names: list[str], request: Any, summary: dict[str, Any], owner: str) -> None:
-        """`names` are for the files in the order of their creation. The last one goes first and comes last."""
+        """Puts the finished files in place, under `names` in the order of their creation.
+
+        The last name is removed first and written last, so that a reader who finds it finds the others whole.
+        """
         with durable.writing(self.beside):
             ready, old = dict(zip(names, self._ready, strict=True)), self.receipt
             sizes = {name: str(path.stat().st_size) for name, path in ready.items()}

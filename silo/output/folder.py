@@ -126,7 +126,7 @@ class OutputFolder(Output[Path]):
             self.journal.owned.discard(name)
 
     def _own_or_refuse(self, tokenizers: list[bytes]) -> None:
-        """If the manifest was deleted, silo's files are still known by their content."""
+        """Takes over the files that silo knows by their content, as after a deleted manifest. It refuses any others."""
         contents = dict(zip(TOKENIZER_FILES, tokenizers, strict=False))
         for name in sorted(set(os.listdir(self.path)) - self.journal.owned):
             if shard := SHARD_NAME.fullmatch(name):

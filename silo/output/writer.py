@@ -68,7 +68,10 @@ class ShardWriter:
         self._blocks = array("Q")
 
     def write(self, columns: dict[str, Values], records: Values, origins: Values | None = None) -> None:
-        """`records` and `origins` number each row's record in this shard and in its input. The digest has neither."""
+        """Appends rows to the shard.
+
+        `records` and `origins` number each row's record in this shard and in its input. The digest has neither.
+        """
         arrays, hashes = zip(*map(arrow_and_hashes, columns.values()), strict=True)
         digested = [own for name, own in zip(columns, hashes, strict=True) if name not in self._outside_digest]
         numbers = {RECORD_COLUMN: records} | ({} if origins is None else {ORIGIN_COLUMN: origins})

@@ -52,7 +52,10 @@ def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenanc
 
 
 def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite: bool, skip_bad: bool) -> list[Shard]:
-    """In row order, numbered as the new inputs are. Those of inputs without a stamp are yet to be compared."""
+    """Lists the earlier shards that still serve, in row order and numbered as the new inputs are.
+
+    Those of inputs without a stamp are yet to be compared.
+    """
     candidates = sorted(_candidates(folder, resolved, overwrite, skip_bad), key=lambda shard: shard.position)
     # An input that is divided among shards is read once for them all. Only a shard's ends can be such pieces.
     pieces = defaultdict(list)

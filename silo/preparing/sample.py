@@ -26,7 +26,7 @@ def first_records(
 
     @functools.cache
     def before_and_after() -> list[tuple[Record, Record]]:
-        """Only options that are left open make the parent call the user's function."""
+        """Gives the first records before and after the transform. The parent asks only if an option is left open."""
         if function is None:
             return [(record, record) for record in sample(inputs)]
         pairs = []

@@ -71,7 +71,7 @@ class Stretch:
     """A rough offset stands for the end of the line that holds it. An end is sought no further than this."""
 
     def exact(self, give_up_bytes: int) -> "Stretch | None":
-        """None if no line starts in it."""
+        """Moves its rough offsets to the ends of lines. It gives None if no line starts in it."""
         start, end, last = self.start, self.end, self.last
         if self.is_start_rough:
             cursor = Cursor(file_blocks(self.location, start, end), self.format, start)

@@ -45,7 +45,10 @@ class Splitter:
     def spans(
         self, left: UnfinishedInputs, unconfirmed: list[Shard], while_waiting: Callable[[], None]
     ) -> Generator[Span | Shard, None, None]:
-        """In row order. One of the `unconfirmed` shards comes in place of a span if its input's bytes are the same."""
+        """Yields the spans that are left, in row order.
+
+        One of the `unconfirmed` shards comes in place of a span if its input's bytes are the same.
+        """
         last_input, previous = left.gaps[-1][0], -1
         try:
             for number, gaps in left.gaps:
@@ -94,7 +97,10 @@ class Splitter:
                 return
 
     def _divide_roughly(self, first: int, stop: int, last: bool, is_last_work: bool) -> Iterator[Span]:
-        """Each worker finds the ends of its own lines, or the parent would wait for two requests a span."""
+        """Cuts a file at rough offsets.
+
+        Each worker finds the ends of its own lines, or the parent would wait for two requests a span.
+        """
         yield from self._close()
         start = first
         while start < stop:

@@ -70,7 +70,7 @@ def _excerpt_text(data: Dataset, start: Excerpt) -> str:
 
 
 def _ranges(view: View) -> Iterator[tuple[str, dict[str, float]]]:
-    """Of a label that is a number, and of how many passages a row has."""
+    """Gives the least and the most of a numeric label, and of the passages in a row."""
     found = {
         f"{name.removesuffix('_ids')}s a row": view.measure(f"count of {name}", partial(_passage_counts, name))
         for name in view.schema.names("id_lists")
@@ -155,7 +155,7 @@ def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def row_lines(row: dict[str, Any], schema: Schema) -> Iterator[tuple[str, str | list[str]]]:
-    """Each column of a sample row as text, or as a list of pieces."""
+    """Yields each column of a sample row as text, or as a list of pieces."""
     for column, value in row.items():
         if column in ("origin", _DECODED) or column in map(schema.mask_of, row[_DECODED]):
             continue

@@ -63,7 +63,7 @@ def _lengths(view: View) -> Iterator[dict[str, Any]]:
 
 
 def _losses(histogram: Histogram, cap: int | None, model_limit: int | None, overflow: str) -> Iterator[list[str]]:
-    """For the usual limits, from one that would cut most sequences to one that would cut none."""
+    """Yields what each usual limit would lose, from one that would cut most sequences to one that would cut none."""
     median = histogram.percentiles()["median"]
     usual = {limit for limit in _LIMITS if median / 2 <= limit < 2 * max(8, histogram.most)}
     for limit in sorted(usual | set(filter(None, (cap, model_limit)))):

@@ -41,7 +41,7 @@ class Governor:
         return self.plan.budget(self.plan.pool_bytes // max(1, workers))
 
     def measured_start(self, size: int) -> None:
-        """Raises ResourceError if the job turns out not to fit."""
+        """Plans again with what the first worker really holds. Raises ResourceError if the job turns out not to fit."""
         if not self.has_measured:
             self.has_measured = True
             self._costs = replace(self._costs, tokenizer_bytes=max(size, self._costs.tokenizer_bytes))

@@ -26,7 +26,7 @@ class Limits:
 
 
 def with_memory(limits: Limits, memory: int | None) -> Limits:
-    """As --memory overrides them."""
+    """Puts the memory that the user has stated, if any, in place of what was found."""
     if memory is None:
         return limits
     return replace(limits, memory_bytes=memory, sources={**limits.sources, "memory": "--memory"})
@@ -101,7 +101,7 @@ def _number(environ: Mapping[str, str], variable: str) -> int:
 
 
 def require_memory(size: int, what: str, in_all: int | None = None) -> None:
-    """For memory that is taken outside the plan: `size` now, of `in_all`."""
+    """Checks that `size` bytes are free, for memory that is taken outside the plan. The message asks for `in_all`."""
     if size > MemoryGauge().available()[0]:
         raise ResourceError(f"{what} needs more memory than is free. Give the job {size_text(in_all or size)} more.")
 

@@ -102,7 +102,10 @@ class Plan:
 
 
 def make_plan(limits: Limits, costs: Costs, workers: int | None = None) -> Plan:
-    """Raises ResourceError, with the amount needed, if one worker does not fit."""
+    """Chooses the workers, chunks and caches.
+
+    Raises ResourceError, with the amount needed, if one worker does not fit.
+    """
     worker_bytes, least = _idle_worker_bytes(costs), least_worker_bytes(costs)
     held_bytes = costs.shared_bytes * costs.shared_is_held
     parent_bytes = PARENT_BYTES + costs.parent_reader_bytes + costs.parent_library_bytes + costs.shared_bytes

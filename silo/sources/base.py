@@ -72,7 +72,7 @@ class Format(ABC):
         """Parses whole records. `last` says that the input ends with this chunk."""
 
     def parse(self, chunk: bytes, last: bool) -> Parsed:
-        """`records`, with nested questions taken out, and with the fields from the path."""
+        """Parses a chunk as `records` does, takes nested questions out, and adds the fields from the path."""
         parsed = self.records(chunk, last)
         if self.nests_questions:
             parsed = ((line, question) for line, record in parsed for question in _questions_in(record))
@@ -100,7 +100,7 @@ LONG_TITLE = "expected a title of 64 KiB at most, since each paragraph gets it. 
 
 
 def _questions_in(record: Any, outer: Record | None = None) -> Iterator[Record | BadRecord]:
-    """Each as the hub's flat form has it. A record of another layout is left as it is."""
+    """Yields each nested question in the hub's flat form. A record of another layout is left as it is."""
     if not isinstance(record, dict):
         yield record if outer is None else BadRecord(f"expected a paragraph, got {excerpt(record)}")
     elif outer is None and record.keys() == {"header"}:  # The first line of MRQA's files.

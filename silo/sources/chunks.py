@@ -30,7 +30,10 @@ class Chunker:
         self.lines = 0
 
     def chunks(self, blocks: ByteStream, skip: int, is_last: bool) -> Iterator[Chunk]:
-        """`skip` bytes come before the first record. `is_last` says that the input ends with this stream."""
+        """Groups a stream's blocks into chunks of whole records.
+
+        `skip` bytes come before the first record. `is_last` says that the input ends with this stream.
+        """
         whole: list[bytes] = []  # complete records
         begun: list[bytes] = []  # the start of the next one
         whole_size = begun_size = begun_lines = 0

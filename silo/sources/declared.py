@@ -29,7 +29,7 @@ class Declared(NamedTuple):
 
     @classmethod
     def by_object(cls, table: Any) -> "Declared":
-        """For a table in memory. Nothing of a stream is used up."""
+        """Reads what a table in memory declares, without using up any of a stream."""
         schema = (
             getattr(getattr(table, "features", None), "arrow_schema", None)
             if hasattr(table, "with_format")

@@ -88,7 +88,7 @@ def _guess_kind(file: Beginning) -> str:
 
 
 def _is_fasttext(name: str, head: bytes) -> bool:
-    """Raises InputError if most of the first lines have a label, but not all of them."""
+    """Tells whether the first lines all have fastText's labels. Raises InputError if only most of them do."""
     lines = [line for line in head[:20_000].splitlines() if line.strip()]
     lines = lines[:-1] or lines if len(head) > 20_000 else lines
     labelled = sum(re.search(rb"(?<!\S)__label__\S", line) is not None for line in lines)

@@ -22,7 +22,7 @@ _SAME_SPLIT = {"training": "train", "testing": "test"} | dict.fromkeys(("valid",
 
 
 def data_among(pattern: str, names: Sequence[str]) -> Sequence[str]:
-    """Of the files that a folder or a glob has given."""
+    """Keeps the data among the files that a folder or a glob has given."""
     if len(names) == 1 and names[0] == pattern:
         return names
     if any(name.endswith((".arrow", "dataset_dict.json")) for name in names):
@@ -93,7 +93,7 @@ def refuse_splits(names: Sequence[str]) -> None:
 
 
 def partition_fields(name: str) -> dict[str, str | None]:
-    """Those that Hive and Spark leave out of a file and put in its path, as in lang=en/part-0.parquet."""
+    """Reads the fields that Hive and Spark put in a file's path, as in lang=en/part-0.parquet."""
     found = (part.partition("=") for part in PurePath(name).parts[:-1] if "=" in part[1:]) if "=" in name else ()
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in found}
 

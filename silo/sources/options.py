@@ -58,5 +58,5 @@ class ReadOptions(Options):
     sheet: str | None = _reading(None, "The sheet to read, where a workbook has several.", metavar="NAME")
 
     def as_stored(self) -> dict[str, Any]:
-        """These options alone, as a manifest stores them."""
+        """Gives the options of reading alone, as a manifest stores them."""
         return {name: getattr(self, name) for name in ReadOptions.declared}

@@ -36,7 +36,10 @@ def resolve_inputs(
     aligned: bool = False,
     out: Folder | None = None,
 ) -> Sequence[Input]:
-    """With `aligned`, two files are the sides of one input. Nothing inside `out` is taken from a folder or a glob."""
+    """Turns what the user passed into a list of inputs.
+
+    With `aligned`, two files are the sides of one input. Nothing inside `out` is taken from a folder or a glob.
+    """
     if isinstance(given, str | os.PathLike):
         given = [Path(given) if not isinstance(given, str) else given]
     elif columnar.is_table(given):
@@ -83,7 +86,7 @@ def resolve_inputs(
 
 
 def _looked_at(source: Input) -> Input:
-    """It remembers what it has found out, but a copy from a page does not."""
+    """Has an input find out all about itself now, since a copy from a page would forget what it finds later."""
     _ = source.estimated_size(), source.format, source.declared, source.reader_bytes
     return source
 

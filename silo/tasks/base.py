@@ -77,7 +77,10 @@ class Task(Options):
     _given: InitVar[frozenset[str] | None] = None
 
     def __new__(cls, *_: Any, **passed: Any) -> Self:
-        """Under `like=`, an option that was passed overrides the earlier run's, even if it is the default."""
+        """Notes which options were passed.
+
+        Under `like=` those override the earlier run's, even if they are defaults.
+        """
         task, earlier = super().__new__(cls), passed.pop("_given", None)
         # `dataclasses.replace` passes every field, and with them this one.
         given = passed if earlier is None else {*earlier, *without_defaults(cls, passed)}
@@ -152,7 +155,7 @@ class Task(Options):
         return SettledTask(self)
 
     def columns(self, settled: "SettledTask") -> list[Column]:
-        """In the order in which they are stored. The kept fields follow."""
+        """Lists the task's columns in the order in which they are stored. The kept fields follow."""
         raise NotImplementedError
 
     def parts(self, settled: "SettledTask") -> list[TextPart]:
@@ -161,7 +164,7 @@ class Task(Options):
         return [TextPart("text" if name == "input_ids" else name.removesuffix("_ids"), name) for name in names]
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
-        """For each option that limits a length, the least that leaves room for text."""
+        """Gives for each option that limits a length the least value that leaves room for text."""
         return {"max_length": max(facts.single.added for facts in tokenizers) + 1}
 
     def builder(self) -> "type[Builder[Any]]":
@@ -180,7 +183,7 @@ class Task(Options):
         return record
 
     def check_all(self, summary: Summary) -> None:
-        """Raises InputError if the whole input turns out to have two readings."""
+        """Checks the account of the whole input, and raises InputError if that turns out to have two readings."""
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:

@@ -181,7 +181,7 @@ class Conversations(Task):
         return Layouts("".join(chat.templates.values()), self.plain, self.leave_out, self.keep)
 
     def read(self, layouts: Layouts, record: Record) -> Read:
-        """Raises BadRecord."""
+        """Reads a record's conversation from the named fields, or else by its layout. Raises BadRecord."""
         named = [lookup(record, name) for name in self.named_fields]
         for name, value in zip(self.named_fields, named, strict=True):
             if value is MISSING or (value is None and self.field):
@@ -206,7 +206,7 @@ class Conversations(Task):
         return {"max_length": 2}
 
     def builder(self) -> type[Builder[Any]]:
-        """It is imported only now, since the main process needs neither it nor NumPy."""
+        """Imports the builder only now, since the main process needs neither it nor NumPy."""
         return pkgutil.resolve_name("silo.tasks.conversation_rows:ConversationBuilder")
 
     def presenter(self, chat: ChatSettings | None) -> Callable[[Record], Record]:

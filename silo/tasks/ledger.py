@@ -68,7 +68,10 @@ class Ledger:
     """The items that spell one, and whether a text of theirs starts with one."""
 
     def encode(self, encoder: Encoder, texts: Sequence[str], owners: Array | None = None) -> Encoded:
-        """Also notes the texts for the statistics. `owners` holds each one's item, unless there is one for each."""
+        """Encodes texts, and notes them for the statistics.
+
+        `owners` holds each one's item, unless each item has one.
+        """
         owners = np.arange(len(texts)) if owners is None else owners
         packed = encoder.pack(texts)
         self.readings.append(Reading(encoder, packed, encoder.encode(packed), owners, self._next_place()))
@@ -77,7 +80,10 @@ class Ledger:
         return self.readings[-1].encoded
 
     def encode_shared(self, encoder: Encoder, texts: Sequence[str]) -> tuple[Ragged, Array, Array]:
-        """Each different text once: the ids, their offsets in characters, and each item's number among them."""
+        """Encodes each different text once.
+
+        It gives the ids, their offsets in characters, and each item's text's number.
+        """
         times = Counter(texts)
         numbers = {text: number for number, text in enumerate(sorted(times, key=times.__getitem__))}
         packed, of_items = encoder.pack(list(numbers)), np.array([numbers[text] for text in texts], np.int64)
@@ -111,7 +117,7 @@ class Ledger:
             self.drop(kept, lengths < min_length, "too_short")
 
     def cut(self, lost: Array) -> None:
-        """`lost` holds the ids that each kept item lost to a length limit."""
+        """Counts what the kept items lost to a length limit. `lost` holds the number of ids for each."""
         self.counts.truncated += int(np.count_nonzero(lost))
         self.counts.tokens_cut += int(lost.sum())
 

@@ -32,7 +32,7 @@ def _characters(texts: Texts) -> int:
 
 
 def _lost_in(reading: Reading, numbers: list[int], unknown_id: int) -> int:
-    """Of a long text, the start stands for the whole."""
+    """Counts the characters that some texts lose. Of a long text, the start stands for the whole."""
     if not numbers:
         return 0
     data, bounds, lost = reading.texts.data, reading.texts.bounds, 0

@@ -236,7 +236,10 @@ class QABuilder(Builder[QA]):
     def _columns(
         self, items: list[Question], sides: list[Segments], traces: Array, ledger: Ledger
     ) -> dict[str, Values]:
-        """`traces` has each window's number, the place of its context in the row, and its first and its many ids."""
+        """Builds the columns of some windows.
+
+        `traces` has each window's number, the place of its context in the row, its first id there and its length.
+        """
         facts, answers = self.encoders[0].facts, [item.answers or () for item in items]
         numbers = traces[:, 0].tolist()
         return {
@@ -288,7 +291,7 @@ def _is_impossible(record: Record) -> bool:
 
 
 def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:
-    """Each text with its start, or with -1 where none is given."""
+    """Reads each answer's text with its start, or with -1 where none is given. It gives None if they are missing."""
     value = lookup(record, field)
     if value is MISSING or value is None or (isinstance(value, str) and is_blank(value)):
         return None

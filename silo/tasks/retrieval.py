@@ -228,7 +228,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         return _Group(titles, texts)
 
     def _long_enough(self, items: Sequence[Query], ledger: Ledger) -> Array:
-        """By the question, or in a corpus by the passage's text."""
+        """Tells which items reach the least length: by the question, or in a corpus by the passage's text."""
         kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
         if self.task.min_length:
             encoder = self.encoders[-is_corpus]
@@ -267,7 +267,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         yield Rows(kept, columns)
 
     def _encode_passages(self, groups: list[_Group], owners: Array, ledger: Ledger) -> tuple[Ragged, Array]:
-        """`owners` holds each passage's item. Also returns the ids that each lost."""
+        """Encodes passages with their titles, and counts the ids that each lost. `owners` holds each passage's item."""
         encoder, most = self.encoders[-1], self.task.max_passage_length
         facts = encoder.facts
         title_texts = [title for group in groups for title in group.titles]
@@ -292,7 +292,7 @@ class RetrievalBuilder(Builder[Retrieval]):
 
 
 def _fields_of(record: Record) -> list[list[str]]:
-    """For each column of passages."""
+    """Names the fields that a record has for each column of passages."""
     positive, hard, other = (
         [name] if (name := first_present(record, names)) else [] for names in PASSAGE_FIELDS.values()
     )
@@ -307,7 +307,7 @@ def _is_squad(record: Record) -> bool:
 
 
 def _own_paragraph(record: Record) -> list[Any]:
-    """It is no positive for a question that it does not answer."""
+    """Gives a SQuAD question's paragraph as its positive, unless the paragraph does not answer it."""
     answers = record.get("answers")
     texts = answers.get("text") if isinstance(answers, dict) else answers
     is_unanswerable = record.get("is_impossible") is True or texts == [] or is_blank(record["context"])
@@ -333,7 +333,7 @@ def _refuse_ids(first: FirstRecords) -> None:
 
 
 def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, list[Any]]]:
-    """For each column its passages, and a field's name for errors."""
+    """Yields each column's passages, with a field's name for errors."""
     labelled = None if named else record.get("passages")
     for fields, label in zip([named[1:2], named[2:], []] if named else _fields_of(record), _FARM_LABELS, strict=True):
         if not fields and isinstance(labelled, list):

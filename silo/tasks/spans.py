@@ -150,7 +150,7 @@ def _given_bounds(record: Record, text: str) -> list[tuple[int, int]]:
 
 
 def _listed(record: Record, field: str) -> list[Any] | None:
-    """None for a text that nobody has labelled."""
+    """Gives a record's spans, or None for a text that nobody has labelled."""
     value = lookup(record, field)
     if record.get("answer") in ("reject", "ignore"):  # Prodigy's verdicts.
         return None
@@ -170,7 +170,7 @@ def _listed(record: Record, field: str) -> list[Any] | None:
 
 
 def _span(field: str, span: Any) -> _Span:
-    """Its start, end and label, and its text if it tells that."""
+    """Reads a span's start, end and label, and its text if it has that."""
     start = end = label = spelled = None
     if isinstance(span, list) and len(span) == 3:
         start, end, label = span

@@ -108,7 +108,7 @@ class Survey:
         self._spelled: Counter[str] = Counter()
 
     def add(self, ledger: Ledger, records: Array) -> None:
-        """`records` holds each item's number in the shard."""
+        """Adds the lengths and words of a batch. `records` holds each item's number in the shard."""
         for column, lengths, items in ledger.measured:
             (self._after if items is None else self._before)[column].add(lengths)
             if items is not None and (most := lengths.max(initial=0)) > self._longest.get(column, (0, 0))[0]:
@@ -120,7 +120,10 @@ class Survey:
             self._words[reading.encoder].add(reading, records)
 
     def finish(self, place_of: Callable[[int], tuple[int, int]]) -> Statistics:
-        """`place_of` turns a record's number in the shard into its part and its number there."""
+        """Gives the shard's statistics.
+
+        `place_of` turns a record's number in the shard into its part and its number there.
+        """
         statistics = Statistics(
             before={column: lengths.histogram() for column, lengths in (self._after | self._before).items()},
             after={column: lengths.histogram() for column, lengths in self._after.items()},

@@ -85,7 +85,7 @@ class TextBuilder(Builder[Text]):
             yield Rows(owners[rows[block]], {"input_ids": ledger.framed("input_ids", own, encoder.facts)})
 
     def _prefix_lengths(self, ids: Segments) -> Array:
-        """Each window repeats these ids. The prefix's last ones may have merged with the text."""
+        """Counts the ids of the prefix, which each window repeats. Its last ones may have merged with the text."""
         task, encoder = self.task, self.encoders[0]
         prefix = encoder.encode([task.prefix]).ids.values
         if (least := len(prefix) + encoder.facts.single.added + task.overlap + 1) > (task.max_length or 0):

@@ -175,7 +175,7 @@ def _is_list_of_text(value: Any) -> bool:
 
 
 def _label_fields(records: list[Record]) -> dict[str, str]:
-    """By column. The first record that has any labels tells their kind."""
+    """Finds the field of each label column. The first record that has any labels tells their kind."""
     present = [{name: None for name, value in record.items() if value is not None} for record in records]
     names = next((names for names in present if first_present(names, _LABEL_FIELDS)), {})
     if "head" in names or "upos" in names:
@@ -315,7 +315,7 @@ class WordsBuilder(Builder[Words]):
             yield Rows(owners[block], columns)
 
     def _encode_words(self, words: list[str], owners: Array, room: int, ledger: Ledger) -> tuple[Ragged, Array]:
-        """At least one piece a word, and how many pieces each lost."""
+        """Encodes words to at least one piece each, and counts the pieces that each lost."""
         encoder = self.encoders[0]
         ids = ledger.encode(encoder, [" " + word for word in words] if encoder.byte_level else words, owners).ids
         # A word longer than a whole row can only be capped, unless its sentence is to be dropped.

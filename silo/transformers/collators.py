@@ -27,7 +27,7 @@ _TRIAL_ROWS = 8
 
 
 def collator_for(view: View, model: Any) -> Collator | None:
-    """None for the data's own."""
+    """Chooses the collator that a model needs, or None for the data's own."""
     if view.schema.names("words"):
         return TokenLabels(column) if (column := tag_column(view)) else Padded()
     if view.columns == ["input_ids"] and models.is_causal(model):

@@ -147,7 +147,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return evaluation.outcome(metric_key_prefix)
 
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
-        """From a folder without a tokenizer, AutoTokenizer would load an empty one, and say nothing."""
+        """Saves the model with the data's tokenizer. Without one, AutoTokenizer would silently load an empty one."""
         tokenizer = self.processing_class
         if tokenizer is None and _is_ours(self.train_dataset) and self.args.should_save:
             try:

@@ -64,7 +64,7 @@ def _words(answer: str) -> list[str]:
 
 
 def _letters(answer: str) -> list[str]:
-    """Each letter of a script without spaces counts as a word, and the punctuation of any script as nothing."""
+    """Splits an answer for scoring. Each letter of a script without spaces is a word, and punctuation is left out."""
     kept = (each for each in answer.lower().translate(_NO_PUNCTUATION) if unicodedata.category(each)[0] != "P")
     return _LETTER_OR_WORD.findall("".join(kept))
 

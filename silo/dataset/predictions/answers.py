@@ -22,7 +22,7 @@ def key_of(dropped: Original) -> str | int:
 
 
 def questions(view: View) -> Iterator[tuple[str | int, list[int]]]:
-    """Each one's id, or its record's number if it has none, and its rows."""
+    """Yields each question's id, or its record's number if it has none, with its rows."""
     if not view.schema.names("position"):
         raise OptionError(f"answers need a dataset of the qa task, got one of {view.manifest.provenance.recipe.task}")
     records, seen = view.all_records(), dict[str | int, int]()
@@ -84,7 +84,7 @@ def _best_in_window(view: View, row: int, logits: Sequence[Any], longest: int) -
 
 
 def context_of(view: View, row: int) -> str:
-    """Only a question's first window holds it, and a view may lack that."""
+    """Finds a row's context. Only a question's first window holds it, and the view may lack that window."""
     stored, whole = int(view.stored_rows(np.array([row]))[0]), view.whole
     first = max(0, stored - view.cell(row, "trace_window")[0])
     is_own = len({*whole.fetch(np.array([first, stored])).records().tolist()}) == 1

@@ -60,7 +60,7 @@ class _Rewriter:
         self._rows = {int(origins[rows[0]]): rows for rows in view.rows_by_record()}
 
     def blocks(self, files: dict[int, TextFile]) -> Iterator[bytes]:
-        """`files` are the inputs, by their numbers."""
+        """Yields the source files with the predictions written in. `files` are the inputs, by their numbers."""
         tail = b""
         for number, file in files.items():
             if tail.strip():

@@ -36,7 +36,7 @@ def dropped_counts(view: View) -> dict[str, int]:
 
 
 def read_dropped(view: View, transform: Any) -> list[Original]:
-    """Raises DatasetError if the inputs cannot be read again."""
+    """Reads the dropped records from the inputs. Raises DatasetError if those cannot be read again."""
     return list(_gold(view, transform).of_left_out()) if dropped_counts(view) else []
 
 

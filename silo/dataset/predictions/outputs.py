@@ -19,11 +19,14 @@ class Joiner(ABC):
 
     @abstractmethod
     def of_rows(self, rows: list[int], gold: Fields | None) -> Fields:
-        """`gold` is the record's own, where its rows may lack some of it."""
+        """Gives one record's gold and prediction from its rows.
+
+        `gold` is the record's own, where the rows may lack some.
+        """
 
     @abstractmethod
     def of_dropped(self, record: Original) -> Fields:
-        """Its prediction is one that a scorer counts as missed."""
+        """Gives the gold of a dropped record, with a prediction that a scorer counts as missed."""
 
 
 def by_row(view: View, outputs: Any) -> Sequence[Any]:
@@ -40,7 +43,7 @@ def misfit(view: View, row: int, expected: str, value: Array) -> OptionError:
 
 
 def name_of(names: list[str], value: Any) -> str | None:
-    """Raises ValueError for what is neither a class nor its id."""
+    """Gives the name of a class or of its id, and None for no label. Raises ValueError for anything else."""
     if isinstance(value, str):
         return names[names.index(value)]
     if value not in (NO_LABEL, None) and (isinstance(value, float) or value not in range(len(names))):

@@ -23,7 +23,7 @@ from silo.phrases import listing
 def predictions(
     view: View, outputs: Any, of_model: ClassNames, threshold: float, probabilities: bool, transform: Any
 ) -> Iterator[Fields]:
-    """It checks what it can before the first is asked for."""
+    """Joins a model's outputs to their records. It checks what it can before the first record is asked for."""
     joiner = _joiner(view, outputs, of_model, threshold, probabilities)
     records, origins = view.rows_by_record(), view.all_origins()
     golds = coverage.uncut_gold(view, [rows[0] for rows in records], transform)

@@ -77,7 +77,10 @@ class CheckedFile:
         return buffer.address - self.buffer.address if buffer else 0
 
     def descriptor(self) -> Descriptor:
-        """It stays open for as long as this leaves most of the process's allowance to others."""
+        """Gives an open descriptor of the file.
+
+        It is kept open while silo uses under a quarter of the process's allowance.
+        """
         found = self._descriptor or Descriptor(self.path)
         if not self._descriptor and len(Descriptor.in_use) <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4:
             self._descriptor = found

@@ -111,7 +111,7 @@ class DirectRows:
         }
 
     def _known(self, column: str, learn: Callable[[Block, int], Sequence[int]]) -> Array:
-        """For each row, what `learn` has told of its block."""
+        """Gives what `learn` tells of each row's block, and asks it only once for a block."""
         table, bounds = self._tables.get(column), self._tables[_BOUNDS]
         for at in range(len(self._rows)) if table is None else np.flatnonzero(table[self._blocks, 0] == 0).tolist():
             first_row, _, number = bounds[block := self._blocks[at]].tolist()
@@ -124,7 +124,7 @@ class DirectRows:
         return table[self._blocks, 1:]
 
     def _descend(self, column: str) -> tuple[Ragged, list[Ragged]]:
-        """Each row's innermost values, and the offsets that it has at each level of lists."""
+        """Reads each row's innermost values, with the offsets that it has at each level of lists."""
         places, starts, counts, levels = self._locate(column)
         return self._read(places, starts, counts, self._reader.leaf_types[column]), levels
 

@@ -40,7 +40,7 @@ class LabelIndex:
         return np.where(_is_present(found), _numbers(found), np.int32(NO_LABEL))
 
     def ids_of(self, names: Ragged) -> Array:
-        """Of a few names, as bytes. One that is absent has no bytes."""
+        """Looks up the ids of a few class names, which are given as bytes. An empty name is no label."""
         find, content, bounds = self._by_name.get, names.values.tobytes(), pairwise(names.offsets.tolist())
         return np.array([find(content[start:stop], NO_LABEL) for start, stop in bounds], np.int32)
 
@@ -84,7 +84,7 @@ class Block:
         return self.values[column][rows] + np.int64(self._first_origin)
 
     def offsets(self, column: str) -> list[Array]:
-        """Of each level of lists, from the outermost. The values are not read."""
+        """Gives the offsets of each level of a column's lists, from the outermost, without reading the values."""
         lists = _levels(self._batch.column(column))[:-1]
         self.file.check_buffers([array.buffers()[1] for array in lists])
         return [_offsets(array) for array in lists]

@@ -153,7 +153,7 @@ class StoredDataset:
         return np.unique(np.searchsorted(self.row_starts, rows, "right") - 1).tolist()
 
     def blocks(self, needs_ids: NeedsIds = lambda shard: False) -> Iterator[tuple[Shard, Block]]:
-        """For lengths, labels and records. Ids may be missing from a shard's blocks unless they are asked for."""
+        """Yields every block of every shard. In a bucket a block may lack its ids, unless `needs_ids`."""
         shards, step = self.manifest.shards, _OUTLINES_AT_ONCE if self.cache and self.manifest.shards[0].outline else 1
         for first in range(0, len(shards), step):
             numbers = range(first, min(first + step, len(shards)))

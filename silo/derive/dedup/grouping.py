@@ -43,7 +43,7 @@ class Chains:
             by_key.remove(number)
 
     def previous(self, records: Array) -> Array:
-        """For each band, with -1 for none. The records are asked for in order."""
+        """Gives the earlier record with the same key in each band, or -1. The records must be asked for in order."""
         found, (spans, within) = np.empty((len(records), self.bands), np.int64), np.divmod(records, self._span)
         for span in range(spans[0], spans[-1] + 1):
             if self._loaded[0] != span:

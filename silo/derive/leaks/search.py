@@ -31,7 +31,7 @@ _FEWEST_TO_TELL = 20
 
 
 def without_leaks(view: View, tests: list[TestSet], run_length: int | None, place: Workplace) -> list[Chosen]:
-    """Without a `run_length`, only the records that equal an item go."""
+    """Chooses the rows that quote no test item. Without a `run_length`, only the records that equal an item go."""
     scratch = place.output.scratch
     scan = Scan(view, place.step, place.output, place.workers)
     items = TestItems(scratch, tests)

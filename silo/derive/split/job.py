@@ -12,7 +12,7 @@ from silo.phrases import bad_option
 
 
 def _shares(given: Any) -> dict[str, float]:
-    """From a dict, or from a shell's NAME=SHARE,…"""
+    """Reads the parts' names and shares from a dict, or from a shell's NAME=SHARE,…"""
     try:
         pairs = given.items() if isinstance(given, Mapping) else [part.split("=") for part in given.split(",")]
         shares = {name.strip(): float(share) for name, share in pairs}

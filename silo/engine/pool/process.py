@@ -98,7 +98,7 @@ def _waking_stopped_children() -> Iterator[None]:
 
 
 def fill_standard_streams() -> None:
-    """If one is closed, the next file or socket takes its number, and then gets what is printed."""
+    """Opens /dev/null for any closed standard stream. Otherwise the next file would take its number, and its output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -40,7 +40,7 @@ def passing_signals_on() -> Iterator[None]:
 
 
 def head_address() -> str:
-    """Empty through a ray:// address, behind which the head's own port may be closed. Ray's client watches that."""
+    """Gives the address of Ray's head. Through a ray:// address it is empty, since Ray's client watches that itself."""
     from ray.util import client
 
     return "" if client.ray.is_connected() else ray.get_runtime_context().gcs_address
@@ -62,7 +62,7 @@ def last_line(error: BaseException) -> str:
 
 
 def _initialize() -> None:
-    """By Ray's own rules: RAY_ADDRESS, else the cluster last started on this machine, else a new local one."""
+    """Connects to RAY_ADDRESS, or else to the cluster last started on this machine, or else to a new local one."""
     address = os.environ.get("RAY_ADDRESS", "")
     temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
     last = read_text(Path(temporary, "ray", "ray_current_cluster")).strip()

@@ -62,7 +62,10 @@ _resident: dict[str, _Resident] = {}
 def run_span(
     name: str, shipped: list["ray.ObjectRef"], stretches: list[Any], staged: bytes | None, needs_bytes: int
 ) -> Done | Stopped | SiloError:
-    """`shipped` holds the assignment, in a list so that Ray does not unpack it for every task."""
+    """Runs the stage on one span.
+
+    `shipped` holds the assignment, in a list so that Ray does not unpack it for every task.
+    """
     try:
         if name not in _resident:
             _resident.clear()

@@ -26,7 +26,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int, parent: int, *modules: str) -> None:
-    """`modules` are imported while the stage is on its way."""
+    """Serves the parent until it goes. `modules` are imported while the stage is on its way."""
     _die_with(parent)
     with contextlib.suppress(OSError):
         # Where one process must go, the parent can make up for a worker, but not the other way round.

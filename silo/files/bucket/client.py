@@ -115,7 +115,7 @@ def _file_system(scheme: str, bucket: str, process: int, endpoint: str, login: i
 
 
 def _region(bucket: str, endpoint: str) -> str:
-    """On AWS the variable names the machine's region, which need not be the bucket's."""
+    """Finds a bucket's region. AWS_REGION names the machine's, which need not be the same."""
     from pyarrow import fs
 
     given = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")

@@ -54,7 +54,7 @@ class RemotePath:
         return f"{self.bucket}/{self.key}" if self.key else self.bucket
 
     def request(self, action: Callable[[Any, str], Result]) -> Result:
-        """`action` takes the file system and this path in it. It may be called again."""
+        """Calls `action` with the file system and this path in it, and again after a fault that may pass."""
         return client.request(self.scheme, self.bucket, str(self), lambda system: action(system, self._path))
 
     def is_file(self) -> bool:
@@ -80,7 +80,7 @@ class RemotePath:
         return RemotePath(self.scheme, self.bucket, self.key.removesuffix(self.name) + name)
 
     def sizes(self) -> dict[str, int]:
-        """Of all objects under this prefix, by their names from here."""
+        """Gives the size of every object under this prefix, by its name from here."""
         return {name: entry.size for name, entry in self._listing(recursive=True).items() if entry.is_file}
 
     def children(self) -> dict[str, bool]:
@@ -128,7 +128,7 @@ class RemotePath:
         self.write(lambda: [content])
 
     def write(self, blocks: Callable[[], Iterable[bytes]]) -> None:
-        """`blocks` is called again if the upload must start again. It runs where no Ctrl-C comes."""
+        """Uploads an object, on a thread that no Ctrl-C reaches. `blocks` is called anew if the upload starts again."""
 
         def upload(system: Any, path: str) -> None:
             stream = system.open_output_stream(path, compression=None)

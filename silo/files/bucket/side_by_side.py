@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 def for_each(action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """In order. The first failure is raised, and what has not begun by then never does."""
+    """Calls `action` on the items side by side, and gives the results in order.
+
+    A failure cancels what has not begun.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     threads = ThreadPoolExecutor(_AT_ONCE, "silo-request")

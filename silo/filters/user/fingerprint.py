@@ -105,7 +105,10 @@ class _Describer:
         return (type(value), None) if type(value).__name__ in _WITHOUT_DATA else None
 
     def _as_pickled(self, value: Any, depth: int) -> list[str]:
-        """By what pickle would store of it. A tensor's pickle holds an address, so its numbers stand for it."""
+        """Describes an object by what pickle would store of it.
+
+        A tensor's pickle holds an address, so its numbers serve.
+        """
         self._seen[id(value)], seen, found = (len(self._seen), value), len(self._seen) + 1, None
         try:
             if not hasattr(value, "tolist"):
@@ -123,7 +126,7 @@ class _Describer:
         return [*self.parts(type(value), depth + 1), "None"]
 
     def _used_globals(self, function: types.FunctionType) -> list[Any]:
-        """Also what it names inside the user's other modules, wherever it imports them."""
+        """Lists the globals that a function names, and what it names inside the user's modules that it imports."""
         names = sorted(_names_in(function.__code__))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
         if imported := list(_imported_in(function.__code__, function.__globals__.get("__package__"))):

@@ -114,7 +114,7 @@ def outcome(transform: Transform, record: Record, named: Sequence[str] = ()) -> 
 
 
 def text_size(value: Any) -> int:
-    """Roughly, since a transform may return far more than it was given: a file's text for its path, say."""
+    """Estimates the characters in a value. A transform may return far more than it got, such as a file for its path."""
     if isinstance(value, dict | list | tuple):
         return sum(map(text_size, value.values() if isinstance(value, dict) else value))
     return len(value) if isinstance(value, str) else 8

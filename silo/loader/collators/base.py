@@ -65,7 +65,7 @@ class Collation(ABC):
 
     @abstractmethod
     def sizes(self) -> list[Figure]:
-        """Each of the dimensions that padding stretches to the largest of a batch's rows."""
+        """Names each dimension that padding stretches to the largest of a batch's rows."""
 
     def cells(self, sizes: Sequence[Array]) -> Array:
         """The id cells that one row takes in a batch whose largest dimensions are `sizes`."""
@@ -81,7 +81,10 @@ class Collation(ABC):
 
     @abstractmethod
     def collate(self, fetched: Fetched, key: int) -> Arrays:
-        """`key` seeds this epoch's randomness. A row gets the same draw in whatever batch it is."""
+        """Makes the arrays of a batch.
+
+        `key` seeds the epoch's randomness, and a row gets the same draw in any batch.
+        """
 
     # A collation that packs rows into sequences overrides the next three.
 
@@ -93,7 +96,7 @@ class Collation(ABC):
         return len(selection.rows) if self.row_targets is None else int(self.row_targets(selection.rows).sum())
 
     def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
-        """`number` is the batch's place in its epoch."""
+        """Makes the arrays of the batch that has the place `number` in its epoch."""
         return self.collate(fetched, key)
 
     @cached_property

@@ -134,7 +134,7 @@ def _favour_whole_words(draws: Array, is_text: Array, continues: Array, count: i
 
 
 def _continuations(view: View) -> Array:
-    """For each id, whether its piece continues a word."""
+    """Tells for each id whether its piece continues a word."""
     path = stored_tokenizer(view.stores[0].path, view.manifest, 0)
     config = read_config(str(path), path.read_bytes())
     vocabulary = config.vocabulary()

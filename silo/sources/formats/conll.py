@@ -104,7 +104,10 @@ class ConllColumns(Sentences):
         ]
 
     def _is_comment(self, line: str, at: int, is_as_wide: bool) -> bool:
-        """Before a sentence's first word. "#" is a word like any other, unless its line is no word's."""
+        """Tells whether a line before a sentence's first word is a comment.
+
+        A line that is shaped like a word's is not.
+        """
         return _OPENS_COMMENT.match(line) is not None and (not is_as_wide or (self.opens_with_comment and not at))
 
 

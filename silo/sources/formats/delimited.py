@@ -33,7 +33,7 @@ class QuotedScanner:
 
 
 def raw_rows(chunk: bytes, delimiter: str, quoted: bool) -> Iterator[bytes]:
-    """Each row's bytes, with its line ending."""
+    """Yields each row's bytes, with its line ending."""
     if not quoted or b'"' not in chunk:
         return io.BytesIO(chunk)
     ends = [0, *QuotedScanner(delimiter).ends(chunk), len(chunk)]
@@ -41,7 +41,7 @@ def raw_rows(chunk: bytes, delimiter: str, quoted: bool) -> Iterator[bytes]:
 
 
 def split_row(row: str, delimiter: str, quoted: bool) -> list[str]:
-    """Raises csv.Error for a quote that is not closed, or is followed by more of its cell."""
+    """Splits a row into cells. Raises csv.Error for a quote that is not closed, or is followed by more of its cell."""
     if not quoted or not (row.startswith('"') or delimiter + '"' in row):
         return row.split(delimiter)
     # The limit belongs to the whole process, so it is put back.

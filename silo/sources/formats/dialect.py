@@ -39,7 +39,10 @@ def open_table(file: Beginning) -> Delimited:
 def sniff_table(
     name: str, head: bytes, start: int, whole: bool, usual: str, options: ReadOptions, wanted: Expectation
 ) -> Delimited:
-    """`whole` says that `head` is all of the file; `usual` is the delimiter that its suffix suggests."""
+    """Finds a table's delimiter, header and quoting from its start.
+
+    `whole` says that `head` is all of the file; `usual` is the delimiter that its suffix suggests.
+    """
     delimiters = [options.delimiter] if options.delimiter else sorted(DELIMITERS, key=lambda mark: mark != usual)
     rows = {mark: _first_rows(head, start, mark, mark != "\t" and options.quoting != "none") for mark in delimiters}
     found = None if options.no_header else _named_header(rows, wanted)
@@ -140,7 +143,10 @@ def _usual_width(rows: list[_Row]) -> int:
 
 
 def _least_width(rows: list[_Row], usual: int, wanted: Expectation) -> int:
-    """Without a header, rows may end sooner than most do, if many of them do and they have the cells in use."""
+    """Gives the fewest cells that a row of a table without a header may have.
+
+    Rows may end sooner than most do, if many of them do and they have the cells in use.
+    """
     used = usual if wanted.open_ended else max((int(name) for name in wanted.names if name.isdecimal()), default=usual)
     widths = Counter(len(row.cells) for row in rows)
     return min(

@@ -17,13 +17,13 @@ _HELD_BYTES = 8 * MIB
 
 
 def starts_with_article(head: bytes) -> bool:
-    """`head` follows an array's opening bracket."""
+    """Tells whether an array starts with one of SQuAD's articles. `head` follows an array's opening bracket."""
     found = members(head) if head.lstrip().startswith(b"{") else {}
     return found.get("paragraphs", False) and found.keys().isdisjoint(("question", "query")) and b'"context"' in head
 
 
 def paragraph_lines(blocks: ByteStream, name: str, with_titles: bool) -> ByteStream:
-    """Each line is an article of one paragraph."""
+    """Turns an array of articles into JSON Lines, in which each line is an article of one paragraph."""
     lines = bytearray()
     for number, (head, article) in enumerate(_children(blocks, name, b"["), 1):
         where = f"{name}, article {number}"

@@ -38,7 +38,7 @@ class ParagraphScanner:
 
 
 def paragraphs(chunk: bytes) -> Iterator[tuple[int, list[bytes]]]:
-    """Each run of lines that are not blank, without their endings, and the number of its first line."""
+    """Yields each run of lines that are not blank, without their endings, with the number of its first line."""
     lines: list[bytes] = []
     first = 0
     for number, line in enumerate(io.BytesIO(chunk)):

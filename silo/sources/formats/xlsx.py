@@ -54,7 +54,7 @@ def reader_bytes(path: str) -> int:
 
 
 def sheet_lines(path: str, name: str) -> ByteStream:
-    """Without a `name`, the workbook must have one sheet with anything in it."""
+    """Yields a sheet's rows as lines. Without a `name`, the workbook must have one sheet with anything in it."""
     if importlib.util.find_spec("openpyxl") is None:
         raise OptionError(f"{path}: reading a workbook needs openpyxl: pip install openpyxl")
     import openpyxl
@@ -127,7 +127,7 @@ def _chosen(path: str, sheets: list[Any], name: str) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    """As a CSV file would have it, but with every digit."""
+    """Spells a cell as a CSV file would, but with every digit."""
     if isinstance(value, str):
         return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value).translate(_LINE_BREAKS)
     if isinstance(value, datetime.datetime):

@@ -147,7 +147,10 @@ class Labelled(RawText):
                 )
 
     def _of_vectors(self, places: list[str], first: FirstRecords) -> SettledTask:
-        """`places` name a vector's places, unless other names are listed or inherited."""
+        """Settles a label that is a vector of 0 and 1.
+
+        `places` name a vector's places, unless other names are listed or inherited.
+        """
         known = list(self.labels or first.inherited.get("label", places))
         if len(known) != len(places):
             raise InputError(

@@ -40,7 +40,7 @@ def is_missing(value: Any) -> bool:
 
 
 def is_missing_number(value: Any) -> bool:
-    """These spellings would be class names in any other column."""
+    """Tells whether a value stands for no number. Among names, such a spelling may be a class."""
     return is_missing(value) or (isinstance(value, str) and _NO_NUMBER.fullmatch(value.strip()) is not None)
 
 
@@ -117,7 +117,7 @@ def implied_tags(names: Sequence[str]) -> list[str]:
 
 
 def bits_of(items: list[Any]) -> list[bool] | None:
-    """None unless each is 0 or 1."""
+    """Reads each item as 0 or 1, and gives None if one is neither."""
     try:
         texts = (str(item).strip().lower() for item in items)
         return [_BITS[text if text in _BITS or not _NUMBER.fullmatch(text) else float(text)] for text in texts]
@@ -126,7 +126,10 @@ def bits_of(items: list[Any]) -> list[bool] | None:
 
 
 def vector_length(values: Sequence[Any], must_be_sure: bool) -> int | None:
-    """If most are vectors of 0 and 1, of one length. As lists of classes, such labels would all be nearly the same."""
+    """Gives the labels' length if most are vectors of 0 and 1 of one length, and otherwise None.
+
+    Read as lists of classes, such labels would all be nearly the same.
+    """
     vectors = [bits_of(items_of(value)) or [] for value in values if not is_missing(value)]
     length = max(lengths := [len(bits) for bits in vectors], key=lengths.count, default=0)
     if length < 2 or lengths.count(length) < len(vectors) * (0.5 if length > 2 else 1):
@@ -199,7 +202,10 @@ class Classes:
         )
 
     def name(self, value: Any, is_whole_label: bool = False) -> str | None:
-        """None for an unknown label that is to be ignored. Only a record's whole label could be of another kind."""
+        """Gives a value's class, or None for an unknown one that is to be ignored.
+
+        Only a record's whole label could be of another kind.
+        """
         name = class_name(self._field, value, is_whole_label)
         if self._declared and not (isinstance(value, str) and self.lists(value)):
             name = self._declared.get(name.removesuffix(".0"), name)

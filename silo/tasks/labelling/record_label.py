@@ -29,7 +29,7 @@ class RecordLabel:
         self._marks = set(task.missing_labels or ())
 
     def of(self, record: Record) -> Any:
-        """None if it has none. Raises BadRecord."""
+        """Reads a record's label, or gives None if it has none. Raises BadRecord."""
         kind = self._task.label_kind
         if len(self._fields) > 1:
             cells = [lookup(record, field) for field in self._fields]
