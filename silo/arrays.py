@@ -92,7 +92,7 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
 
 
 def as_array(values: Any) -> Array:
-    """Converts values to an array, even a torch tensor that is on a GPU, has a gradient or has a type that NumPy lacks."""
+    """Makes an array, even of a torch tensor that is on a GPU, has a gradient or has a type that NumPy lacks."""
     return np.asarray(values.tolist() if hasattr(values, "detach") else values)
 
 

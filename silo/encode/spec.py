@@ -9,7 +9,7 @@ from silo.errors import TokenizerError
 from silo.schema import Template, TokenizerFacts
 
 Checkpoint = Callable[[int], None]
-"""Is called now and then, and with their number before many bytes of memory are taken. It may raise."""
+"""Called now and then, and with the number of bytes before much memory is taken. It may raise to stop the work."""
 
 
 class EncodingFailed(TokenizerError):

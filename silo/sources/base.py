@@ -157,14 +157,8 @@ class Expectation:
 
 def not_utf8(error: UnicodeDecodeError) -> BadRecord:
     data, at = error.object, error.start
-    around = data[max(0, at - 20) : at + 20]
-    high = sum(byte >= 0x80 for byte in around)
-    if high * 3 > len(around):
-        guess = f"a legacy encoding such as cp1251, shift_jis, gbk or euc-kr, name it with {flag('encoding')}"
-    else:
-        reading = excerpt(around.decode("cp1252", "replace"))
-        guess = f"Windows-1252, where this reads {reading}, pass {flag('encoding', 'cp1252')}"
-    problem = f"expected UTF-8, got the byte 0x{data[at]:02X}. If the file is in {guess}"
+    remedy = f"Name the file's encoding, as in {flag('encoding', 'cp1252')}, cp1251, shift_jis, gbk or euc-kr"
+    problem = f"expected UTF-8, got the byte 0x{data[at]:02X}. {remedy}"
     return BadRecord(problem, line_offset=data.count(b"\n", 0, at))
 
 

@@ -231,7 +231,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         """Tells which items reach the least length: by the question, or in a corpus by the passage's text."""
         kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
         if self.task.min_length:
-            encoder = self.encoders[-is_corpus]
+            encoder = self.encoders[-1] if is_corpus else self.encoders[0]
             ids = encoder.encode([item.groups[0].texts[0] if is_corpus else item.query for item in items]).ids
             ledger.drop_short(kept, ids.lengths + encoder.facts.single.added, self.task.min_length)
         return np.flatnonzero(kept)
@@ -298,7 +298,7 @@ def _fields_of(record: Record) -> list[list[str]]:
     )
     names = () if record.keys().isdisjoint(_MINED_FIELDS[:3]) else _MINED_FIELDS
     mined = [name for name in names if not isinstance(record.get(name, 0), int | float)]
-    return [positive, hard or mined, other + mined * bool(hard)]
+    return [positive, hard, other + mined] if hard else [positive, mined, other]
 
 
 def _is_squad(record: Record) -> bool:

@@ -99,7 +99,7 @@ def _sentence_ends(text: str, ids: Array, encoder: Encoder) -> list[int]:
 
 
 def kept_beside_windows(length: Array, room: int, overlap: int) -> Array:
-    """Gives how much stays of a side that each window repeats: all, or half of the room if windows could not advance."""
+    """Gives what stays of a side that each window repeats: all, or half the room if windows could not advance."""
     return np.where(room - length > overlap, length, np.minimum(length, min(room // 2, room - overlap - 1)))
 
 
