@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from silo.arrays import runs_within, sum_groups
+from silo.arrays import Array, runs_within, sum_groups
+from silo.encode.encoder import Encoder
+from silo.errors import TokenizerError
 from silo.format.statistics import Statistics
 from silo.tasks.ledger import Reading
 from silo.texts import Texts
@@ -43,7 +45,18 @@ def _lost_in(reading: Reading, numbers: list[int], unknown_id: int) -> int:
             data[bounds[at] : bounds[at] + size].decode(errors="ignore")
             for at, size in zip(numbers[run], seen[run], strict=True)
         ]
-        ids, offsets = reading.encoder.encode_with_offsets(texts)
-        own = sum_groups((offsets[:, 1] - offsets[:, 0]) * (ids.values == unknown_id), ids.offsets)
+        own = _unknown_characters(reading.encoder, texts, unknown_id)
         lost += int((own * sizes[run] // np.maximum(1, seen[run])).sum())
     return lost
+
+
+def _unknown_characters(encoder: Encoder, texts: list[str], unknown_id: int) -> Array:
+    """Counts in each text the characters that unknown tokens stand for."""
+    try:
+        ids, offsets = encoder.encode_with_offsets(texts)
+    except TokenizerError:  # tokenizers 1.0 has no offsets, so each character is tried alone.
+        characters = sorted(set("".join(texts)))
+        ids = encoder.encode(characters).ids
+        is_unknown = dict(zip(characters, sum_groups(ids.values == unknown_id, ids.offsets) > 0, strict=True))
+        return np.array([sum(map(is_unknown.__getitem__, text)) for text in texts])
+    return sum_groups((offsets[:, 1] - offsets[:, 0]) * (ids.values == unknown_id), ids.offsets)

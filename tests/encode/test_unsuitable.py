@@ -1,18 +1,13 @@
 """Tokenizers that cannot serve a text, or that silo cannot read as they are."""
 
 import json
-import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import silo
-from support.needs import module
-from support.reference import GPT2, T5, tokenizer_file
-from support.texts import column, sentences, write
+from support.reference import BERT, GPT2, T5, tokenizer_file
+from support.texts import sentences, write
 
 
 def test_lost_text_is_counted_in_characters_and_not_in_tokens(prepare, tmp_path):
@@ -35,13 +30,7 @@ def test_a_vocabulary_that_is_a_list_is_refused(prepare, tmp_path):
         prepare(["a"], tokenizer=write(tmp_path / "tokenizer.json", json.dumps(config)))
 
 
-@pytest.mark.torch
-def test_the_command_that_converts_a_vocabulary_works(prepare, tmp_path):
-    module("transformers")
-    write(tmp_path / "model/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nmill\n##s\n")
-    write(tmp_path / "model/config.json", '{"model_type": "bert"}')
-    with pytest.raises(silo.TokenizerError, match="found none") as refusal:
-        prepare(["Mills"], tokenizer=tmp_path / "model")
-    arguments = shlex.split(re.search(r"&& python (.*)\. Then", str(refusal.value))[1])
-    subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
-    assert column(prepare(["Mills"], tokenizer=tmp_path / "tokenizer")) == [[2, 5, 6, 3]]
+def test_lost_text_is_noticed_without_the_kernel(prepare, monkeypatch):
+    monkeypatch.setenv("SILO_KERNEL", "0")
+    with pytest.raises(silo.InputError, match=r"5\d% of the characters"):
+        prepare(["the old mill by the river " + "ភាសាខ្មែរ" * 3], tokenizer=BERT)

@@ -19,8 +19,8 @@ def test_every_division_of_a_step_gives_the_same_gradient(prepare, launch, tmp_p
     tokenizer = edited(BERT, tmp_path / "tokenizer", small_vocabulary)
     # 28 rows leave the last step one full batch, one short one and two fillers.
     records = [{"text": text, "label": [0, 1, 2, None][at % 4]} for at, text in enumerate(sentences(28, most=12))]
-    text = prepare(records, silo.Text(label="label", keep_unlabelled=True), tokenizer)
-    questions = prepare(needs.ROOT / "docs/examples/questions.jsonl", silo.Retrieval(), tokenizer)
+    text = prepare(records, silo.Text(label="label", keep_unlabelled=True), tokenizer, allow_unknown=True)
+    questions = prepare(needs.ROOT / "docs/examples/questions.jsonl", silo.Retrieval(), tokenizer, allow_unknown=True)
     launch(2, Path(__file__).with_name("gradients.py"), text.path, questions.path, tmp_path / "gradients.pt")
     results = torch.load(tmp_path / "gradients.pt")
     assert len(results) == 5

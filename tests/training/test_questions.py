@@ -10,7 +10,6 @@ import pytest
 import silo
 from support import needs
 from support.reference import ROBERTA, T5, THREE
-from support.warned import warned
 
 pytestmark = pytest.mark.torch
 ARTICLE_STEP = 1 if os.environ.get("SILO_TESTS_ALL_DATA") else 8
@@ -47,7 +46,7 @@ def test_windows_positions_and_gold_answers(prepare, model):
         asked = [one | {"context": paragraph["context"]} for paragraph in paragraphs for one in paragraph["qas"]]
         # transformers cuts no question, and some in Hindi take 300 of RoBERTa's pieces.
         length = 640 if model == ROBERTA and name in ("xquad.hi", "xquad.th") else 384
-        data = prepare(articles, silo.QA(max_length=length, max_question_length=500), model)
+        data = prepare(articles, silo.QA(max_length=length, max_question_length=500), model, allow_unknown=True)
         sides = [one["question"].lstrip() for one in asked], [one["context"] for one in asked]
         theirs = tokenizer(
             *sides, truncation="only_second", max_length=length, stride=128, return_overflowing_tokens=True
@@ -106,7 +105,9 @@ def test_each_side_gets_its_language(prepare, tmp_path, kind, source, target, op
     tokenizer = getattr(needs.module("transformers"), f"{kind}Tokenizer")(vocab=vocabulary, **options)
     tokenizer.save_pretrained(tmp_path / "saved")
     records, saved = [{"source": "one cat", "target": "un chat"}], tmp_path / "saved"
-    assert "the target gets the same mark as the source" in warned(prepare, records, silo.Parallel(), saved)[1]
+    for task in (silo.Parallel(), silo.Parallel(source_lang=source)):
+        with pytest.raises(silo.OptionError, match="it needs that of both sides"):
+            prepare(records, task, saved)
     with pytest.raises(silo.OptionError, match=f"target_lang: expected one of the language codes .* '{target}'"):
         prepare(records, silo.Parallel(source_lang=source, target_lang=target[:-1]), saved)
     data = prepare(records, silo.Parallel(source_lang=source, target_lang=target, max_length=6), saved)
