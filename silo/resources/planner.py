@@ -78,7 +78,7 @@ class Plan:
     pool_bytes: int
     """What all workers together may hold."""
     margin_bytes: int = 0
-    """What the parent and the safety margins hold. A message that asks for more memory adds it."""
+    """What the parent, the shared tables and staged spans hold. A message that asks for more memory adds it."""
     safety_share: float = SAFETY_SHARE
 
     def memory_for_worker(self, size: int) -> int:

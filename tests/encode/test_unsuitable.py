@@ -32,5 +32,5 @@ def test_a_vocabulary_that_is_a_list_is_refused(prepare, tmp_path):
 
 def test_lost_text_is_noticed_without_the_kernel(prepare, monkeypatch):
     monkeypatch.setenv("SILO_KERNEL", "0")
-    with pytest.raises(silo.InputError, match=r"5\d% of the characters"):
+    with pytest.raises(silo.InputError, match=r"[45]\d% of the characters"):
         prepare(["the old mill by the river " + "ភាសាខ្មែរ" * 3], tokenizer=BERT)

@@ -8,7 +8,7 @@ from silo.phrases import KIB, MIB, size_text
 from silo.resources.limits import require_memory
 
 BATCH_BYTES = 1 * MIB
-LONG_VALUE_BYTES = 32 * KIB
+_LONG_VALUE_BYTES = 32 * KIB
 _COPIES_OF_A_ROW = 6
 _OFFSET_TYPES: dict[str, tuple[Any, int]] = {"string": ("i", 4), "large_string": ("q", 8), "binary": ("i", 4)}
 
@@ -43,7 +43,12 @@ def offsets_of_texts(texts: Any) -> memoryview:
     return own.cast(code)
 
 
-def _written_out(array: Any) -> int:
+def written_out(batch: Any) -> int:
+    """Counts the bytes that a batch's dictionary values take once each row has its own."""
+    return sum(_value_bytes(found) for column in batch.columns for found in _dictionaries(column))
+
+
+def _value_bytes(array: Any) -> int:
     """Counts the bytes of a dictionary array's values."""
     if str(array.dictionary.type) not in _OFFSET_TYPES:
         return 0
@@ -55,10 +60,11 @@ def in_steps(batch: Any, name: str) -> Iterator[Any]:
     """Cuts a batch into pieces that are small even when their dictionaries' values are written out."""
     longest = max(map(longest_in_dictionary, batch.columns), default=0)
     step = min(1024, max(1, len(batch) * BATCH_BYTES // max(1, batch.get_total_buffer_size())))
-    for start in range(0, len(batch), step := 1 if longest > LONG_VALUE_BYTES else step):
+    step = min(step, max(1, BATCH_BYTES // max(1, longest)))
+    for start in range(0, len(batch), step):
         rows = batch.slice(start, step)
-        if longest > LONG_VALUE_BYTES:
-            size = sum(_written_out(found) for column in rows.columns for found in _dictionaries(column))
+        if longest > _LONG_VALUE_BYTES:
+            size = written_out(rows)
             if size > BATCH_BYTES:
                 require_memory(_COPIES_OF_A_ROW * size, f"{name}: a row of {size_text(size)}")
         yield rows

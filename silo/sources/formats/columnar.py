@@ -12,10 +12,10 @@ from silo.sources.base import Expectation
 from silo.sources.declared import Declared, has_own_transform, ordered_columns
 from silo.sources.formats.arrow_sizes import (
     BATCH_BYTES,
-    LONG_VALUE_BYTES,
     in_steps,
     longest_in_dictionary,
     offsets_of_texts,
+    written_out,
 )
 from silo.sources.formats.objects import Lines, encode_json
 
@@ -177,13 +177,14 @@ def _parquet_batches(file: Any, wanted: Expectation) -> Iterator[Any]:
         # The footer's sizes say nothing of values that a dictionary repeats, so its longest is looked up.
         first = next(unexpanded.iter_batches(4, [group], columns, use_threads=False), None)
         longest = max(map(longest_in_dictionary, first.columns), default=0) if first else 0
+        expands = first is not None and written_out(first) > 4 * BATCH_BYTES
         del first
-        if longest > LONG_VALUE_BYTES:
+        if longest > BATCH_BYTES or expands:  # Each row is then measured before it is written out.
             yield from unexpanded.iter_batches(256, [group], columns, use_threads=False)
             continue
         first = next(table.iter_batches(4, [group], columns, use_threads=False), None)
-        rows = min(256, max(1, 4 * BATCH_BYTES // max(1, first.nbytes if first else 0)))
-        yield from table.iter_batches(rows, [group], columns, use_threads=False)
+        row_bytes = max(1, longest // 8, first.nbytes // 4 if first else 0)
+        yield from table.iter_batches(min(256, max(1, BATCH_BYTES // row_bytes)), [group], columns, use_threads=False)
 
 
 def _used(columns: list[str], wanted: Expectation) -> list[str]:
