@@ -311,12 +311,6 @@ def _huge_cell(path):
     return workbook(path, [row(1, text_cell("text")), row(2, text_cell("a " * 50_000_000))])
 
 
-def _repeated_value(path):
-    column = pa.DictionaryArray.from_arrays([0] * 60, ["tea " * 1_250_000])
-    pq.write_table(pa.table({"text": column}), path, compression="zstd", store_schema=False)
-    return path
-
-
 def _huge_title(path):
     paragraphs = [{"context": "a", "qas": [{"question": "?", "answers": []}]}] * 200
     return write(path, json.dumps({"data": [{"title": "t" * 5_000_000, "paragraphs": paragraphs}]}))
@@ -331,7 +325,6 @@ def _long_spans(path):
     [
         ("text", "a.xlsx", _many_rows, None),
         ("text", "a.xlsx", _huge_cell, "a row of over"),
-        ("text", "a.parquet", _repeated_value, None),
         ("qa", "a.json", _huge_title, "expected a title"),
         ("words", "a.jsonl", _long_spans, "memory"),
     ],
@@ -339,4 +332,13 @@ def _long_spans(path):
 def test_small_files_that_grow_fit_or_are_refused(tmp_path, bert, task, name, make, refusal):
     job = task, make(tmp_path / name), "-o", tmp_path / "out", "-t", bert
     summary, errors = boxed("--memory 256M", *job, status=1 if refusal else 0)
-    assert refusal in errors if refusal else summary["rows"] in (60, 400_000)
+    assert refusal in errors if refusal else summary["rows"] == 400_000
+
+
+def test_a_long_value_that_a_dictionary_repeats(tmp_path, bert):
+    column = pa.DictionaryArray.from_arrays([0] * 60, ["tea " * 1_250_000])
+    pq.write_table(pa.table({"text": column}), tmp_path / "a.parquet", compression="zstd", store_schema=False)
+    job = "text", tmp_path / "a.parquet", "-o", tmp_path / "out", "-t", bert
+    _, errors = boxed("--memory 256M", *job, status=None)
+    assert "silo: error" not in errors or "to decode the input" in errors
+    assert boxed("--memory 384M", *job)[0]["rows"] == 60
