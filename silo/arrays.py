@@ -36,7 +36,7 @@ class Segments(NamedTuple):
         return Segments(self.values, self.starts + counts, self.lengths - counts)
 
     def shared_starts(self, opening: Array) -> Array:
-        """How many of `opening`'s first values each begins with."""
+        """Counts how many of `opening`'s first values each row begins with."""
         counts = np.zeros(len(self.lengths), np.int64)
         for place, value in enumerate(opening):
             alike = np.flatnonzero((counts == place) & (self.lengths > place))
@@ -97,7 +97,7 @@ def as_array(values: Any) -> Array:
 
 
 def narrowest(least: int, most: int) -> Any:
-    """The smallest type of integer that holds both."""
+    """Gives the smallest type of integer that holds both."""
     kinds = (np.iinfo(name) for name in ("i1", "u1", "i2", "u2", "i4", "i8"))
     return next(kind.dtype for kind in kinds if kind.min <= least and most <= kind.max)
 
@@ -112,7 +112,7 @@ def ranges(count: int) -> Iterator[Array]:
 
 
 def count_each(values: Array, kinds: int) -> Array:
-    """How often each of 0, 1, … occurs. Negative values are left out."""
+    """Counts how often each of 0, 1, … occurs. Negative values are left out."""
     parts = (values[part] for part in slices(len(values), 2**20))
     return sum((np.bincount(part[part >= 0], minlength=kinds) for part in parts), np.zeros(kinds, np.int64))
 

@@ -101,7 +101,9 @@ def python_copy_segments(target: Any, places: Any, source: Any, starts: Any, len
 
 
 def python_read_ranges(descriptors: Any, starts: Any, sizes: Any) -> bytes | int:
-    """The ranges, which are given in arrays of int64, joined; or the number of one that could not be read whole."""
+    """Gives the ranges, which are given in arrays of int64, joined; or the number of one that could not be read
+    whole.
+    """
     found = []
     for descriptor, start, size in zip(descriptors.tolist(), starts.tolist(), sizes.tolist(), strict=True):
         try:

@@ -36,7 +36,7 @@ class Option(NamedTuple):
 
 
 def option(default: Any, help: str, *, unset: str = "", group: str = "", read: Any = None, **flag: Any) -> Any:
-    """A field's default, with its help. `unset` describes the default, and `read` converts a value before its check.
+    """Declares a field's default and its help. `unset` describes the default, and `read` converts a value first.
 
     The other keywords shape its flag: `short`, `hidden` for none at all, `most_values` that may follow it,
     `whole_variable` if its variable is one value though it may be repeated, and those of `click.Option`.
@@ -110,7 +110,10 @@ def help_of(declared: Option) -> str:
 
 
 def essence(kind: Any) -> tuple[Any, tuple[str, ...], str | None]:
-    """An annotation's bare type, its choices, and what it expects in words. A type without words is not checked."""
+    """Gives an annotation's bare type, its choices, and what it expects in words.
+
+    A type without words is not checked.
+    """
     origin, inner = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType) and inner[1:] == (NoneType,):
         return essence(inner[0])

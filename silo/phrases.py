@@ -38,7 +38,7 @@ def size_text(count: float) -> str:
 
 
 def size_option(count: int) -> str:
-    """The smallest round value of a size option that holds `count` bytes."""
+    """Gives the smallest round value of a size option that holds `count` bytes."""
     return f"{math.ceil(count / MIB)}M"
 
 
@@ -47,7 +47,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def excerpt(value: object) -> str:
-    """A short, quoted form of a user's value with its control characters escaped."""
+    """Gives a short, quoted form of a user's value with its control characters escaped."""
     return _EXCERPT.repr(value)
 
 
@@ -58,7 +58,7 @@ def listing(values: Iterable[object], most: int = 20) -> str:
 
 
 def flag(name: str, value: object = None) -> str:
-    """An option as the caller spells it: `--on-bad skip` in a shell, and `on_bad="skip"` in Python."""
+    """Gives an option as the caller spells it: `--on-bad skip` in a shell, and `on_bad="skip"` in Python."""
     if not in_shell:
         return f"{name}=" + ("" if value is None else "True" if value is True else json.dumps(value))
     if isinstance(value, dict):

@@ -25,7 +25,7 @@ BASE, MIXER = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 
 
 def python_hash_runs(ids: Any, length: int) -> bytes:
-    """A uint64 for each run of `length` among the uint32 `ids`."""
+    """Gives a uint64 for each run of `length` among the uint32 `ids`."""
     values = np.frombuffer(ids, np.uint32).astype(np.uint64) + np.uint64(1)
     sums = np.zeros(max(0, len(values) - length + 1), np.uint64)
     for at in range(length if len(sums) else 0):
@@ -113,7 +113,10 @@ def _texts_of(record: bytes) -> list["array[int]"]:
 
 
 def entry_type(bands: int) -> Any:
-    """A record whose uint32 ids lie in a file. `previous` is the entry before it with the same key, in each band."""
+    """Gives a record whose uint32 ids lie in a file.
+
+    `previous` is the entry before it with the same key, in each band.
+    """
     names = ("start", "size", "origin", "label", "label_start", "label_size", "matched", "conflict")
     whole = [(name, np.int64) for name in names]
     return np.dtype([*whole, ("similarity", np.float64), ("previous", np.int64, (bands,))])

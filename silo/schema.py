@@ -95,12 +95,15 @@ class Schema(msgspec.Struct, frozen=True):
         return [column.name for column in self.columns if column.role in wanted]
 
     def __getitem__(self, name: str) -> Column:
-        """The statistics count all passages under one name, which stands for the last column of ids."""
+        """Gives a column by its name.
+
+        The statistics count all passages under one name, which stands for the last column of ids.
+        """
         last = next(column for column in reversed(self.columns) if column.role in ("ids", "id_lists"))
         return next((column for column in self.columns if column.name == name), last)
 
     def mask_of(self, name: str) -> str | None:
-        """The column that says which of these ids are trained. It is the one after them."""
+        """Gives the column that says which of these ids are trained. It is the one after them."""
         after = (second for first, second in pairwise(self.columns) if first.name == name and second.role == "mask")
         return next((column.name for column in after if column.kind == "targets"), None)
 
@@ -118,7 +121,7 @@ class Schema(msgspec.Struct, frozen=True):
         return [part for part in self.parts if part.name in names or part.field in fields]
 
     def has_the_rows_of(self, other: "Schema") -> bool:
-        """Whether the rows of both have the same columns, and make the same batches."""
+        """Tells whether the rows of both have the same columns, and make the same batches."""
         ours, theirs = ([column for column in each.columns if column.role != "trace"] for each in (self, other))
         return ours == theirs and self.collator == other.collator
 

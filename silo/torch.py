@@ -53,7 +53,10 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         self._workers = torch_data.DataLoader(self.dataset, sampler=_Plans(loader), **made, **workers)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The pass begins with its first batch, since Lightning names the epoch only after it has asked for this."""
+        """Yields the batches.
+
+        The pass begins with its first batch, since Lightning names the epoch only after it has asked for this.
+        """
         self.loader._start_pass()
         for batch in self.loader._deliver(iter(self._workers)) if self.num_workers else self.loader:
             yield _pinned(batch).to(self.device, True) if self.pin_memory else batch.to(self.device)

@@ -112,7 +112,7 @@ class Targets:
         return _TAG.findall(found.text, call.start, call.end)
 
     def _opening(self, before: list[Message], last_words: str) -> _Opening | None:
-        """What the generation prompt holds of the next turn. The two texts are compared from `last_words` on."""
+        """Gives what the generation prompt holds of the next turn. The two texts are compared from `last_words` on."""
         attempt = self._template.attempt
         prompt, whole = attempt(before, as_prompt=True), attempt([*before, ANSWERED])
         if not (prompt and whole and last_words in prompt.text and (turns := _turns(whole))):

@@ -38,7 +38,10 @@ class HeadStart(contextlib.ExitStack):
 
 
 def _surely_used(arguments: list[str]) -> int:
-    """A glance at the arguments, since parsing them needs much of what is still to be loaded."""
+    """Counts the workers that a run will surely use, from a glance at the arguments.
+
+    Parsing them would take too long.
+    """
     outs = [out for name, out in pairwise(arguments) if name in ("-o", "--out")]
     is_rerun = any(os.path.isdir(f"{out}/{WORK_FOLDER}") for out in outs)
     if (

@@ -76,7 +76,10 @@ def main() -> NoReturn:
 
 @contextlib.contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """A library may turn the handler's exception into one of its own, so the signal is remembered."""
+    """Turns a signal into an orderly stop.
+
+    A library may turn the handler's exception into one of its own, so the signal is remembered.
+    """
     received: list[int] = []
 
     def stop(number: int, _: object) -> NoReturn:

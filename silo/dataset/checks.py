@@ -28,7 +28,7 @@ def check_max_length(view: View, max_length: int) -> None:
 
 
 def check_alike(view: View, other: View, is_for_mix: bool = False) -> None:
-    """The same id must mean the same token and the same label in both."""
+    """Checks that the same id means the same token and the same label in both views."""
     ours, theirs = view.stores[0].path, other.stores[0].path
     if (task := view.manifest.provenance.recipe.task) != (other_task := other.manifest.provenance.recipe.task):
         raise DatasetError(f"{ours} holds the {task} task, but {theirs} holds {other_task}. Prepare both with one.")

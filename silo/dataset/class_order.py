@@ -26,7 +26,7 @@ class ClassScores(np.ndarray[Any, Any]):
         return with_classes, (np.asarray(self), self.classes)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """A mean or a sum of everything is a plain number."""
+        """Keeps the classes on a result that is an array. A mean or a sum of everything is a plain number."""
         return super().__array_wrap__(array, context) if array.ndim else array[()]
 
 

@@ -107,7 +107,7 @@ class Dataset:
     @overload
     def __getitem__(self, index: str) -> Any: ...
     def __getitem__(self, index: int | slice | list[int] | str) -> Any:
-        """A row by its number, a view by a slice or a list, or a column by its name."""
+        """Gives a row by its number, a view by a slice or a list, or a column by its name."""
         if isinstance(index, slice):
             return self.select(np.arange(*index.indices(len(self))))
         if isinstance(index, list) or getattr(index, "ndim", None):
@@ -128,7 +128,7 @@ class Dataset:
         return plain.reader(documents(self._view, plain.columns, eos=None)).__arrow_c_stream__(requested_schema)
 
     def decode(self, ids: Any, column: str | None = None, *, skip_special_tokens: bool = False) -> Any:
-        """The text of some ids, or of a row or a row's number. Several sequences give a list of texts."""
+        """Gives the text of some ids, or of a row or a row's number. Several sequences give a list of texts."""
         columns = self._view.schema.names("ids", "id_lists")
         if (column := column or columns[0]) not in columns:
             raise bad_option("decode", f"one of the columns {listing(columns)}", column)
@@ -139,17 +139,17 @@ class Dataset:
         return self._decoder(column).text(ids, skip_special_tokens)
 
     def filter(self, keeps: Callable[[dict[str, Any]], object]) -> "Dataset":
-        """A view of the rows for which `keeps` is true."""
+        """Gives a view of the rows for which `keeps` is true."""
         return self.select(np.fromiter(map(bool, map(keeps, self)), bool, len(self)))
 
     def from_input(self, name: PathName) -> "Dataset":
-        """A view of the rows that came from this file, folder or glob. The end of its path is enough."""
+        """Gives a view of the rows that came from this file, folder or glob. The end of its path is enough."""
         if not Path(name).parts:
             raise bad_option("from_input", "the name of an input or of its folder", name)
         return self.select(self._view.is_from_input(os.fspath(name)))
 
     def records(self, *, transform: Any = None) -> Iterator[dict[str, Any]]:
-        """The records behind the rows, as the task saw them, and chats in TRL's layouts.
+        """Yields the records behind the rows, as the task saw them, and chats in TRL's layouts.
 
         They are read again from the inputs, unless `store_records` stored them. If the data was prepared with a
         `transform`, pass that again.
@@ -166,7 +166,7 @@ class Dataset:
         cache_dir: PathName | None = None,
         transform: Any = None,
     ) -> Any:
-        """A `datasets.Dataset` with the columns that transformers' models and TRL's trainers take.
+        """Gives a `datasets.Dataset` with the columns that transformers' models and TRL's trainers take.
 
         `column` chooses a tagger's labels, and each whole plain text ends with the end-of-text token unless `eos` is
         false. Preferences and prompts come with their `records`, which may need the `transform`. The rows are written
@@ -177,11 +177,13 @@ class Dataset:
         return to_datasets([self._view], column, eos, cache_dir, transform)
 
     def origin(self, index: int) -> tuple[str, int]:
-        """The input that a row came from, and its record's number there from 0, dropped and rejected ones counted."""
+        """Gives the input that a row came from, and its record's number there from 0, dropped and rejected ones
+        counted.
+        """
         return self._view.origin(self._row(index))
 
     def select(self, indices: Sequence[int] | Array) -> "Dataset":
-        """A view of the rows at `indices`, or where a mask is true."""
+        """Gives a view of the rows at `indices`, or where a mask is true."""
         rows = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
         if rows.dtype == bool and rows.shape == (len(self),):
             return Dataset(self._view.where(rows), self._run)
@@ -194,7 +196,7 @@ class Dataset:
     def split(
         self, fraction: float, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
     ) -> tuple["Dataset", "Dataset"]:
-        """The rest, and a held-out `fraction` of the records.
+        """Gives the rest, and a held-out `fraction` of the records.
 
         Records stay together if they come from one source record, or have the same text, context, premise, prompt,
         query or source. `by` names a kept field to go by instead. With `by="record"`, only windows stay together.

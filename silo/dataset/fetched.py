@@ -64,7 +64,7 @@ class Fetched:
         return np.array([block.values[column][row] for block, row in self.places])
 
     def records(self) -> Array:
-        """A number for each row's record, counted through all inputs."""
+        """Gives a number for each row's record, counted through all inputs."""
         if self._direct:
             return self._direct.records()
         before = self._starts[1, self._store_numbers()] if len(self._stores) > 1 else 0
@@ -76,7 +76,7 @@ class Fetched:
         )
 
     def origins(self) -> Array:
-        """The number of each row's record among the inputs of its own store."""
+        """Gives the number of each row's record among the inputs of its own store."""
         if len(self._stores) == 1 and self._stores[0].is_numbered_as_input:
             return self.records()
         if len(self._stores) == 1 and self._stores[0].derivation:

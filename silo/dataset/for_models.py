@@ -14,7 +14,7 @@ from silo.schema import NO_LABEL
 
 
 def tag_column(view: View, given: str | None = None) -> str | None:
-    """The one whose labels a tagger learns: tag, or else upos."""
+    """Gives the one whose labels a tagger learns: tag, or else upos."""
     columns = [name for name in view.schema.names("word_label") if name in view.manifest.labels]
     if given not in (None, *columns):
         raise bad_option("column", f"a column of words' labels ({listing(columns)})", given)

@@ -31,7 +31,7 @@ def shuffled(key: int, count: int) -> Array:
 
 
 def permute(key: int, positions: Array, count: int) -> Array:
-    """What a random order of range(count) has at `positions`, without holding that order."""
+    """Gives what a random order of range(count) has at `positions`, without holding that order."""
     if count <= _SORTED_UP_TO:
         return shuffled(key, count)[positions]
     return _walk(_rounds(key, count)[:, None], positions)
@@ -55,7 +55,7 @@ class Permutations:
 
 
 def _rounds(key: int, count: int) -> Array:
-    """A Feistel network: the count, the bits of its two halves, and a key for each of four turns."""
+    """Describes a Feistel network: the count, the bits of its two halves, and a key for each of four turns."""
     bits = (count - 1).bit_length()
     return np.array([count, bits - bits // 2, bits // 2, *(key_of(key, turn) for turn in range(4))], np.uint64)
 

@@ -238,7 +238,7 @@ class View:
         return np.concatenate(found) if found else np.zeros(0, bool)
 
     def ends_record(self) -> Array:
-        """Whether each row is the last window of its record."""
+        """Tells whether each row is the last window of its record."""
         if not self.has_windows:
             return np.ones(len(self), bool)
         return self._selected(np.roll(self.whole.starts_record(), -1).copy())

@@ -47,7 +47,10 @@ def content_of(views: list[View]) -> str:
 
 
 def is_same_request(old: Step, new: Step) -> bool:
-    """Whether two steps ask the same. The sources may have moved or been prepared anew, and the method revised."""
+    """Tells whether two steps ask the same.
+
+    The sources may have moved or been prepared anew, and the method revised.
+    """
     return (old.name, old.options) == (new.name, new.options) and (
         old.sources == new.sources or old.content == new.content
     )

@@ -60,7 +60,7 @@ class Backend:
         return Ragged(np.fromiter(ids, np.uint32, int(offsets[-1])), offsets)
 
     def encode_with_template(self, *sides: str) -> tuple[list[int], list[int]]:
-        """The ids and type ids of one text or a pair."""
+        """Gives the ids and type ids of one text or a pair."""
         encoding = self.tokenizer.encode(sides) if COMPILES and len(sides) == 2 else self.tokenizer.encode(*sides)
         return encoding.ids, encoding.type_ids
 
@@ -69,7 +69,7 @@ class Backend:
         return self.memory_for(len(text.encode()), len(text) - letters)
 
     def memory_for(self, size: int, signs: int) -> int:
-        """The peak of encoding `size` bytes in one call, from the worst measured for each kind of model."""
+        """Gives the peak of encoding `size` bytes in one call, from the worst measured for each kind of model."""
         model = self._spec.model
         if COMPILES:
             return size * {"wordpiece": 45, "bpe": 55, "unigram": 100}[model]
@@ -78,7 +78,7 @@ class Backend:
 
 
 def _without_special_pieces(content: bytes) -> bytes:
-    """A Unigram vocabulary holds its special tokens as ordinary pieces too. They get names that no text has."""
+    """Renames the special tokens that a Unigram vocabulary also holds as ordinary pieces, so that no text has them."""
     config = json.loads(content)
     pieces = config["model"]["vocab"]
     for token in config.get("added_tokens", []):

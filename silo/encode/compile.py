@@ -88,7 +88,10 @@ def _text_steps(config: file.TokenizerConfig) -> tuple[list[Normalizer], Splitti
 
 
 def _model(source: file.ModelConfig, vocabulary: _Vocabulary, byte_level: bool) -> Model:
-    """A model that could fail on some text is left to `tokenizers`, which names the fault."""
+    """Describes the model for the kernel.
+
+    A model that could fail on some text is left to `tokenizers`, which names the fault.
+    """
     unknown = vocabulary.id_of(source.unk_token) if source.unk_token else None
     if source.kind == "BPE" and len(source.merges):
         if source.continuing_subword_prefix or source.end_of_word_suffix:

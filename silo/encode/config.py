@@ -68,7 +68,7 @@ class TokenizerConfig(msgspec.Struct):
         return list(map(_with_plain_pattern, steps(self.normalizer)))
 
     def splitters(self) -> list[Step]:
-        """The pre-tokenizer's steps."""
+        """Gives the pre-tokenizer's steps."""
         found = list(map(_with_plain_pattern, steps(self.pre_tokenizer)))
         if self.piece_normalizer:
             found = _as_metaspace(self.piece_normalizer, found)
@@ -77,11 +77,11 @@ class TokenizerConfig(msgspec.Struct):
         return found
 
     def processors(self) -> list[Step]:
-        """The post-processor's steps."""
+        """Gives the post-processor's steps."""
         return list(map(_named_by_its_fields, steps(self.post_processor)))
 
     def pieces(self) -> dict[str, int]:
-        """The model's own ids."""
+        """Gives the model's own ids."""
         if not self.model.is_unigram:
             return msgspec.json.decode(self.model.vocab, type=dict[str, int])
         scored = msgspec.json.decode(self.model.vocab, type=list[tuple[str, float]])
@@ -159,7 +159,7 @@ def _as_metaspace(marking: Step, splitters: list[Step]) -> list[Step]:
 
 
 def steps(stage: Step | None) -> list[Step]:
-    """A pipeline stage with its Sequences flattened."""
+    """Gives a pipeline stage with its Sequences flattened."""
     if not stage:
         return []
     if stage.get("type") != "Sequence":

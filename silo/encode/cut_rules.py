@@ -103,7 +103,7 @@ def cuts_between_merges(joins: bytes, marks_spaces: bool, knows_every_letter: bo
 
 
 def as_rule(cuts: list[Cut]) -> bytes:
-    """The kernel's CutRule, with a bit for each of at most eight cuts."""
+    """Packs at most eight cuts into the kernel's CutRule, with a bit for each."""
     return bytes(
         sum((int(cut[side]) >> member & 1) << bit for bit, cut in enumerate(cuts))
         for side in range(3)

@@ -137,7 +137,7 @@ def _squeezes_spaces(step: Step, *into: str) -> bool:
 
 
 def _byte_level_pattern(splitters: list[Step]) -> str | None:
-    """The kind of known pattern by which a byte-level pre-tokenizer splits last, if there is one."""
+    """Gives the kind of known pattern by which a byte-level pre-tokenizer splits last, if there is one."""
     if not splitters or splitters[-1].get("type") != "ByteLevel":
         return None
     kinds = [_split_kind(step) for step in splitters[:-1] if step.get("type") != "Digits"]

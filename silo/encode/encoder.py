@@ -67,11 +67,11 @@ class Encoder:
         return encoded._replace(ids=_without_frame(encoded.ids, self.facts.single)) if self._trims_frame else encoded
 
     def encode_with_offsets(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
-        """The ids, never capped, and for each the start and the end of its characters in its text."""
+        """Gives the ids, never capped, and for each the start and the end of its characters in its text."""
         return self._inner.encode_with_offsets(self.pack(texts))
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """The most that it takes to encode `size` bytes and store their ids, at one id for each byte."""
+        """Gives the most that it takes to encode `size` bytes and store their ids, at one id for each byte."""
         id_copies = 5 if self._cap else 2.25
         id_bytes = 2 if self.facts.dtype == "uint16" else 4
         as_string = (2 if is_ascii else 8) * size if self._cap else 0

@@ -27,7 +27,9 @@ class KernelEncoder:
         return self._encode(texts, wants_offsets=True)
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """The most that a text of `size` bytes takes beside its ids, if no run of it without a space is longer."""
+        """Gives the most that a text of `size` bytes takes beside its ids, if no run of it without a space is
+        longer.
+        """
         program = self._program
         growth = _GROWTH if program.normalizers and (not is_ascii or program.metaspace == " ") else 1
         copies = min(2, len(program.normalizers)) + (program.prefix in ("first", "segments"))

@@ -99,7 +99,7 @@ def _how_to_convert(name: str) -> str:
 
 
 def _is_a_model(name: str, revision: str | None) -> bool:
-    """A mirror answers alike for a repository and for a file that it lacks."""
+    """Tells whether a repository has a model. A mirror answers alike for a repository and for a file that it lacks."""
     with contextlib.suppress(Exception):  # The client lets its HTTP library's errors through.
         return hub.model_file(name, "config.json", revision) is not None
     return False

@@ -85,7 +85,10 @@ class Tables:
         return [whole[start:end] for start, end in pairwise(self._bounds)]
 
     def move_to_file(self, scratch: Path) -> IO[bytes]:
-        """The caller closes the file. It is in memory, where the system has such files, but never in /dev/shm."""
+        """Moves the tables to an unnamed file, which the caller closes.
+
+        It is in memory if possible, but never in /dev/shm.
+        """
         try:
             file: IO[bytes] = open(os.memfd_create("silo-tables"), "wb")  # noqa: SIM115
         except (AttributeError, OSError):

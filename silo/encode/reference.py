@@ -49,7 +49,7 @@ class ReferenceEncoder:
         return concatenate(parts, self._dtype)
 
     def encode_words(self, texts: Texts) -> Ragged:
-        """The same ids as `encode`, several times as fast for many short texts that repeat."""
+        """Encodes as `encode` does, and several times as fast for many short texts that repeat."""
         if self._separator is None or len(texts) < _FEW_WORDS or np.diff(texts.bounds).max() > CALL_CHARACTERS:
             return self.encode(texts)
         numbers: dict[str, int] = {}
@@ -79,7 +79,9 @@ class ReferenceEncoder:
         return 0
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """The most that a text of `size` bytes takes beside its ids, if no run of it without a space is longer."""
+        """Gives the most that a text of `size` bytes takes beside its ids, if no run of it without a space is
+        longer.
+        """
         is_cut = bool(self._rules) and not self._rules[0].guards
         longest = unspaced if is_cut else size
         return 4 * size + self._backend.memory_for(longest, longest)

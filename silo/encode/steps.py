@@ -97,7 +97,7 @@ def _with_splitter(so_far: Splitting, step: Step) -> Splitting | None:
 
 
 def trim_of(processors: list[Step]) -> Literal["none", "spaces", "spaces_but_prefix"]:
-    """Whether the post-processor leaves a token's spaces out of its offsets."""
+    """Tells whether the post-processor leaves a token's spaces out of its offsets."""
     match [step for step in processors if step.get("trim_offsets")]:
         case []:
             return "none"

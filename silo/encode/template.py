@@ -6,7 +6,7 @@ from silo.schema import FramePiece, Template
 
 
 def read_templates(name: str, processors: list[Step]) -> tuple[Template, Template]:
-    """The templates for one text and for a pair."""
+    """Gives the templates for one text and for a pair."""
     first, second = FramePiece(side=0), FramePiece(side=1, type_id=1)
     match [step for step in processors if step.get("type") != "ByteLevel"]:
         case []:

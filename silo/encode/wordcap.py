@@ -93,7 +93,7 @@ class WordCap:
                 done = cuts[-1]
 
     def _excess(self, stretches: Texts, ids: Ragged) -> tuple[Array, Array]:
-        """Where the ids past each word's first start and end."""
+        """Gives where the ids past each word's first start and end."""
         found = array("q")
         for row in np.flatnonzero(ids.lengths > self._most).tolist():
             own, first = ids[row], int(ids.offsets[row])
@@ -106,7 +106,7 @@ class WordCap:
         return starts, ends
 
     def _long_words(self, text: str, ids: Array) -> Iterator[tuple[int, int]]:
-        """Where they stand among `ids`, the encoding of `text`."""
+        """Yields where they stand among `ids`, the encoding of `text`."""
         if _WORD.fullmatch(text):
             yield from [(0, len(ids))] if _may_be_capped(text) else []
         elif self._are_as_alone(text, ids):
@@ -141,7 +141,7 @@ def _may_be_capped(word: str) -> bool:
 
 
 def _code_before(data: Array, places: Array) -> Array:
-    """The character that ends at each place, or a large number for one of four bytes."""
+    """Gives the character that ends at each place, or a large number for one of four bytes."""
     codes = data[places - 1].astype(np.int32)
     wide = np.flatnonzero(codes >= 0x80)
     last, second, third = (data[places[wide] - back].astype(np.int32) for back in (1, 2, 3))

@@ -48,7 +48,7 @@ def synced(temporary: Path) -> Iterator[BinaryIO]:
 
 
 def synced_file(blocks: Iterable[bytes], work: Path) -> Path:
-    """A temporary file that a rename can put in place."""
+    """Writes a temporary file that a rename can put in place."""
     with synced(temporary := temporary_name(work)) as file:
         file.writelines(blocks)
     return temporary
@@ -62,7 +62,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def twin_of(source: Path, work: Path) -> Path:
-    """A temporary link to `source`, or a copy where the file system has no links."""
+    """Makes a temporary link to `source`, or a copy where the file system has no links."""
     temporary = temporary_name(work)
     try:
         os.link(source, temporary)

@@ -52,7 +52,7 @@ def _nothing_at(pattern: str) -> InputError:
 
 
 def _on_disk(pattern: str) -> tuple[Iterable[str], bool]:
-    """The files, and whether any came from a folder."""
+    """Gives the files, and whether any came from a folder."""
     matches = Paged([pattern] if os.path.exists(pattern) else in_order(glob.iglob(pattern, recursive=True)))
     if not matches:
         raise _nothing_at(pattern)
@@ -79,12 +79,12 @@ def _walk(folder: str, above: set[str]) -> Iterator[str]:
 
 
 def _may_hold_data(entry: os.DirEntry[str]) -> bool:
-    """A broken link counts, so that it is reported."""
+    """Tells whether a folder's entry may be data. A broken link counts, so that it is reported."""
     return not _NOT_DATA.fullmatch(entry.name) and (entry.is_file() or entry.is_dir() or not os.path.exists(entry))
 
 
 def _in_bucket(path: RemotePath) -> tuple[Iterable[str], bool]:
-    """The files, and their order, are those that the same tree would give on a disk."""
+    """Lists the files in a bucket that the same tree would give on a disk, in the same order."""
     parts = path.key.split("/") if path.key else []
     # As on a disk, a name that exists is no pattern.
     fixed = parts if path.children() else list(takewhile(lambda part: not glob.has_magic(part), parts))
@@ -102,7 +102,7 @@ def _in_bucket(path: RemotePath) -> tuple[Iterable[str], bool]:
 
 
 def _candidates(prefix: RemotePath, pattern: list[str]) -> list[str]:
-    """The objects under `prefix`, less those under a folder that the pattern's first part rules out."""
+    """Gives the objects under `prefix`, less those under a folder that the pattern's first part rules out."""
     if not pattern or pattern[0] == "**":
         return list(prefix.sizes())
     children = {name: is_file for name, is_file in prefix.children().items() if fnmatchcase(name, pattern[0])}

@@ -46,7 +46,10 @@ def is_offline() -> bool:
 
 
 def download(address: str) -> tuple[str, str, str]:
-    """A file, a folder or a glob. Returns the repository's address, its folder in the cache, and the path in both."""
+    """Fetches a file, a folder or a glob.
+
+    It gives the repository's address, its cached folder, and the path in both.
+    """
     if address.startswith("hf://buckets/"):
         raise OptionError(f"{address}: silo cannot read the hub's buckets. Copy the files first, with hf buckets sync.")
     if not (found := _ADDRESS.fullmatch(address)):
@@ -74,7 +77,7 @@ def download(address: str) -> tuple[str, str, str]:
 
 
 def explained(error: Exception) -> str:
-    """The cause and its remedy."""
+    """Gives the cause and its remedy."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):

@@ -14,7 +14,7 @@ _held: set[int] = set()
 
 
 def _let_go_in_child() -> None:
-    """A process that the caller forks during a run would otherwise keep the lock for as long as it lives."""
+    """Closes the locks in a forked process, which would otherwise keep them for as long as it lives."""
     while _held:
         os.close(_held.pop())
 

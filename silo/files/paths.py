@@ -27,7 +27,7 @@ def path_at(name: str) -> Folder:
 
 
 def folder_at(name: str | os.PathLike[str]) -> Folder:
-    """The same from any working directory."""
+    """Turns a name into a folder or an address that is the same from any working directory."""
     text = os.fspath(name)
     if (other := re.match(r"[A-Za-z][\w+.-]*://", text)) and not is_remote(text):
         raise OptionError(f"expected a folder, or an address that starts with s3:// or gs://, got one with {other[0]}")
@@ -77,7 +77,7 @@ def is_pipe(name: str) -> bool:
 
 
 def client_bytes(names: Iterable[str]) -> int:
-    """The memory that it takes to reach these files."""
+    """Gives the memory that it takes to reach these files."""
     return CLIENT_BYTES * any(map(is_remote, names))
 
 
@@ -88,7 +88,7 @@ def each_file(action: Callable[[Item], Result], items: Iterable[Item], name: Cal
 
 
 def is_far(name: str) -> bool:
-    """Whether each look at it is a round trip."""
+    """Tells whether each look at it is a round trip."""
     return is_remote(name)
 
 
@@ -130,7 +130,7 @@ def file_lines(path: Folder) -> Iterator[bytes]:
 
 
 def likeness_of(path: str, stamp: str) -> str:
-    """What a file keeps when it is moved."""
+    """Gives a cheap signature of a file's content, which it keeps when it is moved."""
     if is_remote(path):
         return stamp
     size = int(stamp.split(":")[0])

@@ -19,6 +19,6 @@ def descriptor_blocks(descriptor: int, start: int, end: int | None, *, drop_cach
 
 
 def drop_page_cache(descriptor: int, start: int, end: int) -> None:
-    """A container is charged for the pages that it has read or written, until it says that it is done with them."""
+    """Drops some of a file from the page cache, for which a container is charged."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)

@@ -11,7 +11,7 @@ def extend(digest: int, following: int, following_rows: int) -> int:
 
 
 def fold(shards: Iterable[tuple[str, int]]) -> str:
-    """The digest of a dataset from each shard's digest and rows."""
+    """Gives the digest of a dataset from each shard's digest and rows."""
     digest = 1
     for following, rows in shards:
         digest = extend(digest, int(following, 16), rows)

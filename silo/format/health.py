@@ -16,7 +16,7 @@ from silo.format.manifest import RERUN, Manifest, Shard
 
 
 def known_damage(folder: Folder, shards: list[Shard]) -> set[str]:
-    """The shards that `verify` or a loader found damaged, unless they have been put right since."""
+    """Gives the shards that `verify` or a loader found damaged, unless they have been put right since."""
     noted = _noted(folder)
     return {shard.file for shard in shards if shard.file in noted and _content_fault(folder, shard, lambda _: None)}
 
@@ -46,7 +46,7 @@ def size_on_disk(folder: Path, name: str) -> int | None:
 
 
 def visible_fault(shard: Shard, size: int | None, damaged: set[str]) -> str | None:
-    """What is wrong with a shard, as far as shows without reading it."""
+    """Gives what is wrong with a shard, as far as shows without reading it."""
     if size is None:
         return "is missing, or cannot be read"
     if size != shard.size:
@@ -91,7 +91,7 @@ def stored_tokenizer(folder: Folder, manifest: Manifest, number: int) -> Folder:
 
 
 def verify(folder: Folder, manifest: Manifest, advance: Callable[[int], None]) -> tuple[dict[str, str], bool]:
-    """The fault of each bad shard, and whether they could be noted for the next preparation to rebuild."""
+    """Checks every shard. It gives each fault, and whether they could be noted for the next run to mend."""
     faults = faults_beside_shards(folder, manifest)
     size_of = partial(size_on_disk, folder) if isinstance(folder, Path) else folder.sizes().get
     for shard in manifest.shards:

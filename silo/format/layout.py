@@ -35,6 +35,6 @@ def retired_name(name: str) -> str:
 
 
 def is_inside(name: str) -> bool:
-    """Whether a stored file name stays in the dataset's folder."""
+    """Tells whether a stored file name stays in the dataset's folder."""
     name = name.removeprefix(WORK_FOLDER + "/")
     return "/" not in name and "\0" not in name and name not in ("", ".", "..")

@@ -48,7 +48,7 @@ def page_lines(pages: Iterable[Page]) -> Iterator[bytes]:
 
 
 def pages_in(lines: Iterable[bytes]) -> Iterator[tuple[str, Page]]:
-    """A damaged line gives no page, or one with a checksum that nothing refers to."""
+    """Yields the pages in some lines. A damaged line gives no page, or one with a checksum that nothing refers to."""
     for line in lines:
         with contextlib.suppress(ValueError):
             yield (page := Page(binascii.a2b_base64(line))).checksum, page

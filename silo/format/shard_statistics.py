@@ -17,7 +17,10 @@ class _Line(msgspec.Struct, array_like=True):
 
 
 def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]]:
-    """The total, and the lines for a later run that reuses these shards. Shards without statistics are left out."""
+    """Gives the total, and the lines for a later run that reuses these shards.
+
+    Shards without statistics are left out.
+    """
     earlier = dict(_read(folder)) if not all(len(shard.statistics) for shard in shards) else {}
     total, lines = Statistics(), []
     for shard, _, records_before in with_counts_before(shards):
@@ -37,7 +40,7 @@ def _name(shard: Shard) -> str:
 
 
 def _read(folder: Folder) -> Iterator[tuple[str, msgspec.Raw]]:
-    """A file that is missing or damaged costs only the figures."""
+    """Yields each shard's stored statistics. A file that is missing or damaged costs only the figures."""
     with contextlib.suppress(OSError, ValueError):
         for line in msgspec.json.Decoder(_Line).decode_lines((folder / STATISTICS).read_bytes()):
             msgspec.json.decode(line.statistics, type=Statistics)

@@ -33,14 +33,17 @@ class Histogram(msgspec.Struct, omit_defaults=True):
         return found | {"min": self.least}
 
     def buckets(self) -> Iterator[tuple[float, int, int]]:
-        """The middle, the upper edge and the count of each that holds any."""
+        """Yields the middle, the upper edge and the count of each that holds any."""
         for number, count in enumerate(self.counts):
             if count:
                 low, high = max(self.least, EDGES[number - 1] + 1 if number else 0), min(self.most, EDGES[number])
                 yield (low + high) / 2, high, count
 
     def beyond(self, limit: int) -> tuple[int, int]:
-        """How many are longer than `limit`, and by how many ids in all. Both are exact for a limit of 512 or less."""
+        """Gives how many are longer than `limit`, and by how many ids in all.
+
+        Both are exact for a limit of 512 or less.
+        """
         within = [(middle, count) for middle, edge, count in self.buckets() if edge <= limit]
         longer = sum(self.counts) - sum(count for _, count in within)
         if limit <= EXACT_UP_TO:

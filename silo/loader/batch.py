@@ -37,7 +37,7 @@ class Batch(dict[str, Any]):
         return copy.copy(self)
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
-        """The same batch with torch tensors on `device`."""
+        """Gives the same batch with torch tensors on `device`."""
         try:
             import torch
         except ImportError as error:
@@ -49,10 +49,13 @@ class Batch(dict[str, Any]):
         return moved
 
     def sides(self) -> list[dict[str, Any]]:
-        """The questions, their positives, and then each of their negatives, as sentence-transformers' losses take them.
+        """Gives the questions, their positives, and then each of their negatives, as sentence-transformers' losses take
+        them.
 
-        Each side has one sequence for each question. A negative that a question lacks is replaced with another
-        question's, and a batch without any negative has only the first two sides.
+        Each side has one sequence for each question.
+
+        A negative that a question lacks is replaced with another question's, and a batch without any negative has only
+        the first two sides.
         """
         if "passage_mask" not in self:
             raise OptionError(f"sides: expected a batch of questions with passages, got one with {listing(self)}")

@@ -41,7 +41,7 @@ class BestFitEpoch(PooledEpoch):
         ]
 
     def _fill(self, lengths: list[int], order: list[int]) -> list[list[int]]:
-        """The places of each sequence's rows, from the fullest sequence to the emptiest."""
+        """Gives the places of each sequence's rows, from the fullest sequence to the emptiest."""
         sequences: list[list[int]] = []
         rooms: list[tuple[int, int]] = []
         for place in order:

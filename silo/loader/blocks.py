@@ -26,7 +26,7 @@ class Blocks(Options):
     at_once: Positive = option(8, "The blocks that are shuffled together.")
 
     def rows_for(self, view: View) -> int:
-        """A view's default block has fewer rows, since they lie further apart."""
+        """Gives the rows of a block. A view's default block has fewer rows, since they lie further apart."""
         tokens = sum(store.manifest.summary.tokens for store in view.stores)
         return self.rows or max(1, _BLOCK_TOKENS * len(view) // max(1, tokens))
 

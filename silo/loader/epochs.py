@@ -47,7 +47,7 @@ class Epoch(ABC):
     def __len__(self) -> int: ...
 
     def anchor(self, number: int) -> list[int]:
-        """What lets another run reach batch `number` without working out those before it."""
+        """Gives what lets another run reach batch `number` without working out those before it."""
         return [0, 0]
 
     def _pool(self, number: int) -> Array:

@@ -135,7 +135,7 @@ class Loader:
         self._position = self._start
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch given out, as a little JSON. It is the same on every rank."""
+        """Gives the position after the last batch given out, as a little JSON. It is the same on every rank."""
         return self._state_at(self._position)
 
     def _batches_left(self) -> int:
@@ -164,7 +164,7 @@ class Loader:
         ).as_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass gives the rest of the saved epoch."""
+        """Goes to a saved position. The next pass gives the rest of the saved epoch."""
         saved = State.read(state)
         saved.require_data(self._data_id(), is_view=self.data._view.index is not None)
         overrides = saved.overrides_for(self._options(), type(self._batcher.options.collate))
@@ -201,7 +201,7 @@ class Loader:
         return self._planned_epoch
 
     def _start_pass(self) -> None:
-        """A pass whose last batch was taken is finished, even if it was never asked for another."""
+        """Begins a pass. A pass whose last batch was taken is finished, even if it was never asked for another."""
         if self._position != self._start and not next(self._plan_from(self._epoch(), self.epoch, self._position), None):
             self._begin_epoch(self._epoch_number + 1)
         may_be_empty = self.drop_last and self._start == Position()

@@ -57,7 +57,7 @@ class Output(ABC, Generic[Where]):
         return provenance.owner if provenance else ""
 
     def is_published(self, provenance: Provenance, shards: list[Shard]) -> bool:
-        """Whether it holds just this dataset, with nothing to mend or clear away."""
+        """Tells whether it holds just this dataset, with nothing to mend or clear away."""
         if self._write_error and self.manifest:
             # Inputs that were only touched or moved are no reason to write.
             same_inputs = len(provenance.inputs) == len(self.manifest.provenance.inputs)

@@ -158,7 +158,7 @@ class ExportedFiles(contextlib.ExitStack):
         return stamp == self.receipt.stamps.get(name) or self._checksum_of(name, stamp) in checksums
 
     def _is_blank(self, name: str) -> bool:
-        """A crash can leave an export empty or full of zeros, and nothing is lost with that."""
+        """Tells whether an exported file is empty or all zeros, as a crash can leave it."""
         return name in self.receipt.files and not any(
             block.strip(b"\0") for block in file_blocks(str(self.beside / name))
         )

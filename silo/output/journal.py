@@ -43,7 +43,7 @@ class Journal:
         return journal
 
     def restart(self, provenance: Provenance, shards: list[Shard]) -> list[Entry]:
-        """The entries that stand for all earlier ones. They are yet to be written, and taken."""
+        """Gives the entries that stand for all earlier ones. They are yet to be written, and taken."""
         return [Entry(FORMAT_VERSION, provenance, owned=sorted(self.owned)), *(Entry(shard=shard) for shard in shards)]
 
     def take(self, entry: Entry) -> None:

@@ -15,7 +15,7 @@ REMOVED = -1
 
 
 def follow_inputs(old: Paged[InputInfo], new: Paged[InputInfo]) -> Sequence[int]:
-    """The new number of each old input: untouched ones first, then moved ones, then edited ones."""
+    """Gives the new number of each old input: untouched ones first, then moved ones, then edited ones."""
     if old == new and all(info.location or info.likeness for info in old):
         return range(len(old))
     numbers, is_taken = array("i", [REMOVED]) * len(old), bytearray(len(new))

@@ -49,6 +49,6 @@ class Gold:
 
 
 def _label_of(label: RecordLabel | None, record: Record) -> Record | None:
-    """A record without a label is to be predicted only if such records were to be kept."""
+    """Reads a record's gold label. A record without a label is to be predicted only if such records were to be kept."""
     found = label.of(record) if label else None
     return None if found is None and label and label.is_needed else {"label": found}

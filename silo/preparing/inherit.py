@@ -80,7 +80,7 @@ def with_present_fields(choices: Choices, first: Callable[[], list[Record]]) -> 
 
 
 def check_transform(request: Request, earlier: Manifest | None) -> None:
-    """A transform is never loaded from a folder, and data that lacks it may look right and not be."""
+    """Refuses to go on without the transform that the `like` dataset had, since such data may look right and not be."""
     if earlier and (name := earlier.provenance.recipe.transform) and not (request.transform or request.no_transform):
         raise OptionError(
             f"the {flag('like')} dataset was made with the transform {name}. Pass it again with {flag('transform')}, "

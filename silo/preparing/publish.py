@@ -69,7 +69,10 @@ def publish_dataset(
 
 
 def _require_whole_inputs(shards: list[Shard], resolved: ResolvedRequest) -> None:
-    """The last guard against rows that are lost or doubled in silence."""
+    """Checks that the shards cover every input once.
+
+    The last guard against rows that are lost or doubled in silence.
+    """
     position = (0, 0)
     for part in (part for shard in shards for part in shard.parts):
         if (part.input, part.start) != position:

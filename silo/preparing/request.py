@@ -26,7 +26,7 @@ _basic, _bad = (partial(option, group=group) for group in ("Basics", "Bad record
 
 
 def _roles(given: Any) -> dict[str, str]:
-    """A shell gives ROLE=TOKEN."""
+    """Reads the special tokens by role, from a dict or from a shell's ROLE=TOKEN."""
     if isinstance(given, Mapping):
         return dict(given)
     if not (isinstance(given, tuple | list) and all(str(item).partition("=")[2] for item in given)):

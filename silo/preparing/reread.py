@@ -124,7 +124,10 @@ class Rereader:
             raise self._refusal(f"its input {source.name} has changed since it was prepared", "Put the old one back")
 
     def _checked_transform(self, given: transform.Transform | str | None) -> transform.Transform | None:
-        """A transform is never loaded by what a folder says, since that would run a stranger's code."""
+        """Gives the transform after checking that it is the dataset's own.
+
+        A transform is never loaded by what a folder says, since that would run a stranger's code.
+        """
         identity = self._provenance.recipe.transform
         if given is None and self._store.transform:
             return transform.load_transform(self._store.transform)

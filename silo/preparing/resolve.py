@@ -171,5 +171,5 @@ def _info(source: Input) -> InputInfo:
 
 
 def _storable(name: str) -> str:
-    """A file's name need not be UTF-8, but JSON must."""
+    """Escapes a file's name for JSON, since it need not be UTF-8."""
     return name.encode(errors="backslashreplace").decode()

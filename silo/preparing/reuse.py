@@ -22,7 +22,7 @@ from silo.sources.inputs import Input
 
 
 def earlier_runs(folder: Output[Any], new: Provenance, overwrite: bool) -> list[tuple[Provenance, list[Shard]]]:
-    """The unfinished one and the finished one. Raises OutputError if they may not be replaced."""
+    """Gives the unfinished run and the finished one. Raises OutputError if they may not be replaced."""
     if folder.damage and not overwrite:
         raise OutputError(folder.damage)
     journal = folder.journal
@@ -83,7 +83,7 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite
 
 
 def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool, skip_bad: bool) -> Iterator[Shard]:
-    """The shards that would do if their inputs' bytes are the same."""
+    """Yields the shards that would do if their inputs' bytes are the same."""
     new = resolved.provenance
     earlier = earlier_runs(folder, new, overwrite)
     damaged = known_damage(folder.path, [shard for _, shards in earlier for shard in shards])
@@ -110,7 +110,7 @@ def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool,
 
 
 def _was_touched(part: Part, resolved: ResolvedRequest) -> bool:
-    """Whether a part's file has another stamp now, so that only its bytes can tell whether it changed."""
+    """Tells whether a part's file has another stamp now, so that only its bytes can tell whether it changed."""
     stamp = resolved.stamps[part.input]
     return bool(stamp) and stamp != part.stamp
 

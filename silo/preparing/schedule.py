@@ -173,7 +173,7 @@ class Scheduler(contextlib.ExitStack):
 
 
 def _located(failure: Failure, shards: list[Shard]) -> SiloError:
-    """The error with its file and line. A worker knows only the line in its own stretch."""
+    """Gives the error with its file and line. A worker knows only the line in its own stretch."""
     if not isinstance(stopped := failure.error, Stopped):
         return stopped
     stretch = failure.attempts.span.stretches[stopped.place.stretch]

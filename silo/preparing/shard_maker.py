@@ -204,7 +204,10 @@ class _SpanToShard:
         return format.parse(chunk.data, chunk.last)
 
     def _field_texts(self, format: Format, chunk: Chunk, place: Place) -> FieldTexts | None:
-        """The short way, for a task that takes one text from each record. Small chunks go on to share a batch."""
+        """Takes a chunk's texts without parsing its records, where that is possible.
+
+        Small chunks go on to share a batch.
+        """
         field = self._maker.rows.text_field
         if field is None or self._maker.transform or chunk.data is None or self._is_suspect(place):
             return None

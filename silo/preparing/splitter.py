@@ -156,12 +156,18 @@ class Splitter:
         return (cursor.at_boundary and cursor.offset > start) or cursor.advance_to_boundary(sink, reach)
 
     def _tapered(self, left: int) -> int:
-        """The last spans are smaller, so that no worker is left with a large one while the others idle."""
+        """Gives the size of the next span near the end.
+
+        The last spans are smaller, so that no worker is left with a large one while the others idle.
+        """
         workers = self._plan().workers
         return self._room() if workers == 1 else min(self._room(), max(SMALLEST_TAPERED, left // (workers + 1)))
 
     def _staged_room(self, start: int) -> int:
-        """A lone input's first spans are smaller, so that workers do not wait while large ones are filled."""
+        """Gives the size of the next staged span.
+
+        A lone input's first spans are smaller, so that workers do not wait while large ones are filled.
+        """
         is_awaited = self._plan().workers > 1 and len(self._inputs) == 1
         return min(self._room(), max(SMALLEST_TAPERED // 2, start)) if is_awaited else self._room()
 

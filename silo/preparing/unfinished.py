@@ -41,7 +41,7 @@ class UnfinishedInputs:
         self._staged = readers.keys() & ({"parent"} if are_enough else {"parent", "either"})
 
     def is_staged(self, source: Input, gaps: list[Gap]) -> bool:
-        """Whether the parent reads it."""
+        """Tells whether the parent reads it."""
         return bool(self._staged) and self._reader_of(source, gaps) in self._staged
 
     def costs(self, out: str, tokenizers: list[Tokenizer]) -> Costs:
@@ -68,7 +68,10 @@ class UnfinishedInputs:
         return self._decoded_bytes if self._stored_bytes and self._is_stored_as_decoded else self._stored_bytes
 
     def _reader_of(self, source: Input, gaps: list[Gap]) -> _Reader:
-        """A file that a worker decodes becomes one shard, so a very large one is rather left to the parent."""
+        """Decides who reads an input.
+
+        A file that a worker decodes becomes one shard, so a very large one is rather left to the parent.
+        """
         if (decoding := source.decoding) == _PLAIN:
             return "workers"
         is_whole = decoding and gaps == _WHOLE
@@ -87,7 +90,7 @@ class UnfinishedInputs:
 
 
 def _find_gaps(inputs: int, shards: list[Shard]) -> Iterator[tuple[int, list[Gap]]]:
-    """An input without a stamp must be read whatever shards there are."""
+    """Yields what no shard covers of each input. An input without a stamp must be read whatever shards there are."""
     untouched = 0
     for number, parts in groupby((part for one in shards for part in one.parts if part.stamp), lambda part: part.input):
         yield from ((before, _WHOLE) for before in range(untouched, number))

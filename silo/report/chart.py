@@ -10,7 +10,10 @@ _MOST_BARS = 64
 
 
 def length_chart(histogram: Histogram, cap: int | None) -> dict[str, Any]:
-    """A long tail is gathered in one bar at the end, or it would squeeze all the rest into one at the start."""
+    """Draws the lengths.
+
+    A long tail is gathered in one bar at the end, or it would squeeze all the rest into one at the start.
+    """
     reach = min(histogram.most, histogram.percentiles()["p99"] * 5 // 4)
     if cap and cap <= 4 * histogram.most:
         reach = max(reach, cap * 9 // 8)

@@ -12,7 +12,7 @@ _LOG = logging.getLogger("silo")
 
 class Reporter:
     def note(self, message: str) -> None:
-        """A decision that was taken for the user."""
+        """Tells of a decision that was taken for the user."""
         _LOG.info(message)
 
     def notice(self, message: str) -> None:
@@ -20,7 +20,7 @@ class Reporter:
         _LOG.warning(message)
 
     def warn(self, message: str) -> None:
-        """The result is probably not what the user wants."""
+        """Tells that the result is probably not what the user wants."""
         warnings.warn(message, SiloWarning, stacklevel=7)
 
     @contextlib.contextmanager

@@ -24,7 +24,7 @@ class Level:
         return {key: int(value) for key, value in zip(words[::2], words[1::2], strict=False) if value.isdigit()}
 
     def memory_limit(self) -> tuple[int, Path] | None:
-        """The limit and the file that states it. memory.high never kills, but past it a run crawls."""
+        """Gives the limit and the file that states it. memory.high never kills, but past it a run crawls."""
         names = ("memory.max", "memory.high") if self.version == 2 else ("memory.limit_in_bytes",)
         limits = [(limit, self.folder / name) for name in names if (limit := self.number(name)) is not None]
         if self.version == 1:
@@ -53,7 +53,7 @@ class Level:
 
 
 def read_text(path: Path) -> str:
-    """A kernel file's text, or nothing where this kernel or sandbox lacks it."""
+    """Gives a kernel file's text, or nothing where this kernel or sandbox lacks it."""
     try:
         return path.read_text(errors="replace")
     except OSError:
@@ -61,7 +61,7 @@ def read_text(path: Path) -> str:
 
 
 def levels(controller: str, root: Path) -> list[Level]:
-    """The groups that bind this process for `controller`, from its own upwards."""
+    """Gives the groups that bind this process for `controller`, from its own upwards."""
     own: dict[int, str] = {}
     for line in read_text(root / "proc/self/cgroup").splitlines():
         if line.count(":") >= 2:

@@ -29,7 +29,7 @@ class Governor:
         return 2 if size is None else -(-size // self.plan.span_bytes)
 
     def workers_allowed(self, needs_bytes: int = 0) -> int:
-        """How many may run if one of them needs `needs_bytes`; 0 if none can have so much."""
+        """Gives how many may run if one of them needs `needs_bytes`; 0 if none can have so much."""
         plan = self.plan
         if needs_bytes:
             return min(plan.workers, plan.pool_bytes // needs_bytes)
@@ -55,7 +55,10 @@ class Governor:
             self._replan()
 
     def after_memory_kill(self, again: bool) -> None:
-        """The limits that were read did not hold. `again` says that smaller chunks have not helped this span."""
+        """Plans again after a worker was killed for memory.
+
+        `again` says that smaller chunks have not helped this span.
+        """
         self._kills += 1
         if again:
             self._most_workers = max(1, self.plan.workers - 1)

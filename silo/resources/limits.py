@@ -43,7 +43,7 @@ class MemoryGauge:
         self._limited = [(level, *limit) for level, limit in limits if limit and limit[0] < total]
 
     def available(self) -> tuple[int, str]:
-        """The least headroom over the host and every group, and where it was read."""
+        """Gives the least headroom over the host and every group, and where it was read."""
         total, free = self._host()
         found = [(free, f"the host, which has {size_text(total)}")]
         for level, limit, path in self._limited:

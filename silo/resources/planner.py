@@ -82,7 +82,7 @@ class Plan:
     safety_share: float = SAFETY_SHARE
 
     def memory_for_worker(self, size: int) -> int:
-        """The memory with which one worker could hold `size`, with some to spare."""
+        """Gives the memory with which one worker could hold `size`, with some to spare."""
         more = size * 1.1 - min(size, self.pool_bytes) + self.margin_bytes
         return self.memory_bytes + math.ceil(more / (1 - self.safety_share))
 

@@ -22,7 +22,9 @@ def held_bytes(pid: int) -> int:
 
 
 def take_peak_bytes() -> int:
-    """The most that this process has held since it last asked; what it holds now, where the system does not tell."""
+    """Gives the most that this process has held since it last asked; what it holds now, where the system does
+    not tell.
+    """
     found = re.findall(r"(VmHWM|RssFile|RssShmem):\s+(\d+) kB", read_text(Path("/proc/self/status")))
     status = {name: int(size) * 1024 for name, size in found}
     with contextlib.suppress(OSError, KeyError):
@@ -42,6 +44,6 @@ def cpu_seconds(pid: int) -> float:
 
 
 def mapped_bytes() -> int:
-    """The file pages that count towards this process's resident size; 0 where the system does not tell."""
+    """Gives the file pages that count towards this process's resident size; 0 where the system does not tell."""
     pages = read_text(Path("/proc/self/statm")).split()
     return int(pages[2]) * _PAGE_BYTES if pages else 0

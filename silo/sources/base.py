@@ -84,7 +84,7 @@ class Format(ABC):
         return record
 
     def field_texts(self, chunk: bytes, field: str) -> FieldTexts | None:
-        """A short cut past `records`, if every record is sound and has text in `field`."""
+        """Takes `field` from a chunk without parsing its records, if every record is sound and has text there."""
         return None
 
     def hasher(self) -> xxhash.xxh3_128:
@@ -163,7 +163,7 @@ def not_utf8(error: UnicodeDecodeError) -> BadRecord:
 
 
 def peek(blocks: ByteStream, size: int) -> tuple[bytes, bool, ByteStream]:
-    """The first `size` bytes, whether they are all there is, and the whole stream again."""
+    """Gives the first `size` bytes, whether they are all there is, and the whole stream again."""
     seen, count = [], 0
     for block in blocks:
         seen.append(block)

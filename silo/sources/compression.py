@@ -31,7 +31,7 @@ def compression_of(head: bytes) -> str | None:
 
 
 def window_bytes(kind: str, head: bytes) -> int:
-    """The memory that decompressing takes, by the stream's header."""
+    """Gives the memory that decompressing takes, by the stream's header."""
     if kind == "zstd" and head.startswith(b"\x28\xb5") and len(head) > 5:
         if not head[4] & 0x20:
             return (8 + (head[5] & 7)) << (7 + (head[5] >> 3))
@@ -49,7 +49,7 @@ def window_bytes(kind: str, head: bytes) -> int:
 
 
 def decompress(blocks: ByteStream, kind: str, name: str, window: int) -> ByteStream:
-    """The plan allows for `window`, which is the first stream's."""
+    """Decompresses one or several joined streams. The plan allows for `window`, which is the first stream's."""
     stream: Any = None
     head, made, allowed = b"", 0, 0
     for data in blocks:

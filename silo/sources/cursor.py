@@ -8,7 +8,7 @@ Sink = Callable[[bytes], object]
 
 
 def discard(block: bytes) -> None:
-    """A sink that keeps nothing."""
+    """Takes a block and keeps nothing."""
 
 
 class Cursor:

@@ -67,7 +67,7 @@ def _as_names(values: list[Any]) -> list[str]:
 
 
 def has_own_transform(table: Any) -> bool:
-    """Whether it is a Hugging Face dataset after `with_transform`."""
+    """Tells whether it is a Hugging Face dataset after `with_transform`."""
     return hasattr(table, "with_transform") and table.format["type"] == "custom"
 
 

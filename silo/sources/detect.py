@@ -101,7 +101,7 @@ def _is_fasttext(name: str, head: bytes) -> bool:
 
 
 def _refuse_failed_download(name: str, body: bytes, kind: str) -> None:
-    """A browser may unpack a file and keep its name, but plain text under such a name may be a server's refusal."""
+    """Refuses plain text under a compressed file's name, which may be a server's error page."""
     promised = compression.SUFFIXES.get(os.path.splitext(name)[1].lower())
     if promised and body and (kind == "text" or body.startswith(b"<")):
         raise InputError(

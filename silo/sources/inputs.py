@@ -44,13 +44,13 @@ class Input(ABC):
 
     @abstractmethod
     def blocks(self, *, drop_cache: bool = False) -> ByteStream:
-        """The decoded bytes, from the start."""
+        """Yields the decoded bytes, from the start."""
 
     @abstractmethod
     def estimated_size(self) -> int | None: ...
 
     def head(self, size: int) -> tuple[bytes, bool]:
-        """The first decoded bytes, and whether they are all."""
+        """Gives the first decoded bytes, and whether they are all."""
         return peek(self.blocks(), size)[:2]
 
     def stamp(self) -> str:
@@ -71,11 +71,11 @@ class Input(ABC):
         return 0
 
     def stored_size(self) -> int | None:
-        """What progress counts up to."""
+        """Gives the size that progress counts up to."""
         return None
 
     def stored_position(self, offset: int) -> int:
-        """How far `blocks` has come towards `stored_size` when it has given `offset` bytes."""
+        """Gives how far `blocks` has come towards `stored_size` when it has given `offset` bytes."""
         return offset
 
 
@@ -121,7 +121,10 @@ class File(Input):
         return dict(self.format.path_fields)
 
     def _size_or_guess(self, stored: int, guess: int) -> int:
-        """A small file may expand to any size, so it is read far enough to tell whether it is small."""
+        """Estimates the decoded size.
+
+        A small file may expand to any size, so it is read far enough to tell whether it is small.
+        """
         if self._estimate is None:
             head, whole = self.head(SMALL_STREAM_BYTES) if stored < SMALL_STREAM_BYTES else (b"", False)
             self._estimate = len(head) if whole else max(2 * len(head), guess)

@@ -70,7 +70,7 @@ def refuse_splits(names: Sequence[str]) -> None:
     start = os.path.commonprefix([min(names, default=""), max(names, default="")]).rfind("/") + 1  # noqa: RUF071
 
     def named() -> Iterator[tuple[str, str, int]]:
-        """The split, the name, and where the split ends in it."""
+        """Yields the split, the name, and where the split ends in it."""
         for name in names:
             # Folders far above a file say nothing of it, and neither does the /dev of a shell's pipe.
             at = max(start, len(name) - len("/".join(name.removeprefix("/dev/").split("/")[-_TELLING_LEVELS:])))

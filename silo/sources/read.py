@@ -59,7 +59,7 @@ def place(name: str, format: Format, lines_before: int) -> str:
 
 
 def sample(inputs: Sequence[Input]) -> list[Record]:
-    """The first sound records of the first input that has any. They depend on nothing but its content."""
+    """Gives the first sound records of the first input that has any. They depend on nothing but its content."""
     for source in islice(inputs, 100):
         # Arrow keeps the memory of a long look, which the job may need.
         for size in (256 * KIB, 4 * MIB, *[12 * MIB] * isinstance(source, TextFile)):

@@ -22,7 +22,7 @@ _MARKS = (
 
 
 def encoding_of(head: bytes, given: str | None, name: str) -> str | None:
-    """What to transcode from, or None for UTF-8. A byte order mark outranks the option."""
+    """Gives what to transcode from, or None for UTF-8. A byte order mark outranks the option."""
     encoding = next((encoding for mark, encoding in _MARKS if head.startswith(mark)), given)
     start = head[:2000]
     line_feeds = start.count(b"\n")

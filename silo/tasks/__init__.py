@@ -18,5 +18,5 @@ TASKS = {
 
 
 def task_class(name: str) -> Any:
-    """The base class stands in for a task that this release lacks."""
+    """Imports a task by its name. The base class stands in for a task that this release lacks."""
     return pkgutil.resolve_name(TASKS.get(name, "silo.tasks.base:Task"))

@@ -133,7 +133,7 @@ class Task(Options):
         return next((getattr(self, name) for name in self.declared if name.endswith("_tokenizer")), None)
 
     def takes_two_files(self, has_transform: bool) -> bool:
-        """Whether two plain text files are the sides of one input."""
+        """Tells whether two plain text files are the sides of one input."""
         return False
 
     @property
@@ -147,7 +147,7 @@ class Task(Options):
         return "Padded"
 
     def expectation(self) -> Expectation:
-        """The fields that it reads."""
+        """Gives the fields that it reads."""
         raise NotImplementedError
 
     def settle(self, first: FirstRecords) -> "SettledTask":
@@ -271,7 +271,7 @@ class Builder(ABC, Generic[SomeTask]):
 
     @abstractmethod
     def extract(self, record: Record) -> Any:
-        """The item: the little of a record that `build` needs. Or Dropped; or it raises BadRecord."""
+        """Takes from a record the little that `build` needs, or gives Dropped. Raises BadRecord."""
 
     @abstractmethod
     def build(self, items: Sequence[Any], ledger: Ledger) -> Iterator[Rows]:

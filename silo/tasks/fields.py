@@ -17,7 +17,7 @@ _ORIENT = 'If pandas wrote the file, write it with to_json(orient="records", lin
 
 
 def lookup(record: Record, field: str) -> Any:
-    """The value of `field`, which may be a path such as `meta.body` or `turns.0`; MISSING if there is none."""
+    """Gives the value of `field`, which may be a path such as `meta.body` or `turns.0`; MISSING if there is none."""
     value = record.get(field, MISSING)
     if value is not MISSING or "." not in field:
         return value

@@ -15,7 +15,10 @@ _BYTES_AT_ONCE = 2**16
 
 
 def lost_text(reading: Reading, unknown_id: int) -> Statistics:
-    """One unknown token may stand for a whole sentence, so the ids do not tell."""
+    """Counts the characters of some texts, and those that are lost.
+
+    One unknown token may stand for a whole sentence, so the ids do not tell.
+    """
     texts, ids, lost = reading.texts, reading.encoded.ids, 0
     if len(places := np.flatnonzero(ids.values == unknown_id)):
         counts = np.diff(places.searchsorted(ids.offsets))

@@ -147,7 +147,7 @@ class PairsBuilder(Builder[Pairs]):
             yield Rows(owners[rows[block]], self._columns([first.take(block), second.take(block)], ledger))
 
     def _other_side_kept(self, length: Array, room: int) -> Array:
-        """How much of the side that is not the long one stays, in a pair that does not fit."""
+        """Gives how much of the side that is not the long one stays, in a pair that does not fit."""
         task = self.task
         if task.separate:
             return np.minimum(length, room)

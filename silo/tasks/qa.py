@@ -319,7 +319,7 @@ def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:
 
 
 def _answer_tokens(items: Sequence[Question], ids: Ragged, offsets: Array, numbers: Array) -> tuple[Array, Array]:
-    """The first and the last token of its context that overlap each answer. With none, the first is the later."""
+    """Gives the first and the last token of its context that overlap each answer. With none, the first is the later."""
     apart = np.arange(len(ids)) << 32  # So that one search serves all contexts.
     starts, ends = offsets.T + np.repeat(apart, ids.lengths)
     low, high = np.array([item.span or (0, 0) for item in items], np.int64).reshape(-1, 2).T + apart[numbers]

@@ -352,7 +352,7 @@ def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, 
 
 
 def _passages_in(record: Record, field: str) -> list[Any]:
-    """A list, or one passage. A table's cell may be empty, or spell a list."""
+    """Reads a field's passages: a list, or one. A table's cell may be empty, or spell a list."""
     value = lookup(record, field)
     if value is MISSING:
         raise missing_field(record, f"the field {excerpt(field)}", f"Name the right one with {flag('fields')}")

@@ -37,7 +37,7 @@ class RowMaker:
         self.made_bytes = self._size_of if self._builder.expands else None
 
     def memory_for(self, record: Weight) -> int:
-        """The most that it takes to read one record and make its rows."""
+        """Gives the most that it takes to read one record and make its rows."""
         task, size = self._settled.task, record.size
         encoding = max(encoder.memory_for(size, record.unspaced, record.is_ascii) for encoder in self._builder.encoders)
         windows = 0
@@ -55,7 +55,7 @@ class RowMaker:
         return record.parsed_bytes + spans.BYTES_A_CHARACTER * record.size * self._settled.has_spans
 
     def extract(self, record: Record) -> Any:
-        """An item for `build`, or Dropped. Raises BadRecord."""
+        """Gives an item for `build`, or Dropped. Raises BadRecord."""
         item = self._builder.extract(record)
         if self._has_extras and not isinstance(item, Dropped):
             label = self._label.of(record) if self._label else None

@@ -46,7 +46,9 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
 
 
 def _lists_ids(known: list[str] | None, declared: list[str]) -> bool:
-    """Whether the classes that are listed or inherited are the integers themselves, and not their declared names."""
+    """Tells whether the classes that are listed or inherited are the integers themselves, and not their
+    declared names.
+    """
     return (
         known is not None
         and all(map(is_integer, known))

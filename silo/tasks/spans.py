@@ -51,7 +51,7 @@ class Tagged(NamedTuple):
 
 
 def span_field(records: list[Record]) -> str | None:
-    """The first that has any spans, or else the first that is a list."""
+    """Names the field of spans: the first that has any, or else the first that is a list."""
     lists = [(name, value) for name in SPAN_FIELDS for each in records if isinstance(value := lookup(each, name), list)]
     with_spans = (name for name, value in lists if value and isinstance(value[0], dict | list))
     return next(with_spans, next((name for name, value in lists if not value), None))
@@ -112,7 +112,10 @@ def _word_bounds(text: str) -> list[tuple[int, int]]:
 
 
 def _depends_on_units(record: Record, text: str, spans: list[_Span]) -> bool:
-    """A span that has its text is found by that, and spaCy's and Prodigy's tokens count characters."""
+    """Tells whether it matters what the offsets count.
+
+    A span that has its text is found by that, and spaCy's and Prodigy's tokens count characters.
+    """
     wide = None if text.isascii() or isinstance(record.get("tokens"), list) else _WIDE.search(text)
     return wide is not None and any(end > wide.start() and not spelled for _, end, _, spelled in spans)
 

@@ -44,7 +44,7 @@ def fixed_windows(ids: Segments, room: Array, overlap: int, encoder: Encoder) ->
 def _sentence_windows(
     ids: Segments, room: Array, overlap: int, text_of: Callable[[int], str], encoder: Encoder
 ) -> tuple[Array, Segments]:
-    """The same, but a window ends at the last sentence end that fits, and overlaps by whole sentences."""
+    """Divides texts into windows that end at the last sentence end that fits, and overlap by whole sentences."""
     counts = np.ones(len(room), np.int64)
     spans = {}
     for row in np.flatnonzero(ids.lengths > room).tolist():
@@ -104,7 +104,7 @@ def kept_beside_windows(length: Array, room: int, overlap: int) -> Array:
 
 
 def longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
-    """The lengths that `tokenizers` keeps: the shorter side up to half of the room, the other side the rest."""
+    """Gives the lengths that `tokenizers` keeps: the shorter side up to half of the room, the other side the rest."""
     first_is_shorter = first <= second
     shorter = np.minimum(np.minimum(first, second), room // 2)
     longer = np.minimum(np.maximum(first, second), room - shorter)

@@ -56,7 +56,10 @@ class Words(Task):
 
     @classmethod
     def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
-        """A long sentence becomes windows. A tree cannot, so it stays whole."""
+        """Gives the options that `like` passes on.
+
+        A long sentence becomes windows. A tree cannot, so it stays whole.
+        """
         options = super().passed_on(earlier, given, word_fields) | {"offsets": None}
         if "head" in word_fields and not given.get("tag_column"):
             return options | {"max_length": None}

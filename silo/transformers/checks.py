@@ -38,7 +38,10 @@ def check_parallelism(trainer: Any) -> None:
 
 
 def check_ids(view: View, model: Any, saved_tokenizer: Any, padding_tokenizer: Any) -> None:
-    """A tokenizer that is saved with the model must give the data's ids. One that only pads must mean the same."""
+    """Checks the model's tokenizers against the data.
+
+    A tokenizer that is saved with the model must give the data's ids. One that only pads must mean the same.
+    """
     if is_given := hasattr(saved_tokenizer, "backend_tokenizer"):
         check_tokenizer(view, saved_tokenizer)
     elif is_given := hasattr(padding_tokenizer, "backend_tokenizer"):
@@ -59,7 +62,10 @@ def check_ids(view: View, model: Any, saved_tokenizer: Any, padding_tokenizer: A
 
 
 def check_lengths(view: View, model: Any, collate: Any) -> None:
-    """A function of the user's may cut rows, and a grid makes sequences of its own."""
+    """Checks that the rows fit the model.
+
+    A function of the user's may cut rows, and a grid makes sequences of its own.
+    """
     is_opaque = callable(collate) or (isinstance(collate, Custom | WordGrid) and not isinstance(collate, Stock))
     if is_opaque or (limit := models.most_ids(model)) is None:
         return

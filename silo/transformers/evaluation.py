@@ -65,7 +65,7 @@ class Evaluation:
         self._own.append(result)
 
     def outcome(self, prefix: str) -> EvalLoopOutput:
-        """All ranks call it, and all get the same."""
+        """Gathers the results of all ranks. All must call it, and all get the same."""
         results = self._of_all_ranks(self._own)
         logits, labels, _ = outputs = self._joined(results)
         if not self._args.batch_eval_metrics:

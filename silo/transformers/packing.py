@@ -70,7 +70,10 @@ class _Trial:
         return outputs[_LENGTHS[0] : _LENGTHS[:2].sum()]
 
     def _outputs(self, inputs: dict[str, Any], is_training: bool) -> Any:
-        """Some layers take another path in training. Dropout is then the same in each call."""
+        """Runs the model on a probe.
+
+        Some layers take another path in training. Dropout is then the same in each call.
+        """
         usual = boundaries(np.array([inputs["input_ids"].size])) | {"labels": inputs["input_ids"]}
         inputs = {name: usual[name] for name in self._required} | inputs
         modes = [(module, module.training) for module in self._wrapped.modules()]

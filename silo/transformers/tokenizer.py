@@ -36,7 +36,7 @@ def tokenizer_of(view: View, model: Any) -> Any:
 
 
 def pools_by_padding(model: Any) -> bool:
-    """A decoder that classifies takes the last token that is not its pad id, whatever the mask says."""
+    """Gives a decoder that classifies takes the last token that is not its pad id, whatever the mask says."""
     return models.is_a(model, "ForSequenceClassification")
 
 

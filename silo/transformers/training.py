@@ -21,7 +21,10 @@ class silo_loader(TrainerCallback):  # type: ignore[misc]
     """
 
     def on_optimizer_step(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
-        """A checkpoint that is made earlier in a step has neither that step's update nor its batches."""
+        """Notes the loader's state after a step.
+
+        A checkpoint that is made earlier in a step has neither that step's update nor its batches.
+        """
         if isinstance(train_dataloader, TrainingBatches):
             state.stateful_callbacks[STATE_KEY] = train_dataloader.loader.state_dict()
 
@@ -50,7 +53,7 @@ class TrainingBatches:
         return self._length
 
     def set_epoch(self, epoch: int) -> None:
-        """The Trainer calls it just before it iterates, and callbacks do not."""
+        """Notes that the Trainer is about to iterate. Callbacks do not call it."""
         self._is_trainers_turn = True
 
     def __iter__(self) -> Iterator[Batch]:

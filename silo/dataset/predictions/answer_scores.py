@@ -41,7 +41,10 @@ def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[tuple[float, fl
 
 
 def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[tuple[float, float]]:
-    """A question that the model never got has an empty answer, unless one is given all the same."""
+    """Scores the dropped questions.
+
+    A question that the model never got has an empty answer, unless one is given all the same.
+    """
     try:
         dropped = coverage.read_dropped(view, transform)
     except DatasetError:

@@ -65,7 +65,7 @@ def best_answers(
 
 
 def _best_in_window(view: View, row: int, logits: Sequence[Any], longest: int) -> tuple[float, int, int, float]:
-    """The best span's score, its first and last token in the whole context, and the score of no answer."""
+    """Gives the best span's score, its first and last token in the whole context, and the score of no answer."""
     _, place, skipped, count = view.cell(row, "trace_window")
     starts, ends = (as_array(given[row]).astype(np.float64) for given in logits)
     for own in (starts, ends):

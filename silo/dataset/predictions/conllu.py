@@ -71,7 +71,7 @@ class _Rewriter:
                 yield text
 
     def _rewritten(self, file: TextFile, first_record: int, end: int) -> Iterator[bytes]:
-        """A part of a dataset gives only its own sentences."""
+        """Yields one source file with its predictions. A part of a dataset gives only its own sentences."""
         format, number = file.format, first_record
         assert isinstance(format, Conllu)
         for chunk in Chunker(format, lambda: MIB, lambda size: True, NO_LIMIT).chunks(

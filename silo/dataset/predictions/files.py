@@ -29,14 +29,14 @@ def _table(records: _Records) -> Iterator[str]:
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    """Spells a value for a CSV cell. An apostrophe keeps a spreadsheet from running a text as a formula."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def _columns(records: _Records) -> Iterator[str]:
-    """The word, then the gold and the predicted label of each kind."""
+    """Yields CoNLL's lines: the word, then the gold and the predicted label of each kind."""
     for record in records:
         if "words" not in record:
             raise OptionError("CoNLL columns need a dataset of the words task. Write .jsonl or .csv instead.")

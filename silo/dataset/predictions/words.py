@@ -51,7 +51,10 @@ class WordJoiner(Joiner):
         return not self._view.has_windows or len(gold["words"]) == len(stored["words"])
 
     def _fields(self, gold: Fields, predicted: Fields) -> Fields:
-        """A word that the model never saw is in no entity, and has no other label."""
+        """Joins a sentence's gold and predicted labels.
+
+        A word that the model never saw is in no entity, and has no other label.
+        """
         fields = {"words": gold["words"]}
         for column, values in predicted.items():
             if column in gold:
@@ -84,7 +87,7 @@ def windows_of(view: View, rows: list[int]) -> Iterator[tuple[int, Fields, int]]
 
 
 def _repeated(before: Fields, window: Fields, overlap: int) -> int:
-    """A window repeats as many words as fit in the overlap, and leave room for one more."""
+    """Counts the words that a window repeats: as many as fit in the overlap and leave room for one more."""
     ends = window["word_lengths"].cumsum()
     for count in range(min(len(ends) - 1, ends.searchsorted(overlap, "right")), 0, -1):
         if before["words"][-count:] == window["words"][:count]:

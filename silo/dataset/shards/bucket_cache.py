@@ -44,7 +44,7 @@ class ShardCache:
         return self.folder / f"{checksum}.arrow"
 
     def touch(self, size: int, checksum: str) -> bool:
-        """Whether the file is there."""
+        """Marks a file as just used, and tells whether it is there."""
         try:
             os.utime(path := self.path_of(checksum))
             return path.stat().st_size == size

@@ -69,7 +69,7 @@ class CheckedFile:
             self.check(start := self.place_of(buffer), start + buffer.size)
 
     def check_message(self, start: int) -> None:
-        """The header of a record batch, which Arrow must be able to trust."""
+        """Checks the header of a record batch, which Arrow must be able to trust."""
         self.check(start, start + 8)
         self.check(start, start + 8 + int.from_bytes(self._content[start + 4 : start + 8], "little"))
 

@@ -76,7 +76,7 @@ class DirectRows:
         return ids[self._rows]
 
     def lists(self, column: str) -> Ragged:
-        """A column of numbers or of labels."""
+        """Reads a column of lists of numbers or of labels."""
         leaves, levels = self._descend(column)
         if len(levels) == 1:
             return leaves
@@ -171,6 +171,6 @@ class DirectRows:
 
 
 def _inner_lists(leaves: Ragged, level: Ragged) -> tuple[Ragged, Array]:
-    """The lists inside all rows, and each row's offsets among them."""
+    """Gives the lists inside all rows, and each row's offsets among them."""
     lengths = np.delete(np.diff(level.values), level.offsets[1:-1] - 1)
     return Ragged(leaves.values, offsets_of(lengths)), offsets_of(level.lengths - 1)

@@ -79,7 +79,7 @@ class Block:
         return self.values[RECORD_COLUMN] + np.int64(self.first_record)
 
     def origins(self, rows: int | slice = slice(None)) -> Array:
-        """The records of the input that they came from, counted through all inputs."""
+        """Gives the records of the input that they came from, counted through all inputs."""
         column = ORIGIN_COLUMN if ORIGIN_COLUMN in self._batch.schema.names else RECORD_COLUMN
         return self.values[column][rows] + np.int64(self._first_origin)
 
@@ -90,7 +90,7 @@ class Block:
         return [_offsets(array) for array in lists]
 
     def layout(self, column: str) -> tuple[list[int], np.dtype]:
-        """Where in the file a column has each level of its offsets and then its values, and the type of those."""
+        """Gives where in the file a column has each level of its offsets and then its values, and the type of those."""
         *lists, leaf = _levels(self._batch.column(column))
         buffers = [*(array.buffers()[1] for array in lists), *leaf.buffers()[1:]]
         return list(map(self.file.place_of, buffers)), _DTYPES.get(leaf.type, np.dtype(np.uint8))
@@ -166,7 +166,7 @@ class MappedShard:
 
 
 def values_of(array: Any) -> Values:
-    """A column as a task gave it to the writer."""
+    """Gives a column as a task gave it to the writer."""
     if not pa.types.is_list(array.type):
         return array.to_pylist() if pa.types.is_string(array.type) else _numbers(array)
     items, offsets = values_of(array.values), _offsets(array).astype(np.int64)
@@ -182,7 +182,7 @@ def ragged_of(array: Any) -> Ragged:
 
 
 def _levels(array: Any) -> list[Any]:
-    """A column, and the arrays inside its lists."""
+    """Gives a column, and the arrays inside its lists."""
     return [array, *_levels(array.values)] if pa.types.is_list(array.type) else [array]
 
 

@@ -165,19 +165,19 @@ class StoredDataset:
                 mapped.file.release_pages()
 
     def blocks_of(self, number: int) -> Iterator[Block]:
-        """One shard's, for a reader that goes through them once."""
+        """Yields one shard's blocks, for a reader that goes through them once."""
         mapped = self._map(number)
         for block in range(len(mapped.starts) - 1):
             yield mapped.block(block)
             mapped.file.release_pages()
 
     def touch_cached(self, number: int) -> bool:
-        """Whether a shard is in the cache. If so, it is now the last to be cleared away."""
+        """Tells whether a shard is in the cache. If so, it is now the last to be cleared away."""
         shard = self.manifest.shards[number]
         return self.cache is None or self.cache.touch(shard.size, shard.checksum)
 
     def download(self, number: int, outline: bool = False) -> Path:
-        """Where a shard, or its outline if it has one, is on this machine."""
+        """Gives the local path of a shard, or of its outline, and fetches it if need be."""
         shard = self.manifest.shards[number]
         if isinstance(self.path, Path):
             return where_is(self.path / shard.file)

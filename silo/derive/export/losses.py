@@ -40,7 +40,10 @@ def warnings(request: Export, view: View) -> Iterator[str]:
 
 
 def _refuse_cut_parts(mix: Mix) -> None:
-    """A loader would come to the other rows in later epochs, but an export never does."""
+    """Refuses a mix that leaves out some of a part.
+
+    A loader would come to the other rows in later epochs, but an export never does.
+    """
     if cut := {name: passes for name, passes in mix.passes.items() if 0 < passes < 1}:
         shares = " and ".join(f"{int(passes * 100)}% of {excerpt(name)}" for name, passes in cut.items())
         rows = int(len(mix) / min(cut.values())) + len(mix.parts)

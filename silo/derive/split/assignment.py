@@ -76,7 +76,10 @@ def assign(view: View, request: Split, by_record: bool, place: Workplace) -> lis
 
 
 def _seed(view: View, request: Split) -> int:
-    """The records of a part all have hashes from one range, so each further split of them takes other hashes."""
+    """Gives the seed of a split.
+
+    The records of a part all have hashes from one range, so each further split of them takes other hashes.
+    """
     derivation = view.stores[0].derivation
     earlier = [step.name for step in derivation.steps if step.name == Split.name] if derivation else []
     return key_of("stable split", request.seed, *earlier)

@@ -106,7 +106,7 @@ def fill_standard_streams() -> None:
 
 
 def start_seconds(stall_timeout: float) -> float:
-    """How long a worker may take to load its libraries and its tokenizer."""
+    """Gives how long a worker may take to load its libraries and its tokenizer."""
     return max(120, 10 * stall_timeout)
 
 

@@ -190,7 +190,7 @@ class Pool(Executor):
             self._hear(slot)
 
     def _hear(self, slot: _Slot) -> bool:
-        """Whether anything came."""
+        """Handles a worker's messages, and tells whether any came."""
         slot.process.channel.flush()
         try:
             messages = slot.process.channel.receive()

@@ -76,12 +76,15 @@ class Cluster:
         self._nodes = working_nodes()
 
     def slots(self, needs_bytes: int = 0) -> int:
-        """How many tasks Ray can run at once; with `needs_bytes`, of those whose worker must hold so much."""
+        """Gives how many tasks Ray can run at once; with `needs_bytes`, of those whose worker must hold so much."""
         size = max(needs_bytes, self.declaration_for(needs_bytes))
         return min(self.most_workers, sum(int(min(place.cpus, place.memory // size)) for place in self._nodes))
 
     def declaration_for(self, size: int) -> int:
-        """What to declare for a worker that holds `size`. Ray may count on more memory than a node's plan does."""
+        """Gives what to declare for a worker that holds `size`.
+
+        Ray may count on more memory than a node's plan does.
+        """
         scales = [place.memory / self.plans[place.id].pool_bytes for place in self._nodes if place.id in self.plans]
         most = max((place.memory for place in self._nodes), default=size)
         return max(self.task_bytes, int(min(size * max([1, *scales]), most)))

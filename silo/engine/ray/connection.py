@@ -19,7 +19,7 @@ from silo.resources.cgroup import read_text
 
 @contextlib.contextmanager
 def connected() -> Iterator[None]:
-    """A connection that the caller has made already is used, and left open."""
+    """Connects to Ray for a while. A connection that the caller has made already is used, and left open."""
     with passing_signals_on(), contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
@@ -29,7 +29,7 @@ def connected() -> Iterator[None]:
 
 @contextlib.contextmanager
 def passing_signals_on() -> Iterator[None]:
-    """What a signal's handler raises while Ray waits comes out wrapped in a SystemError. Its client may give up."""
+    """Lets a signal's exception through, which Ray would wrap in a SystemError or turn into a lost connection."""
     try:
         yield
     except SystemError as error:
@@ -47,7 +47,7 @@ def head_address() -> str:
 
 
 def answers(address: str) -> bool:
-    """True also for an address that is not a host and a port."""
+    """Tells whether an address takes connections. One that is not a host and a port counts as doing so."""
     if found := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", address):
         try:
             socket.create_connection((found[1], int(found[2])), timeout=5).close()

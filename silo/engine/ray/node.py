@@ -106,7 +106,10 @@ def _move_in(assignment: Assignment) -> _Resident:
     patience = start_seconds(assignment.stall_timeout)
 
     def heartbeat() -> None:
-        """The alarm kills this process, even in native code, and Ray reports that as any other death."""
+        """Puts off the alarm.
+
+        The alarm kills this process, even in native code, and Ray reports that as any other death.
+        """
         signal.setitimer(signal.ITIMER_REAL, patience)
 
     heartbeat()

@@ -105,7 +105,7 @@ class Worker:
         self._channel.send(progress)
 
     def _measure(self, input_bytes: int) -> float:
-        """The memory that the last chunk took for each of its bytes, if it was an ordinary one."""
+        """Gives the memory that the last chunk took for each of its bytes, if it was an ordinary one."""
         chunk_bytes = self._memory.budget.chunk_bytes
         if input_bytes < chunk_bytes // 2 or time.monotonic() < self._next_measurement:
             return 0

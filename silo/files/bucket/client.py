@@ -92,7 +92,10 @@ def _lasting_fault(scheme: str, bucket: str, about: str, cause: str, number: int
 
 @functools.lru_cache(64)
 def _file_system(scheme: str, bucket: str, process: int, endpoint: str, login: int) -> Any:
-    """One for each process, since connections do not survive a fork, and anew when the settings change."""
+    """Gives Arrow's client.
+
+    Each process has its own, since connections do not survive a fork, and new settings get one.
+    """
     from pyarrow import fs
 
     is_anonymous = Variable.SILO_ANONYMOUS.read() == "1"

@@ -33,7 +33,7 @@ class RemotePath:
 
     @classmethod
     def typed(cls, url: str) -> "RemotePath":
-        """An address as a user gave it. One from a listing may hold anything."""
+        """Parses and checks an address that a user gave. One from a listing may hold anything."""
         path = cls.parse(url)
         if re.search(r"\?[\w-]+=", path.key):
             raise _holds_settings()
@@ -84,7 +84,7 @@ class RemotePath:
         return {name: entry.size for name, entry in self._listing(recursive=True).items() if entry.is_file}
 
     def children(self) -> dict[str, bool]:
-        """The names just under this prefix, and whether each is an object."""
+        """Gives the names just under this prefix, and whether each is an object."""
         return {name: entry.is_file for name, entry in self._listing(recursive=False).items()}
 
     def _listing(self, recursive: bool) -> dict[str, Any]:
@@ -97,7 +97,10 @@ class RemotePath:
         return {entry.path[len(self._path) + 1 :]: entry for entry in sorted(found, key=lambda entry: entry.is_file)}
 
     def require_bucket(self) -> None:
-        """A missing bucket looks like a missing object. A key that may not ask about its bucket is not held up."""
+        """Checks that the bucket exists, since a missing one looks like a missing object.
+
+        A key that may not ask passes.
+        """
         from pyarrow import fs
 
         try:
@@ -108,7 +111,7 @@ class RemotePath:
             raise client.no_bucket(self.scheme, self.bucket)
 
     def stamp(self) -> str:
-        """The size, and what changes with the content."""
+        """Gives the size, and what changes with the content."""
 
         def look(system: Any, path: str) -> str:
             with system.open_input_file(path) as file:
@@ -170,7 +173,10 @@ def _abandon(stream: Any) -> None:
 
 
 def _holds_settings() -> OptionError:
-    """The address is not repeated, since what is wrong with it may be a secret."""
+    """Builds the error for an address with settings in it.
+
+    The address is not repeated, since what is wrong with it may be a secret.
+    """
     return OptionError(
         "expected an address such as s3://bucket/folder, without credentials or settings. Give those in "
         "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."

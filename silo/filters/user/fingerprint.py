@@ -68,7 +68,7 @@ class _Describer:
                 yield from self.parts(detail, depth + 1)
 
     def _inside(self, value: Any, depth: int) -> Any:
-        """The values that it consists of, or its name; None for an object of a library."""
+        """Gives the values that it consists of, or its name; None for an object of a library."""
         if isinstance(value, list | tuple):
             return len(value), *value
         if isinstance(value, dict | types.MappingProxyType):
@@ -140,7 +140,7 @@ class _Describer:
 
 
 def _details(value: Any, own_modules: set[Any]) -> list[Any]:
-    """What tells two values apart, though they consist of the same."""
+    """Gives what tells two values apart, though they consist of the same."""
     if isinstance(value, type):
         return [" ".join(name for name in vars(value) if name[:2] != "__")] if value.__module__ in own_modules else []
     if isinstance(value, dict | list | tuple) and type(value) not in (dict, list, tuple):
@@ -151,7 +151,7 @@ def _details(value: Any, own_modules: set[Any]) -> list[Any]:
 
 
 def _is_in(kind: type, member: Any) -> bool:
-    """Whether a special method is written in the class's body, and not made by `dataclass` or the like."""
+    """Tells whether a special method is written in the class's body, and not made by `dataclass` or the like."""
     code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
     return code is not None and (f"{kind.__name__}." in code.co_qualname or member is vars(kind).get("__call__"))
 

@@ -68,11 +68,11 @@ class Collation(ABC):
         """Names each dimension that padding stretches to the largest of a batch's rows."""
 
     def cells(self, sizes: Sequence[Array]) -> Array:
-        """The id cells that one row takes in a batch whose largest dimensions are `sizes`."""
+        """Gives the id cells that one row takes in a batch whose largest dimensions are `sizes`."""
         return np.sum([self.padded(size) for size in sizes], axis=0)
 
     def targets(self) -> Figure | None:
-        """How many terms each row adds to a mean loss; None for one each."""
+        """Gives how many terms each row adds to a mean loss; None for one each."""
         return None
 
     def claims(self, repeats_rows: bool) -> Claims | None:
@@ -89,7 +89,10 @@ class Collation(ABC):
     # A collation that packs rows into sequences overrides the next three.
 
     def own_epochs(self, options: BatchOptions) -> Callable[[Order, list[int]], Epoch] | None:
-        """How an epoch is cut into batches, unless each row is padded on its own. It gets the epoch's anchor too."""
+        """Chooses how an epoch is cut into batches, unless each row is padded on its own.
+
+        That gets the epoch's anchor too.
+        """
         return None
 
     def target_count(self, selection: Selection) -> int:
@@ -104,12 +107,15 @@ class Collation(ABC):
         return self.targets()
 
     def add_stand_in_target(self, arrays: Arrays) -> None:
-        """A mean over no targets is NaN, and a weight of 0 does not cancel that. So such a batch gets one."""
+        """Gives a batch without targets one, since a mean over none is NaN and a weight of 0 does not cancel that."""
         labels = np.asarray(arrays["labels"])  # A torch tensor shares its memory with this.
         labels[(0, *[slice(None) if labels.dtype.kind == "f" else -1] * (labels.ndim - 1))] = 0
 
     def move_padding_left(self, arrays: Arrays) -> None:
-        """A seq2seq model's labels stay as they are, since its decoder starts at the left."""
+        """Moves the padding to the left.
+
+        A seq2seq model's labels stay as they are, since its decoder starts at the left.
+        """
         for side in [name.removesuffix("attention_mask") for name in arrays if name.endswith("attention_mask")]:
             mask = arrays[f"{side}attention_mask"]
             sources = (np.arange(mask.shape[-1]) + mask.sum(axis=-1, keepdims=True)) % mask.shape[-1]
@@ -138,7 +144,10 @@ class Collation(ABC):
         return found
 
     def pad_id(self, column: str) -> int:
-        """The end-of-text token stands in where there is no pad token, since masks go by length."""
+        """Gives the id to pad with.
+
+        The end-of-text token stands in where there is no pad token, since masks go by length.
+        """
         ids = self.view.tokenizer(column).special_ids
         return self.special_id("eos" if ids["pad"] is None and ids["eos"] is not None else "pad", "Padding", column)
 

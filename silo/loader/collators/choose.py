@@ -90,7 +90,7 @@ class CustomRows(Collation):
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:
-    """A function that already has a generator of its own keeps it."""
+    """Tells whether to pass a generator as `rng`. A function that already has a generator of its own keeps it."""
     try:
         parameter = inspect.signature(function).parameters.get("rng")
     except ValueError:  # Some compiled functions have no signature.

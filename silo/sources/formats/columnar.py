@@ -26,7 +26,7 @@ _VALUES_A_PAGE = 1024
 
 
 def is_table(source: object) -> bool:
-    """Whether `source` exports an Arrow stream, or is a Hugging Face dataset."""
+    """Tells whether `source` exports an Arrow stream, or is a Hugging Face dataset."""
     return hasattr(source, "__arrow_c_stream__") or (hasattr(source, "with_format") and hasattr(source, "iter"))
 
 
@@ -71,7 +71,7 @@ def release_memory() -> None:
 
 
 def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
-    """The bytes of the used columns by the footer, and those of the pages that are open at one time."""
+    """Gives the bytes of the used columns by the footer, and those of the pages that are open at one time."""
     import pyarrow.parquet as pq
 
     try:
@@ -188,7 +188,7 @@ def _parquet_batches(file: Any, wanted: Expectation) -> Iterator[Any]:
 
 
 def _used(columns: list[str], wanted: Expectation) -> list[str]:
-    """All the columns if one is missing, so that the error can list them."""
+    """Names the columns to read. If a wanted one is missing it names all, so that the error can list them."""
     used = [name for name in columns if any(name in (field, field.split(".")[0]) for field in wanted.names)]
     complete = wanted.is_met_by(set(used)) and all({name, name.split(".")[0]} & set(used) for name in wanted.explicit)
     return used if complete and not (wanted.open_ended or wanted.all_columns) else columns
@@ -214,7 +214,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _text_lines(rows: Any) -> list[Lines]:
-    """A lone column of text needs no Python object for each row."""
+    """Writes a lone column of text as JSON Lines in C, with no Python object for each row."""
     if not loops.is_native or rows.num_columns != 1 or str(rows.schema.types[0]) not in ("string", "large_string"):
         return []
     column = rows.column(0)

@@ -180,7 +180,7 @@ def _sniff(name: str, head: bytes, start: int, whole: bool, named: str | None, w
 
 
 def _header(rows: list[list[str]], width: int) -> tuple[str, ...]:
-    """The first row, if it names a column of words and one of tags, and no later row has that name as its tag."""
+    """Gives the first row, if it names a column of words and one of tags, and no later row has that name as its tag."""
     names = tuple(cell.lower() for cell in rows[0])
     tags = [at for at, name in enumerate(names) if _TAG_NAME.fullmatch(name) or _OTHER_TAG_NAME.fullmatch(name)]
     is_tag = any(cells[at : at + 1] == [rows[0][at]] for cells in rows[1:] for at in tags)
@@ -188,7 +188,9 @@ def _header(rows: list[list[str]], width: int) -> tuple[str, ...]:
 
 
 def _opens_with_comments(lines: list[str], tabs: bool, width: int, tags: set[str]) -> bool:
-    """Whether most sentences open with a "#" line of the words' width, and none of those ends with a word's tag."""
+    """Tells whether most sentences open with a "#" line of the words' width, and none of those ends with a
+    word's tag.
+    """
     first = [line for before, line in zip(["", *lines], lines, strict=False) if line.strip() and not before.strip()]
     marked = [_cells(line, tabs) for line in first if _OPENS_COMMENT.match(line) and not _is_metadata(line)]
     ends = [cells[-1] for cells in marked if len(cells) == width]

@@ -87,7 +87,7 @@ def sniff_table(
 
 
 def names_wanted_columns(head: bytes, start: int, wanted: Expectation) -> bool:
-    """Whether the file opens with a header of several columns that has the task's fields, over rows as wide."""
+    """Tells whether the file opens with a header of several columns that has the task's fields, over rows as wide."""
     for mark in DELIMITERS:
         rows = _first_rows(head, start, mark, mark != "\t")
         is_table = len(rows) > 1 and _usual_width(rows[1:]) == len(rows[0].cells) > 1
@@ -115,7 +115,10 @@ def _plain(name: str) -> str:
 
 
 def _named_header(rows: dict[str, list[_Row]], wanted: Expectation) -> tuple[str, _Row] | None:
-    """The row that names the task's fields, and its delimiter. One with several columns goes before a lone word."""
+    """Gives the row that names the task's fields, and its delimiter.
+
+    One with several columns goes before a lone word.
+    """
     found = [
         (mark, row)
         for mark, candidates in rows.items()
@@ -160,7 +163,7 @@ def _regularity(rows: list[_Row]) -> float:
 
 
 def _column_names(name: str, cells: list[str], wanted: Expectation) -> tuple[str, ...]:
-    """The header in the task's own spelling. A column without a name goes by its number."""
+    """Gives the header in the task's own spelling. A column without a name goes by its number."""
     stripped = [cell.strip() for cell in cells]
     spelling = {_plain(field): field for field in wanted.names if field not in stripped}
     names = [spelling.get(_plain(cell), cell) or str(number) for number, cell in enumerate(stripped, 1)]
@@ -175,7 +178,7 @@ def _column_names(name: str, cells: list[str], wanted: Expectation) -> tuple[str
 
 
 def _guess_quoting(name: str, body: bytes, whole: bool, width: int) -> tuple[bool, Guess]:
-    """Whether tab-separated rows are CSV-quoted, or their quotes are text."""
+    """Tells whether tab-separated rows are CSV-quoted, or their quotes are text."""
     if b'"' not in body:
         return False, "for want of quotes"
     lines = [line.rstrip("\r").split("\t") for line in body.decode(errors="replace").split("\n") if line.strip()]

@@ -83,7 +83,7 @@ def _skip_space(data: bytes, start: int) -> int:
 
 
 def member_at(start: bytes) -> tuple[str, int] | None:
-    """The key of the member that begins here, and where its value starts."""
+    """Gives the key of the member that begins here, and where its value starts."""
     if match := _MEMBER.match(start):
         try:
             return msgspec.json.decode(match[1], type=str), match.end()
@@ -97,14 +97,14 @@ def _holds_records(value_start: bytes) -> bool:
 
 
 def members(head: bytes) -> dict[str, bool]:
-    """The keys that `head`, the start of an object, shows, and whether each holds an array of objects."""
+    """Gives the keys that `head`, the start of an object, shows, and whether each holds an array of objects."""
     inside = head[head.index(b"{") + 1 :]
     starts = (inside[start : start + _LONGEST_KEY] for start in [0, *ArrayScanner().commas(inside)])
     return {found[0]: _holds_records(start[found[1] :]) for start in starts if (found := member_at(start))}
 
 
 def array_under_key(blocks: ByteStream, key: str, name: str, guessed: bool) -> ByteStream:
-    """The array alone, after as many line feeds as stood before it, so that lines keep their numbers."""
+    """Yields the array alone, after as many line feeds as stood before it, so that lines keep their numbers."""
     keys: list[str] = []
     start, is_wanted, is_known = b"", False, False
     for piece, ends_member in member_pieces(blocks, name):
@@ -136,7 +136,7 @@ def wrong_key(name: str, problem: str) -> InputError:
 
 
 def member_pieces(blocks: ByteStream, name: str, opening: bytes = b"{") -> Iterator[tuple[bytes, bool]]:
-    """The inside of the first object or array without its commas, and whether each piece ends its member."""
+    """Yields the inside of the first object or array without its commas, and whether each piece ends its member."""
     kind, closing = ("object", "}") if opening == b"{" else ("array", "]")
     scanner, opened = ArrayScanner(), False
     for block in blocks:

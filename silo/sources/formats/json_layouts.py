@@ -63,7 +63,7 @@ def _is_one_chat(body: bytes, whole: bool) -> bool:
 def _records_key(
     name: str, body: bytes, whole: bool, kind: str, options: ReadOptions, wanted: Expectation
 ) -> str | None:
-    """The key of the top object under which the records stand, unless the object is a record itself."""
+    """Gives the key of the top object under which the records stand, unless the object is a record itself."""
     if not body.startswith(b"{"):
         return None
     if options.json_key is not None:

@@ -23,7 +23,10 @@ _decode = msgspec.json.Decoder().decode
 
 
 def parse_record(data: bytes, field: str) -> Record | BadRecord:
-    """An object is a record as it is; a string is its `field`; a list's items are the fields "1", "2" and so on."""
+    """Parses a line of JSON.
+
+    An object is a record as it is; a string is its `field`; a list's items are the fields "1", "2" and so on.
+    """
     try:
         value, lenient = _decode(data), False
     except (ValueError, RecursionError):
@@ -91,7 +94,7 @@ class JsonLines(Format):
 
 
 def _plain_records(lines: list[bytes]) -> list[Record] | None:
-    """The usual case, with no Python call for each line."""
+    """Parses lines that are all plain objects, with no Python call for each. It gives None for any others."""
     try:
         records = list(map(_decode, lines))
     except (ValueError, RecursionError):

@@ -71,7 +71,7 @@ def _lines(paragraphs: ByteStream, where: str, title: bytes) -> ByteStream:
 
 
 def _children(blocks: ByteStream, where: str, opening: bytes) -> Iterator[tuple[bytes, ByteStream]]:
-    """The start and all the bytes of each member or element. What the caller leaves of one is passed over."""
+    """Yields the start and all the bytes of each member or element. What the caller leaves of one is passed over."""
     pieces = member_pieces(blocks, where, opening)
 
     def rest() -> ByteStream:

@@ -48,7 +48,10 @@ class Sheet(Delimited):
 
 
 def reader_bytes(path: str) -> int:
-    """All the texts of a workbook stand in one table, which is held while it is read."""
+    """Estimates the memory to read a workbook.
+
+    All the texts of a workbook stand in one table, which is held while it is read.
+    """
     with _reading(path), arrow_file(path) as file, zipfile.ZipFile(file) as archive:
         return _LIBRARY_BYTES + 4 * sum(one.file_size for one in archive.infolist() if "sharedStrings" in one.filename)
 

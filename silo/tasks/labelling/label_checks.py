@@ -74,7 +74,10 @@ def _of_numbers(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
 
 
 def _of_marks(column: str, field: str, names: list[str]) -> Iterator[str]:
-    """A mark is plainly a class beside its opposite alone, and -1 is one beside other negative numbers."""
+    """Yields the doubt about marks such as -1.
+
+    A mark is plainly a class beside its opposite alone, and -1 is one beside other negative numbers.
+    """
     negatives = [name for name in names if name.startswith("-") and labels.is_integer(name)]
     marks = ["-1"] if negatives == ["-1"] and {*names} - {"-1"} not in ({"1"}, {"+1"}) else []
     marks += ["-"] if "-" in names and "+" not in names and column == "label" else []

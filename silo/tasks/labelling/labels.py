@@ -78,7 +78,7 @@ def decide_kind(field: str, values: Sequence[Any], decimal_comma: bool, names: S
 
 
 def written_list(value: Any) -> list[Any] | None:
-    """The list in a cell such as ['a', 'b'] or [0. 1.], as pandas saves one."""
+    """Gives the list in a cell such as ['a', 'b'] or [0. 1.], as pandas saves one."""
     if isinstance(value, str) and _SPACED_BITS.fullmatch(value):
         return value.split()
     if isinstance(value, str) and value.startswith("[") and value.endswith("]") and len(value) < 10**5:
@@ -193,7 +193,7 @@ class Classes:
         self._by_folded = {folded(name): name for name in known or () if counts[folded(name)] == 1}
 
     def lists(self, value: Any) -> bool:
-        """A label that the user has listed is one, even if it looks like a mark for none."""
+        """Tells whether the user has listed a label, which makes it a class even if it looks like a mark for none."""
         name = str(value).strip() if isinstance(value, str | int | float) else None
         return (
             self._known is not None
