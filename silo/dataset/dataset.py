@@ -48,7 +48,7 @@ class Dataset:
             return self._run
         records = len(np.unique(view.all_records())) if view.has_windows and not view.is_in_order else len(view)
         records = int(view.starts_record().sum()) if view.has_windows and view.is_in_order else records
-        own = {"records": records, "kept": records, "dropped": {}, "rejected": 0, "records_added": 0}
+        own = {"records": records, "kept": records, "dropped": {}, "removed": {}, "rejected": 0, "records_added": 0}
         return self._run | own | {"rows": len(view), "tokens": int(view.token_counts().sum()), "view_of": self._run}
 
     @property

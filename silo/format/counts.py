@@ -28,8 +28,8 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     """Records that became rows."""
     dropped: dict[str, int] = {}
     """For each reason, the records that were left out for it."""
-    removed: int = 0
-    """Those of the dropped records that the transform dropped. They are listed in `removed.jsonl`."""
+    removed: dict[str, int] = {}
+    """Those among them that the transform dropped, by reason. They are listed in `removed.jsonl`."""
     rejected: int = 0
     """Bad records that were skipped."""
     rows: int = 0
@@ -103,8 +103,10 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
 
     def add(self, other: "Counts") -> None:
         for name in Counts.__struct_fields__:
-            if name != "dropped":
+            if name not in ("dropped", "removed"):
                 setattr(self, name, getattr(self, name) + getattr(other, name))
+        for reason, count in other.removed.items():
+            self.removed[reason] = self.removed.get(reason, 0) + count
         for reason, count in other.dropped.items():
             self.drop(reason, count)
 
@@ -139,10 +141,16 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":
         total = Counts.total(parts)
         total.dropped = dict(sorted(total.dropped.items()))
+        total.removed = dict(sorted(total.removed.items()))
         return cls(**{name: getattr(total, name) for name in Counts.__struct_fields__}, **run)
 
 
 def missed_by_reason(counts: Counts) -> dict[str, int]:
     """Counts the dropped records that a score must cover: not those that the user removed, or that have no label."""
-    missed = DROP_REASONS.keys() - {"filtered", "no_label"}
-    return {reason: count for reason, count in counts.dropped.items() if reason in missed}
+    return {reason: count for reason, count in dropped_by_silo(counts).items() if reason != "no_label"}
+
+
+def dropped_by_silo(counts: Counts) -> dict[str, int]:
+    """Counts the dropped records without the transform's, whose reasons may have the same names."""
+    own = {reason: count - counts.removed.get(reason, 0) for reason, count in counts.dropped.items()}
+    return {reason: count for reason, count in own.items() if count and reason != "filtered"}

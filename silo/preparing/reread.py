@@ -32,8 +32,10 @@ class Rereader:
         self._for_dropped = for_dropped
         self._store, self._provenance, self._task = store, store.manifest.provenance, task
         self._function = self._checked_transform(function)
-        if not all(map(used_files.checker(), (shard.used_files for shard in store.manifest.shards))):
-            raise self._refusal("a file that its transform read has changed", "Put the old one back")
+        are_unchanged = used_files.checker()
+        for file in (file for shard in store.manifest.shards for file in shard.used_files or ()):
+            if not are_unchanged([file]):
+                raise self._refusal(f"its transform read {file.path}, which has changed", "Put it back as it was")
         self._wanted = expectation(task, has_transform=self._function is not None)
         self.has_variants = bool(store.manifest.preparation.records_added)
         """Whether the transform made several records of one, so that they are numbered otherwise than the inputs'."""

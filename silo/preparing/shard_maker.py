@@ -286,7 +286,7 @@ class _SpanToShard:
             problem = f"expected {MOST_REASONS} reasons for dropping at most, got more, such as {excerpt(drop.reason)}"
             raise BadRecord(f"{problem}. Leave a record's own values out of them", fatal=True)
         stretch, line, record, _ = origin
-        self._counts.removed += 1
+        self._counts.removed[drop.reason] = self._counts.removed.get(drop.reason, 0) + 1
         self._removed.append(LeftOut(stretch, line, record - self._first_records[stretch], reason=drop.reason))
         if len(self._removed) >= _LISTED_AT_ONCE:
             self._list(self._removed)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from silo.errors import InputError
-from silo.format.counts import Counts, missed_by_reason
+from silo.format.counts import Counts, dropped_by_silo, missed_by_reason
 from silo.format.layout import REJECTED
 from silo.format.manifest import Manifest
 from silo.format.statistics import Statistics
@@ -61,7 +61,7 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
         yield f"truncation lost {share:.0%} of the tokens. Raise {cause}{remedy}."
     elif (share := summary.truncated / max(1, summary.kept)) > MOST and not task.usually_cuts:
         yield f"{share:.0%} of the records were truncated, if only a little. Raise {length}."
-    if (share := summary.dropped.get("too_long", 0) / max(1, summary.records)) > TRUNCATION_WARNING_SHARE:
+    if (share := dropped_by_silo(summary).get("too_long", 0) / max(1, summary.records)) > TRUNCATION_WARNING_SHARE:
         yield f"{share:.0%} of the records were dropped for their length. Raise {length}."
     if (share := summary.tokens_capped / before) > CAP_WARNING_SHARE:
         yield (
@@ -74,7 +74,7 @@ def advice(manifest: Manifest, schema: Schema, is_like_another: bool) -> Iterato
             f"{counted(summary.windowed, 'labelled record')} became several windows, and each window carries "
             "its record's label."
         )
-    unlabelled = summary.dropped.get("no_label", 0)
+    unlabelled = dropped_by_silo(summary).get("no_label", 0)
     if unlabelled > summary.records * UNLABELLED_WARNING_SHARE and "keep_unlabelled" in recipe.options:
         yield (
             f"{counted(unlabelled, 'record')} dropped for having no label. To store such records, pass "

@@ -35,8 +35,11 @@ def test_a_helper_that_is_imported_in_the_body_is_followed(transformed, tmp_path
     [
         "def rule(record):\n    return None if record['text'] in open(LIST).read().split() else record\n",
         "BAD = open(LIST).read().split()\ndef rule(record):\n    return None if record['text'] in BAD else record\n",
+        "def rule(record):\n    return None if record['text'] in open(LIST, 'r+').read().split() else record\n",
+        "import tempfile\ndef rule(record):\n    with tempfile.TemporaryDirectory():\n"
+        "        return None if record['text'] in open(LIST).read().split() else record\n",
     ],
-    ids=["in its body", "on import"],
+    ids=["in its body", "on import", "for updating", "beside a temporary folder"],
 )
 def test_a_block_list_is_followed(transformed, tmp_path, code):
     write(tmp_path / "rule.py", f"LIST = {str(write(tmp_path / 'blocked', 'spam'))!r}\n{code}")

@@ -12,6 +12,7 @@ from silo.filters.user.fingerprint import fingerprint
 from support import commands
 from support.reference import BERT, GPT2, reference
 from support.texts import column, write
+from support.warned import warned
 
 RECORDS = [
     {"title": "A", "body": "heron", "stars": 5},
@@ -150,7 +151,7 @@ def test_dropped_records_are_counted_and_listed_by_reason(prepare, divide, tmp_p
     again = prepare(source, transform=by_number, on_bad="skip", out=data.path)
     assert again.summary["shards_reused"] == again.summary["shards"]
     assert len((data.path / "removed.jsonl").read_text().splitlines()) == 2250
-    assert silo.dedup(data, tmp_path / "distinct", exact=True).summary["removed"] == 0
+    assert silo.dedup(data, tmp_path / "distinct", exact=True).summary["removed"] == {}
 
 
 @pytest.mark.parametrize(
@@ -160,3 +161,11 @@ def test_dropped_records_are_counted_and_listed_by_reason(prepare, divide, tmp_p
 def test_a_reason_is_one_of_a_few_plain_names(prepare, drop, message):
     with pytest.raises(silo.InputError, match=message):
         prepare(iter(map(str, range(300))), transform=drop)
+
+
+def test_a_reason_may_have_the_name_of_one_of_silos(prepare):
+    records = [{"text": "a", "label": "x"}, {"text": "b", "label": "y"}, {"text": "c c", "label": "y"}]
+    short = lambda record: silo.Drop("too_long") if " " in record["text"] else record  # noqa: E731
+    data, warnings = warned(prepare, records, silo.Text(label="label"), transform=short)
+    assert (data.summary["dropped"], warnings) == ({"too_long": 1}, "")
+    assert len(list(silo.open(data.path).predictions([0, 1]))) == 2

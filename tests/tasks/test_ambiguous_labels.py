@@ -108,3 +108,14 @@ def test_lists_whose_places_may_matter(prepare):
     with pytest.raises(silo.InputError, match=r'label_kind="multi".*label="label.0"'):
         prepare(ratings, LABELLED)
     assert names_of(prepare(ratings, silo.Text(label="label.0"))) == ["good", "bad"]
+
+
+def test_a_named_mark_is_no_label_of_any_kind(prepare):
+    task = silo.Text(label="label", keep_unlabelled=True, missing_labels="?,-1")
+    assert column(prepare(records("1.5", "2", "?"), task), "label") == [1.5, 2.0, -100.0]
+    assert column(prepare(records([5, 7], [-1], [7, "?"]), task), "label") == [[0, 1], [-100], [1]]
+
+
+def test_a_late_fraction_among_zeros_and_ones_is_never_skipped(prepare):
+    with pytest.raises(silo.InputError, match=r'this one is 0.5. Pass label_kind="number"'):
+        prepare(records(*[0.0] * 1000, 0.5), LABELLED, on_bad="skip")

@@ -22,7 +22,8 @@ from silo.format.health import checksum_of
 from silo.format.manifest import UsedFile
 
 _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
-_EVENTS = frozenset(("open", "os.listdir", "os.scandir"))
+_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "tempfile.mkdtemp"))
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _MOST_LASTING = 256
 """A transform may keep what it has read, so its first files count for all later shards. Further ones are a record's."""
 _running = threading.local()
@@ -50,7 +51,7 @@ class Watched:
     def note(self, path: str, flags: int) -> None:
         if path.endswith(".pyc") and os.path.basename(os.path.dirname(path)) == "__pycache__":
             path = importlib.util.source_from_cache(path)
-        if flags & (os.O_WRONLY | os.O_RDWR):
+        if flags & _WRITING:
             self._written.add(path)
         elif path not in self._read and is_users(path) and not path.startswith(_OF_THE_SYSTEM):
             self._read[path] = _stamp(path)
@@ -98,6 +99,8 @@ def _listen() -> None:
             return
         if event == "open":
             watched.note(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+        elif event == "tempfile.mkdtemp":
+            watched.note(os.path.abspath(os.fsdecode(arguments[0])), os.O_WRONLY)
         elif "importlib" not in sys._getframe(1).f_code.co_filename:  # An import lists every folder on its path.
             watched.note(os.path.abspath(os.fsdecode(arguments[0] or ".")), os.O_RDONLY)
 

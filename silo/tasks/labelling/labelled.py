@@ -89,7 +89,9 @@ class Labelled(RawText):
                     f"no labels pass {flag('keep_unlabelled', True)}."
                 )
         if len(found) == 1:
-            return task._of_one_field(field, [value for value in values if not labels.is_missing(value)], first)
+            present = [value for value in values if not labels.is_missing(value)]
+            unmarked = [value for value in present if not labels.is_marked(value, self.missing_labels or ())]
+            return task._of_one_field(field, unmarked or present, first)
         if self.label_kind in ("class", "number"):
             raise bad_option("label_kind", "multi-hot for several fields", self.label_kind)
         return task._of_vectors(list(found), first)

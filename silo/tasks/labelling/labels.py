@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from silo.errors import InputError
@@ -42,6 +42,11 @@ def is_missing(value: Any) -> bool:
 def is_missing_number(value: Any) -> bool:
     """Tells whether a value stands for no number. Among names, such a spelling may be a class."""
     return is_missing(value) or (isinstance(value, str) and _NO_NUMBER.fullmatch(value.strip()) is not None)
+
+
+def is_marked(value: Any, marks: Collection[str]) -> bool:
+    """Tells whether a value is one of those that the user has named for no label."""
+    return bool(marks) and not {spelled := str(value).strip(), spelled.removesuffix(".0")}.isdisjoint(marks)
 
 
 def are_whole(values: Sequence[Any]) -> bool:
@@ -233,6 +238,8 @@ class Classes:
 
 
 def is_fraction(value: Any) -> bool:
+    if isinstance(value, float):
+        return not value.is_integer()
     return isinstance(value, str) and "." in value and _NUMBER.fullmatch(value.strip()) is not None
 
 

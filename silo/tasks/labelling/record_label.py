@@ -44,7 +44,11 @@ class RecordLabel:
         if kind == "multi-hot":
             return self._active(labels.items_of(value), value)
         if kind == "multi":
-            return self._several(value)
+            items = [] if isinstance(value, dict) else labels.items_of(value, self._settled.separator)
+            unmarked = [item for item in items if not labels.is_marked(item, self._marks)]
+            if len(unmarked) == len(items):
+                return self._several(value)
+            return self._several(unmarked) if unmarked else None
         if self._settled.has_numbered_classes and isinstance(value, str) and not self._classes.lists(value):
             value = whole if labels.is_integer(whole := value.strip().removesuffix(".0")) else value
         if self._settled.integer_classes and (labels.is_fraction(value) or labels.is_comma_list(value)):
@@ -54,7 +58,7 @@ class RecordLabel:
 
     def _is_missing(self, value: Any) -> bool:
         settled, spelled = self._settled, str(value).strip()
-        if self._marks and not self._marks.isdisjoint((spelled, spelled.removesuffix(".0"))):
+        if labels.is_marked(value, self._marks):
             return True
         if self._task.label_kind == "number" or settled.has_numbered_classes:
             is_mark = labels.is_missing_number(value)
