@@ -93,7 +93,8 @@ class ShardCache:
                 if found.hexdigest() == checksum:
                     file.flush()
                     sync(partial)
-                    partial.replace(path)
+                    with self._locked("room"):  # Or whoever is counting could miss it under both names.
+                        partial.replace(path)
                     return
         raise DatasetError(f"{source} is damaged: its checksum differs. Run silo-prep verify. Then {RERUN.lower()}.")
 
