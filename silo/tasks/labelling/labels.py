@@ -162,7 +162,7 @@ def class_name(field: str, value: Any, is_whole_label: bool) -> str:
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))
     if isinstance(value, str) and len(value) <= MAX_NAME_LENGTH:
-        return value.replace("\ufeff", "").strip()
+        return unicodedata.normalize("NFC", value.replace("\ufeff", "").strip())
     remedy = ""
     if isinstance(value, float) and is_whole_label:
         remedy = f"For regression pass {flag('label_kind', 'number')}"
