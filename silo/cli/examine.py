@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from silo.cli.output import show_table
-from silo.errors import DatasetError
+from silo.errors import DatasetError, OutputError
 from silo.phrases import counted, size_text
 
 _ROWS_ON_A_PAGE = 5
@@ -58,8 +58,11 @@ def inspect(folder: str, rows: int | None, html: Path | None, overwrite: bool, a
         from silo.output.own_files import refuse_if_read, write_own
         from silo.report.page import page
 
-        refuse_if_read(html, [data._view.manifest])
-        write_own(html, [page(data, description).encode()], "charts", overwrite)
+        try:
+            refuse_if_read(html, [data._view.manifest])
+            write_own(html, [page(data, description).encode()], "charts", overwrite)
+        except OutputError as error:
+            raise OutputError(f"--html {error}") from error
     if as_json:
         click.echo(json.dumps(description))
     else:

@@ -80,4 +80,4 @@ def test_each_task_also_without_statistics(show, name):
 def test_a_page_that_cannot_be_written(prepare, tmp_path):
     (tmp_path / "file").touch()
     errors = commands.run("inspect", prepare(["a"]).path, "--html", tmp_path / "file" / "page.html", status=1).stderr
-    assert "page.html: cannot be written" in errors
+    assert "page.html: cannot be written" in errors and "--html" in errors
