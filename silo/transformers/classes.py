@@ -47,7 +47,7 @@ def with_classes(data: Dataset | Mix, classes: ClassNames) -> Dataset | Mix:
         return data
     if isinstance(data, Mix):
         parts = {name: _renumbered(part, changed) for name, part in data.parts.items()}
-        return Mix(parts, data.counts, data._has_chosen_size)
+        return Mix(parts, data.counts, data._has_chosen_size, data._goes_by_tokens)
     return _renumbered(data, changed)
 
 
