@@ -49,13 +49,10 @@ class Batch(dict[str, Any]):
         return moved
 
     def sides(self) -> list[dict[str, Any]]:
-        """Gives the questions, their positives, and then each of their negatives, as sentence-transformers' losses take
-        them.
+        """Gives the questions, their positives and each of their negatives apart, for sentence-transformers' losses.
 
-        Each side has one sequence for each question.
-
-        A negative that a question lacks is replaced with another question's, and a batch without any negative has only
-        the first two sides.
+        Each side has one sequence for each question. A negative that a question lacks is replaced with another
+        question's, and a batch without any negative has only the first two sides.
         """
         if "passage_mask" not in self:
             raise OptionError(f"sides: expected a batch of questions with passages, got one with {listing(self)}")

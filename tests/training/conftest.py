@@ -1,3 +1,4 @@
+import importlib
 import os
 import socket
 import subprocess
@@ -5,7 +6,15 @@ import sys
 
 import pytest
 
+from support import needs
 from support.needs import ROOT
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    needs.module("accelerate")
+    needs.module("torch").set_num_threads(1)
+    return importlib.import_module("training.tiny_trainers")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """silo's Trainer with tiny models, against plain torch and against transformers' own Trainer."""
 
-import importlib
 import os
 import subprocess
 import sys
@@ -14,13 +13,6 @@ from support.reference import BERT, GPT2, SMOLLM
 
 pytestmark = pytest.mark.torch
 KINDS = ["classes", "tags", "qa", "seq2seq", "chat"]
-
-
-@pytest.fixture(scope="module")
-def tiny():
-    needs.module("accelerate")
-    needs.module("torch").set_num_threads(1)
-    return importlib.import_module("training.tiny_trainers")
 
 
 @pytest.fixture(scope="module")

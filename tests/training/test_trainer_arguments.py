@@ -1,22 +1,13 @@
 """TrainingArguments and callbacks do with silo's data what they do with any other."""
 
-import importlib
 import logging
 
 import numpy as np
 import pytest
 
 import silo
-from support import needs
 
 pytestmark = pytest.mark.torch
-
-
-@pytest.fixture(scope="module")
-def tiny():
-    needs.module("accelerate")
-    needs.module("torch").set_num_threads(1)
-    return importlib.import_module("training.tiny_trainers")
 
 
 @pytest.fixture(scope="module")
