@@ -1,4 +1,4 @@
-"""The C extensions. Both are optional: without a compiler silo installs and takes its slower paths."""
+"""The C extensions. Without a compiler silo installs all the same: it takes slower paths, and lacks some filters."""
 
 import sysconfig
 from glob import glob
@@ -22,6 +22,10 @@ def native(module: str, folder: str) -> Extension:
 
 
 setup(
-    ext_modules=[native("silo.encode._kernel", "silo/encode/native"), native("silo._loops", "silo/native")],
+    ext_modules=[
+        native("silo.encode._kernel", "silo/encode/native"),
+        native("silo._loops", "silo/native"),
+        native("silo.filters._native", "silo/filters/native"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if IS_LIMITED else {},
 )

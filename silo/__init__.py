@@ -11,11 +11,12 @@ from silo.jobs import JOBS
 from silo.tasks import TASKS
 
 if TYPE_CHECKING:
-    from silo.api import dedup, export, prepare, run, save, split
+    from silo.api import clean, dedup, export, prepare, run, save, split
     from silo.dataset.dataset import Dataset
     from silo.dataset.dataset import open_dataset as open
     from silo.dataset.mix import Mix, mix
     from silo.filters.drop import Drop
+    from silo.filters.user.classes import Transform
     from silo.loader.batch import Batch
     from silo.loader.blocks import Blocks
     from silo.loader.collators.causal import Causal
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "prepare", "dedup", "split", "save", "export", "run", "open", "read", "mix",
-    "Dataset", "Mix", "Drop", "Text", "Pairs", "Parallel", "Words", "Retrieval",
+    "prepare", "clean", "dedup", "split", "save", "export", "run", "open", "read", "mix",
+    "Dataset", "Mix", "Drop", "Transform", "Text", "Pairs", "Parallel", "Words", "Retrieval",
     "QA", "Chat", "Preference", "Unpaired", "Prompts", "Packed",
     "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
@@ -49,9 +50,10 @@ __all__ = [
 
 # Imported on first use, so that a worker or a training loop loads only its own part.
 _HOMES = {
-    **dict.fromkeys(("prepare", "dedup", "split", "save", "export", "run"), "api"),
+    **dict.fromkeys(("prepare", "clean", "dedup", "split", "save", "export", "run"), "api"),
     "Custom": "loader.collators.choose",
     "Drop": "filters.drop",
+    "Transform": "filters.user.classes",
     "read": "sources.read",
     **dict.fromkeys(("Dataset", "open"), "dataset.dataset"),
     **dict.fromkeys(("Mix", "mix"), "dataset.mix"),

@@ -12,6 +12,7 @@ from silo.engine.job import Job
 from silo.engine.pool.process import Host, fill_standard_streams
 from silo.jobs import job_class
 from silo.options import takes_the_fields_of
+from silo.preparing.clean import Clean
 from silo.preparing.request import Request
 from silo.report.progress import Reporter
 from silo.report.terminal import TerminalReporter
@@ -43,6 +44,11 @@ def prepare(request: Request) -> Any:
     data = _result_of(request)
     data._view.stores[0].transform = request.transform
     return data
+
+
+@takes_the_fields_of(Clean)
+def clean(job: Clean) -> dict[str, Any]:
+    return _result_of(job)
 
 
 @takes_the_fields_of(Dedup)

@@ -1,9 +1,10 @@
-"""The jobs that read a dataset. One line here gives a job its command, its function and its step in a recipe."""
+"""The jobs beside the tasks. One line here gives a job its command, its function and its step in a recipe."""
 
 import pkgutil
 from typing import Any
 
 JOBS = {
+    "clean": "silo.preparing.clean:Clean",
     "dedup": "silo.derive.dedup.job:Dedup",
     "split": "silo.derive.split.job:Split",
     "export": "silo.derive.export.job:Export",

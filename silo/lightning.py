@@ -8,7 +8,6 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 
 from silo.dataset.dataset import Dataset
-from silo.dataset.mix import Mix
 from silo.errors import OptionError
 from silo.loader.batch import Batch
 from silo.loader.loader import Loader
@@ -28,10 +27,10 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
     def __init__(
         self,
-        train: Dataset | Mix | None = None,
-        val: Dataset | Mix | None = None,
-        test: Dataset | Mix | None = None,
-        predict: Dataset | Mix | None = None,
+        train: Dataset | None = None,
+        val: Dataset | None = None,
+        test: Dataset | None = None,
+        predict: Dataset | None = None,
         *,
         num_workers: int = 0,
         **options: Any,
@@ -101,7 +100,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     def _for_evaluation(self, stage: str) -> "_Epoch":
         """Questions are shuffled, since neighbours that share a passage would leave each other no negatives."""
         data = self._data[stage]
-        has_passages = isinstance(data, Dataset | Mix) and data._view.schema.collator == "Passages"
+        has_passages = isinstance(data, Dataset) and data._view.schema.collator == "Passages"
         return _Epoch(self, self._loader(stage, shuffle=has_passages, drop_last=False))
 
     def _loader(self, stage: str, **options: Any) -> Loader:

@@ -99,7 +99,7 @@ class Recipe:
         variable = str(given.pop("env", f"{Variable.SILO_DATA.name}_{as_variable(name)}"))
         task = task_class(command) if command in TASKS else None
         kind = Request if task else job_class(command)
-        known = {"out", "inputs" if task else "data", *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
+        known = {"out", kind.source_name, *_options(kind), *(_options(task) if task else ())} - {"dry_run"}
         for key in given.keys() - known:
             nearest = listing(difflib.get_close_matches(key, known, 3, 0))
             raise OptionError(f"{command} has no option {excerpt(key)}. The nearest are {nearest}.")
@@ -119,14 +119,15 @@ class Recipe:
         needs: set[str] = set()
         values |= {key: self._resolved(values[key], needs) for key in _REFERRING if key in values}
         required = {
-            "inputs" if task else "data",
+            kind.source_name,
             *(key for key, each in kind.declared.items() if each.flag.get("required")),
         }
         if lacking := sorted(required - values.keys()):
             raise OptionError(f"{command} needs {listing(lacking)}")
         if task:
             values["task"] = task(**{key: values.pop(key) for key in task.declared if key in values})
-            values["inputs"] = _paths(values["inputs"])
+        if "inputs" in values:
+            values["inputs"] = Paths(self._input(path, needs) for path in _paths(values["inputs"]))
         job = kind(**values)
         job = replace(job, owner=f"{self._seen_from(job)} [{name}]")
         variables = variables_of(job, variable)
@@ -150,8 +151,18 @@ class Recipe:
                 if out in (location_of(str(folder_at(path))) for path in _datasets_of(step.job)):
                     raise OptionError(f"its output {out} is read or written by [{name}]. Give it another out.")
 
+    def _input(self, path: str, needs: set[str]) -> str:
+        """Gives the files that an earlier step writes for @NAME, and any other input as it is."""
+        step = self.steps.get(path[1:]) if path.startswith("@") else None
+        if step is None:
+            return path
+        if step.job.writes_datasets:
+            raise OptionError(f"inputs: expected files of records, but {path} is a prepared dataset")
+        needs.add(path[1:])
+        return step.job.outputs()[""]
+
     def _resolved(self, value: Any, needs: set[str]) -> Any:
-        """@NAME stands for an earlier step's dataset, and @NAME/PART for a part of a split."""
+        """Gives an earlier step's dataset for @NAME, and a part of a split for @NAME/PART."""
         if isinstance(value, list) and all(isinstance(each, str) for each in value):
             return [self._resolved(each, needs) for each in value]
         if not isinstance(value, str):

@@ -18,7 +18,10 @@ class Texts(Sequence[str]):
     def of(texts: Sequence[str]) -> "Texts":
         if isinstance(texts, Texts):
             return texts
-        encoded = list(map(str.encode, texts))
+        return Texts.of_encoded(list(map(str.encode, texts)))
+
+    @staticmethod
+    def of_encoded(encoded: Sequence[bytes]) -> "Texts":
         return Texts(b"".join([*encoded, PADDING]), array("q", accumulate(map(len, encoded), initial=0)))
 
     def __len__(self) -> int:
@@ -38,7 +41,10 @@ class Texts(Sequence[str]):
         view = memoryview(self.data)
         return (str(view[start:end], "utf-8") for start, end in pairwise(self.bounds))
 
+    def encoded(self, index: int) -> bytes:
+        return self.data[self.bounds[index] : self.bounds[index + 1]]
+
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The bytes of all the texts."""
         return self.bounds[-1] - self.bounds[0]

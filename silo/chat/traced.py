@@ -56,7 +56,7 @@ class Rendered(NamedTuple):
 
 
 class _GenerationMarks(Extension):
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno

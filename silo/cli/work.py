@@ -12,7 +12,6 @@ import click
 from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
 from silo.cli.options import Flag, GroupedCommand, flags_of
 from silo.cli.output import only_results_on_stdout, show_table
-from silo.derive.job import Derive
 from silo.engine.handover import variables_of
 from silo.engine.job import Job
 from silo.engine.options import RunOptions
@@ -45,7 +44,7 @@ def work_command(name: str) -> click.Command:
     if name in TASKS:
         return _task_command(name)
     if name in JOBS:
-        return _derive_command(job_class(name))
+        return _job_command(job_class(name))
     return _run_command()
 
 
@@ -55,19 +54,27 @@ def _task_command(name: str) -> click.Command:
     flags = {flag.name: flag for flag in (*flags_of(task), *flags_of(Request)) if flag.name not in useless}
     formats = [name for name, reader in READERS.items() if name in task.formats or not reader.is_for_some_tasks]
     flags["format"].type = click.Choice(formats)
-    inputs = click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
     about = "Inputs are files, folders or globs, also under s3://, gs:// and hf://, or - for standard input."
     example = f"{task.example} -o prepared -t {task.example_tokenizer}"
     return _command(
-        name, task.__doc__.partition("\n\n")[0], about, example, inputs, flags.values(), partial(_prepare, task)
+        name, task.__doc__.partition("\n\n")[0], about, example, _inputs(), flags.values(), partial(_prepare, task)
     )
 
 
-def _derive_command(kind: type[Derive]) -> click.Command:
+def _job_command(kind: type[Job]) -> click.Command:
     summary, about, *_ = (kind.__doc__ or "").replace("`out`", "OUT").split("\n\n")
-    return _command(
-        kind.name, summary, about, kind.example, click.Argument(["data"], metavar="DIR"), flags_of(kind), kind
-    )
+    if kind.source_name == "data":
+        argument = click.Argument(["data"], metavar="DIR")
+        return _command(kind.name, summary, about, kind.example, argument, flags_of(kind), kind)
+    return _command(kind.name, summary, about, kind.example, _inputs(), flags_of(kind), partial(_with_paths, kind))
+
+
+def _inputs() -> click.Argument:
+    return click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
+
+
+def _with_paths(kind: Callable[..., Job], /, inputs: tuple[str, ...], **given: Any) -> Job:
+    return kind(Paths(inputs), **given)
 
 
 def _command(

@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,6 +14,7 @@ import numpy as np
 from silo.arrays import Array
 from silo.dataset import class_order, splits
 from silo.dataset.label_counts import label_counts
+from silo.dataset.order import Units
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.view import View
 from silo.errors import OptionError
@@ -91,14 +93,14 @@ class Dataset:
     def _repr_html_(self) -> str:
         from silo.dataset.display import html_table
 
-        rows = ([row, *map(self._shown, self[row].items())] for row in range(min(len(self), _ROWS_SHOWN)))
+        rows = ([row, *map(self._shown, self[row].items())] for row in range(min(len(self._view), _ROWS_SHOWN)))
         return html_table(repr(self)[1:-1], ["", *self.column_names], rows)
 
     def __len__(self) -> int:
         return len(self._view)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (self[row] for row in range(len(self)))
+        return (self[row] for row in range(len(self._view)))
 
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
@@ -109,7 +111,7 @@ class Dataset:
     def __getitem__(self, index: int | slice | list[int] | str) -> Any:
         """Gives a row by its number, a view by a slice or a list, or a column by its name."""
         if isinstance(index, slice):
-            return self.select(np.arange(*index.indices(len(self))))
+            return self.select(np.arange(*index.indices(len(self._view))))
         if isinstance(index, list) or getattr(index, "ndim", None):
             return self.select(index)  # type: ignore[arg-type]
         if not isinstance(index, str):
@@ -140,7 +142,7 @@ class Dataset:
 
     def filter(self, keeps: Callable[[dict[str, Any]], object]) -> "Dataset":
         """Gives a view of the rows for which `keeps` is true."""
-        return self.select(np.fromiter(map(bool, map(keeps, self)), bool, len(self)))
+        return self._less(np.fromiter(map(bool, map(keeps, self)), bool, len(self._view)))
 
     def from_input(self, name: PathName) -> "Dataset":
         """Gives a view of the rows that came from this file, folder or glob. The end of its path is enough."""
@@ -156,7 +158,8 @@ class Dataset:
         """
         from silo.dataset.to_datasets import records_of
 
-        return records_of(self._view, transform).as_seen()
+        views = chain.from_iterable(self._drawn(seed=0))
+        return chain.from_iterable([records_of(view, transform).as_seen() for view in views])
 
     def to_datasets(
         self,
@@ -174,7 +177,7 @@ class Dataset:
         """
         from silo.dataset.to_datasets import to_datasets
 
-        return to_datasets([self._view], column, eos, cache_dir, transform)
+        return to_datasets(list(chain.from_iterable(self._drawn(seed=0))), column, eos, cache_dir, transform)
 
     def origin(self, index: int) -> tuple[str, int]:
         """Gives the input that a row came from, and its record's number there from 0, dropped and rejected ones
@@ -184,14 +187,14 @@ class Dataset:
 
     def select(self, indices: Sequence[int] | Array) -> "Dataset":
         """Gives a view of the rows at `indices`, or where a mask is true."""
-        rows = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
-        if rows.dtype == bool and rows.shape == (len(self),):
-            return Dataset(self._view.where(rows), self._run)
+        rows, count = np.asarray(indices if hasattr(indices, "__len__") else list(indices)), len(self._view)
+        if rows.dtype == bool and rows.shape == (count,):
+            return self._where(rows)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-            raise OptionError(f"select: expected row numbers or a mask of {len(self):,} rows, got {excerpt(indices)}")
-        if rows.size and not (-len(self) <= rows.min() and rows.max() < len(self)):
-            raise OptionError(f"select: expected rows below {len(self):,}, got {rows.min():,} to {rows.max():,}")
-        return Dataset(self._view.select(rows.astype(np.int64) % max(1, len(self))), self._run)
+            raise OptionError(f"select: expected row numbers or a mask of {count:,} rows, got {excerpt(indices)}")
+        if rows.size and not (-count <= rows.min() and rows.max() < count):
+            raise OptionError(f"select: expected rows below {count:,}, got {rows.min():,} to {rows.max():,}")
+        return self._at(rows.astype(np.int64) % max(1, count))
 
     def split(
         self, fraction: float, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
@@ -202,7 +205,7 @@ class Dataset:
         query or source. `by` names a kept field to go by instead. With `by="record"`, only windows stay together.
         """
         held = splits.held_out(self._view, fraction, seed, stratify, by)
-        return self.select(~held), self.select(held)
+        return self._less(~held), self.select(held)
 
     def folds(
         self, k: int, *, seed: int = 0, stratify: bool | str = False, by: str | None = None
@@ -212,7 +215,7 @@ class Dataset:
         Each record is held out once, with its group as in `split`.
         """
         fold = splits.fold_numbers(self._view, k, seed, stratify, by)
-        return [(self.select(fold != number), self.select(fold == number)) for number in range(k)]
+        return [(self._less(fold != number), self.select(fold == number)) for number in range(k)]
 
     def class_weights(self, column: str = "label", *, labels: Sequence[str] | Mapping[Any, Any] | None = None) -> Array:
         """Balancing weights, (N + K) / (K × (n + 1)) for a class seen n times among N labels of K classes.
@@ -223,7 +226,7 @@ class Dataset:
             raise bad_option("class_weights", f"a column of classes ({listing(self.labels)})", column)
         names = self.labels[column]
         order = names if labels is None else class_order.matched(names, class_order.in_order(labels), "labels=")
-        by_name = dict(zip(names, label_counts(self._view, column), strict=True))
+        by_name = dict(zip(names, self._label_counts(column), strict=True))
         counts = np.array([by_name.get(name, 0) for name in order])
         return ((counts.sum() + len(counts)) / (len(counts) * (counts + 1))).astype(np.float32)
 
@@ -265,13 +268,13 @@ class Dataset:
         from silo.dataset.predictions.answers import best_answers
 
         longest = checked("max_answer_length", max_answer_length, Positive)
-        return best_answers(self._view, (start_logits, end_logits), longest, may_be_empty)
+        return best_answers(self._of_one_store(), (start_logits, end_logits), longest, may_be_empty)
 
     def score_answers(self, answers: Mapping[Any, str], *, transform: Any = None) -> dict[str, float]:
         """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as unanswered."""
         from silo.dataset.predictions.answer_scores import score
 
-        return score(self._view, answers, transform)
+        return score(self._of_one_store(), answers, transform)
 
     def predictions(
         self,
@@ -290,7 +293,7 @@ class Dataset:
         """
         from silo.dataset.predictions.records import classes_of, predictions
 
-        of_model = classes_of(self._view, outputs, labels)
+        of_model = classes_of(self._of_one_store(), outputs, labels)
         return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
 
     def write_predictions(
@@ -323,7 +326,37 @@ class Dataset:
 
         given = {"upos": upos, "head": head, "deprel": deprel}
         predicted = {name: rows for name, rows in given.items() if rows is not None}
-        write_conllu(self._view, Path(path), predicted, source, overwrite)
+        write_conllu(self._of_one_store(), Path(path), predicted, source, overwrite)
+
+    # A dataset is a mix of one part, which an epoch draws once. `Mix` overrides what follows from that.
+
+    @property
+    def _part_names(self) -> list[str]:
+        return []
+
+    @property
+    def _units(self) -> Units:
+        return Units(np.array([0, len(self)]), [len(self)])
+
+    def _drawn(self, seed: int) -> list[list[View]]:
+        """Gives for each part the views that the first epoch of a loader with that seed goes through."""
+        return [[self._view]]
+
+    def _where(self, mask: Array) -> "Dataset":
+        return Dataset(self._view.where(mask), self._run)
+
+    def _less(self, mask: Array) -> "Dataset":
+        """Gives the same data to train on, without the rows where a mask is false."""
+        return self._where(mask)
+
+    def _at(self, rows: Array) -> "Dataset":
+        return Dataset(self._view.select(rows), self._run)
+
+    def _label_counts(self, column: str) -> Array:
+        return label_counts(self._view, column)
+
+    def _of_one_store(self) -> View:
+        return self._view
 
     def _decoder(self, column: str) -> "Decoder":
         from silo.dataset.decoder import Decoder
@@ -343,9 +376,9 @@ class Dataset:
         if not hasattr(index, "__index__"):
             raise TypeError(f"expected a row's number, got {excerpt(index)}. For several rows give a slice or a list.")
         row = operator.index(index)
-        if not -len(self) <= row < len(self):
-            raise IndexError(f"row {row:,} is outside a dataset of {len(self):,} rows")
-        return row % len(self)
+        if not -len(self._view) <= row < len(self._view):
+            raise IndexError(f"row {row:,} is outside a dataset of {len(self._view):,} rows")
+        return row % len(self._view)
 
 
 def open_dataset(path: PathName, *, cache_dir: PathName | None = None, cache_size: int | str | None = None) -> Dataset:

@@ -1,18 +1,19 @@
 """Rows as documents for a language model, each ended by the end-of-text token."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from silo.arrays import Array, Ragged, Segments, join, offsets_of, ranges, rank_in_group
+from silo.arrays import Array, Ragged, Segments, join, narrowest, offsets_of, ranges, rank_in_group
 from silo.dataset.shards.reader import ragged_of
 from silo.dataset.tables import concatenated, tables, take_rows
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.format.columns import arrow_lists, arrow_numbers
 from silo.format.manifest import Manifest
-from silo.phrases import flag
+from silo.phrases import NO_LIMIT, flag
 
 _IDS_OF_AN_ENDING = 3
 """A chat template may write a line end after the token, and a tokenizer may put a space before that."""
@@ -47,18 +48,64 @@ class Documents(NamedTuple):
 
 def documents(view: View, columns: list[str], eos: int | None, most: int | None = None) -> Iterator[Documents]:
     """Yields the view's rows, with `eos` after each whole text, unless its row already has the `most` ids."""
-    has_windows, start = view.has_windows and not is_chat(view), 0
-    ends_text = view.ends_record() if has_windows and eos is not None else None
-    for table, bounds in _whole_documents(view, columns) if has_windows else _single_rows(view, columns):
-        if eos is not None:
-            is_last = np.ones(len(table), bool) if ends_text is None else ends_text[start : start + len(table)]
-            table = with_column(table, "input_ids", ended(view, ragged_of(table["input_ids"]), is_last, eos, most))
-        start += len(table)
-        yield Documents(table, bounds)
+    return DocumentReader(view).between(0, NO_LIMIT, columns, eos, most)
 
 
-def document_count(view: View) -> int:
-    return int(_starts_document(view).sum()) if view.has_windows and not is_chat(view) else len(view)
+class DocumentReader:
+    """Reads any range of a view's documents. It finds their bounds once."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._has_windows = view.has_windows and not is_chat(view)
+
+    @cached_property
+    def count(self) -> int:
+        return len(self._first_rows) - 1 if self._has_windows else len(self.view)
+
+    def between(
+        self, first: int, last: int, columns: list[str], eos: int | None, most: int | None = None
+    ) -> Iterator[Documents]:
+        """Yields the documents from the `first` up to the `last`, as `documents` does."""
+        start, stop = (self._row_of(min(number, self.count)) for number in (first, last))
+        rows = (rows.table for rows in tables(self.view, columns, start, stop))
+        for table, bounds in self._whole_documents(rows, start) if self._has_windows else _single_rows(rows):
+            if eos is not None:
+                is_last = (
+                    self._ends_text[start : start + len(table)] if self._has_windows else np.ones(len(table), bool)
+                )
+                ids = ended(self.view, ragged_of(table["input_ids"]), is_last, eos, most)
+                table = with_column(table, "input_ids", ids)
+            start += len(table)
+            yield Documents(table, bounds)
+
+    def _row_of(self, document: int) -> int:
+        return int(self._first_rows[document]) if self._has_windows else document
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        """Of each document, and the end of the last."""
+        rows = np.flatnonzero(np.append(_starts_document(self.view), True))
+        return rows.astype(narrowest(0, len(self.view)))
+
+    @cached_property
+    def _ends_text(self) -> Array:
+        return self.view.ends_record()
+
+    def _whole_documents(self, rows: Iterator[Any], seen: int) -> Iterator[tuple[Any, Array]]:
+        """Holds each table's last document back, since it may go on in the next table."""
+        held: list[Any] = []
+        for table in rows:
+            bounds = np.array([seen, seen + len(table)], self._first_rows.dtype)
+            starts = self._first_rows[slice(*self._first_rows.searchsorted(bounds))].astype(np.int64) - seen
+            seen += len(table)
+            if len(starts):
+                before = sum(map(len, held))
+                if before + starts[-1]:
+                    yield concatenated([*held, table.slice(0, starts[-1])]), np.union1d(0, before + starts)
+                held = []
+            held.append(table.slice(starts[-1] if len(starts) else 0))
+        if held:
+            yield concatenated(held), np.array([0, sum(map(len, held))])
 
 
 def with_column(table: Any, name: str, rows: Ragged) -> Any:
@@ -72,24 +119,8 @@ def end_token(view: View, remedy: str) -> int:
     return eos
 
 
-def _single_rows(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
-    return ((rows.table, np.arange(len(rows.table) + 1)) for rows in tables(view, columns))
-
-
-def _whole_documents(view: View, columns: list[str]) -> Iterator[tuple[Any, Array]]:
-    """Holds each table's last document back, since it may go on in the next table."""
-    held: list[Any] = []
-    is_start, seen = _starts_document(view), 0
-    for table in (rows.table for rows in tables(view, columns)):
-        starts = np.flatnonzero(is_start[seen : (seen := seen + len(table))])
-        if len(starts):
-            before = sum(map(len, held))
-            if before + starts[-1]:
-                yield concatenated([*held, table.slice(0, starts[-1])]), np.union1d(0, before + starts)
-            held = []
-        held.append(table.slice(starts[-1] if len(starts) else 0))
-    if held:
-        yield concatenated(held), np.array([0, sum(map(len, held))])
+def _single_rows(rows: Iterator[Any]) -> Iterator[tuple[Any, Array]]:
+    return ((table, np.arange(len(table) + 1)) for table in rows)
 
 
 def _starts_document(view: View) -> Array:

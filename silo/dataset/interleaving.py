@@ -28,19 +28,19 @@ class Interleaving:
         return bisect_right(range(self.slab_count), position, key=self.slab_start) - 1
 
     def slab_start(self, slab: int) -> int:
-        return int(self._taken_before(slab).sum())
+        return int(self.taken_before(slab).sum())
 
     def slab(self, number: int) -> tuple[Array, Array]:
         """Gives the source of each of a slab's turns, and which of that source's turns it is."""
-        before = self._taken_before(number)
-        counts = self._taken_before(number + 1) - before
+        before = self.taken_before(number)
+        counts = self.taken_before(number + 1) - before
         sources = np.repeat(np.arange(len(counts)), counts)
         turns = before[sources] + rank_in_group(counts)
         delays = below(key_of(self._key, number), np.arange(len(turns)), 2**20) / 2**20
         order = np.argsort((turns + delays) / self._counts[sources], kind="stable")
         return sources[order], turns[order]
 
-    def _taken_before(self, slab: int) -> Array:
+    def taken_before(self, slab: int) -> Array:
         """Counts the rows that each source gives before a slab.
 
         Each source is rounded from another phase, or all the small ones would wait for the last slab.

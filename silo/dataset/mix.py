@@ -2,30 +2,32 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from functools import cached_property
+from itertools import pairwise
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from silo.arrays import Array
+from silo.arrays import Array, offsets_of
 from silo.dataset.checks import check_alike
-from silo.dataset.dataset import Dataset, PathName
-from silo.dataset.shuffled_records import ShuffledRecords
-from silo.dataset.splits import sample
+from silo.dataset.dataset import Dataset
+from silo.dataset.order import Order, Units, epoch_key
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
+from silo.files.paths import Folder
 from silo.phrases import bad_option, excerpt, flag, listing
 
 _NOTICED_SHARE = 0.05
 _MOST_IN_AN_EPOCH = 10**15
 
 
-class Mix:
+class Mix(Dataset):
     """Several datasets, from which a `Loader` draws anew in each epoch. Get one from `silo.mix`.
 
-    `len(mix)` is the number of rows in an epoch. Indices, such as a batch's `rows`, number all rows of the first part,
-    then all rows of the second, and so on.
+    It has the methods of a `Dataset`. `len(mix)` is the number of rows in an epoch, and `records` and `to_datasets`
+    give those of the first. Indices, such as a batch's `rows`, number all rows of the first part, then all rows of the
+    second, and so on.
     """
 
     parts: dict[str, Dataset]
@@ -40,67 +42,103 @@ class Mix:
         has_chosen_size: bool = True,
         goes_by_tokens: bool = False,
     ) -> None:
-        self.parts, self.counts, self._has_chosen_size = parts, counts, has_chosen_size
-        self._goes_by_tokens = goes_by_tokens
-        self._view = View.joined([part._view for part in parts.values()])
-        self._joined = Dataset(self._view, {})
-        self.labels, self.special_ids = self._joined.labels, self._joined.special_ids
+        super().__init__(View.joined([part._view for part in parts.values()]), {})
+        self.parts, self.counts = parts, counts
+        self._has_chosen_size, self._goes_by_tokens = has_chosen_size, goes_by_tokens
 
     @property
     def passes(self) -> dict[str, float]:
         """How often an epoch goes through each part. Below 1, it leaves some of the part out."""
-        return {name: self.counts[name] / len(part) for name, part in self.parts.items()}
+        return {name: self.counts[name] / max(1, len(part)) for name, part in self.parts.items()}
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The `records`, `rows` and `tokens` of all parts together, and each one's own summary under `parts`."""
+        parts = {name: part.summary for name, part in self.parts.items()}
+        return {key: sum(own[key] for own in parts.values()) for key in ("records", "rows", "tokens")} | {
+            "parts": parts
+        }
+
+    @property
+    def path(self) -> Folder:
+        """A mix has none. Each of its parts has one."""
+        raise AttributeError("a mix has no path, but each of its parts has")
 
     def __repr__(self) -> str:
         return f"<silo.Mix of {self.counts}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mix, (self.parts, self.counts, self._has_chosen_size, self._goes_by_tokens)
+
     def __len__(self) -> int:
         return sum(self.counts.values())
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._joined[index]
-
-    def origin(self, index: int) -> tuple[str, int]:
-        """Gives the input that a row came from and its record's number there, as `Dataset.origin` does."""
-        return self._joined.origin(index)
 
     def check(self, **expected: Any) -> None:
         """Checks every part, as `Dataset.check` does."""
         for part in self.parts.values():
             part.check(**expected)
 
-    def records(self, *, transform: Any = None) -> Iterator[dict[str, Any]]:
-        """Yields the records behind the rows that `to_datasets` gives."""
-        return chain.from_iterable([Dataset(view, {}).records(transform=transform) for view in self._an_epoch()])
+    @property
+    def _part_names(self) -> list[str]:
+        return list(self.parts)
 
-    def to_datasets(
-        self,
-        *,
-        column: str | None = None,
-        eos: bool | None = None,
-        cache_dir: PathName | None = None,
-        transform: Any = None,
-    ) -> Any:
-        """Gives the rows of one epoch, part after part, as `Dataset.to_datasets` does."""
-        from silo.dataset.to_datasets import to_datasets
+    @property
+    def _units(self) -> Units:
+        return Units(offsets_of(list(map(len, self.parts.values()))), list(self.counts.values()))
 
-        return to_datasets(self._an_epoch(), column, eos, cache_dir, transform)
-
-    def _an_epoch(self) -> list[View]:
-        return [view for views in self._passes_of_parts(seed=0) for view in views]
-
-    def _passes_of_parts(self, seed: int) -> list[list[View]]:
-        """Gives each part as many times as it is drawn whole, and then a sample of its records."""
-        found = []
-        for name, part in self.parts.items():
-            passes, rest = divmod(self.counts[name], len(part))
-            found.append([part._view] * passes)
+    def _drawn(self, seed: int) -> list[list[View]]:
+        """Gives each part as many times as it is drawn whole, and then the loader's sample of its records."""
+        units = Units.of_records(self._view, self._units) if self._view.has_windows else self._units
+        order, drawn = Order(units, epoch_key(seed, 0), shuffle=True), []
+        for number, (part, first_row) in enumerate(zip(self.parts.values(), self._units.part_starts, strict=False)):
+            passes, rest = divmod(units.draws[number], max(1, int(np.diff(units.part_starts)[number])))
+            drawn.append([part._view] * passes)
             if rest:
-                records = ShuffledRecords(part._view, seed, False)
-                found[-1].append(
-                    part._view.where(sample(records, rest / len(part))) if records.count > 1 else part._view
-                )
-        return found
+                is_drawn = np.zeros(len(part), bool)
+                for sample in order.sample_of(number):
+                    is_drawn[units.rows_of(sample) - first_row] = True
+                drawn[-1].append(part._view.where(is_drawn))
+        return drawn
+
+    def _where(self, mask: Array) -> "Mix":
+        return self._each_once({name: part._where(mask[start:stop]) for name, part, start, stop in self._ranges()})
+
+    def _at(self, rows: Array) -> "Mix":
+        own = {
+            name: part._at(rows[(start <= rows) & (rows < stop)] - start) for name, part, start, stop in self._ranges()
+        }
+        return self._each_once(own)
+
+    def _less(self, mask: Array) -> "Mix":
+        """Gives a mix of the rows that are left. Its parts keep their shares, and its epoch shrinks with them."""
+        left = self._where(mask)
+        weights = {name: self._in_units_of_weight(name, self.counts[name]) for name in left.parts}
+        if not (len(left) and any(weights.values())):
+            return left
+        rows = max(1, round(len(self) * len(left) / len(self._view)))
+        smaller = mix(left.parts, weights=weights, rows=rows, by="tokens" if self._goes_by_tokens else "rows")
+        return Mix(smaller.parts, smaller.counts, self._has_chosen_size, self._goes_by_tokens)
+
+    def _in_units_of_weight(self, name: str, rows: int) -> float:
+        part = self.parts[name]
+        return rows * part.summary["tokens"] / len(part) if self._goes_by_tokens and rows else rows
+
+    def _label_counts(self, column: str) -> Array:
+        return np.sum([part._label_counts(column) * self.passes[name] for name, part in self.parts.items()], axis=0)
+
+    def _of_one_store(self) -> View:
+        remedy = f"Predict for one part at a time, as for mix.parts[{next(iter(self.parts))!r}]."
+        raise OptionError(f"predictions follow the records of one dataset, and a mix repeats and omits them. {remedy}")
+
+    def _ranges(self) -> Iterator[tuple[str, Dataset, int, int]]:
+        """Yields each part with the indices at which its rows start and stop."""
+        for (name, part), (start, stop) in zip(self.parts.items(), pairwise(self._units.part_starts), strict=True):
+            yield name, part, start, stop
+
+    @staticmethod
+    def _each_once(parts: dict[str, Dataset]) -> "Mix":
+        with_rows = {name: part for name, part in parts.items() if len(part)} or dict([next(iter(parts.items()))])
+        return Mix(with_rows, {name: len(part) for name, part in with_rows.items()})
 
 
 def mix(
@@ -120,7 +158,7 @@ def mix(
     repeats a row only when it has given all of its own.
     """
     datasets = list(parts.values()) if isinstance(parts, Mapping) else []
-    if not datasets or not all(isinstance(part, Dataset) and len(part) for part in datasets):
+    if not datasets or not all(type(part) is Dataset and len(part) for part in datasets):
         raise OptionError(f"mix: expected a dict from names to datasets that have rows, got {excerpt(parts)}")
     first, *others = (part._view for part in parts.values())
     for other in others:

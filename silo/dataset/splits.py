@@ -20,11 +20,11 @@ def held_out(view: View, fraction: float, seed: int, stratify: bool | str, by: s
         raise OptionError(f"split: expected a fraction between 0 and 1, got {excerpt(fraction)}")
     records = ShuffledRecords(view, seed, stratify)
     if (groups := _groups(view, records, by)) is None:
-        return sample(records, fraction)
+        return _sample(records, fraction)
     return records.for_rows(groups.hold_out(_held_count(records, fraction)))
 
 
-def sample(records: ShuffledRecords, fraction: float) -> Array:
+def _sample(records: ShuffledRecords, fraction: float) -> Array:
     """Tells for each row whether its record is among a random `fraction` of them, whatever their groups."""
     count, held = records.count, _held_count(records, fraction)
     # Evenly spaced along an order that is sorted by class, so each class gives its share to within one record.

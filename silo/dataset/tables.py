@@ -12,6 +12,7 @@ from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.subset import Subset
 from silo.dataset.view import View
 from silo.format.columns import arrow_lists, arrow_numbers
+from silo.phrases import NO_LIMIT
 
 _IDS_AT_ONCE = 2**19
 
@@ -29,25 +30,45 @@ class StoredRows(NamedTuple):
         return StoredRows(take_rows(self.table, rows), self.records[rows], self.origins[rows])
 
 
-def tables(view: View, columns: list[str]) -> Iterator[StoredRows]:
-    """Yields some columns of a view's rows as Arrow tables, in the view's order."""
-    if view.is_in_order and len(view.stores) == 1:
-        for number, mask in shard_masks(view):
-            yield from shard_tables(view.stores[0], number, mask, columns)
-    else:
+def tables(view: View, columns: list[str], start: int = 0, stop: int = NO_LIMIT) -> Iterator[StoredRows]:
+    """Yields some columns of a view's rows as Arrow tables, in the view's order: all, or those of a range."""
+    if not view.is_in_order:
         lengths = view.lengths(view.schema.names("ids")[0])
-        for rows in ranges(len(view)):
+        for rows in (start + some for some in ranges(min(stop, len(view)) - start)):
             sizes = lengths[rows].astype(np.int64) + 256
             yield from (gathered(view, rows[run], columns) for run in runs_within(sizes, _IDS_AT_ONCE))
+        return
+    passed = 0
+    for shard in shard_masks(view):
+        own = np.flatnonzero(shard.mask)
+        shard.mask[own[: max(0, start - passed)]] = False
+        shard.mask[own[max(0, stop - passed) :]] = False
+        for found in shard_tables(shard.store, shard.number, shard.mask, columns) if shard.mask.any() else ():
+            yield found._replace(records=found.records + shard.first_record) if shard.first_record else found
+        passed += len(own)
+        if passed >= stop:
+            return
 
 
-def shard_masks(view: View) -> Iterator[tuple[int, Array]]:
-    """Yields each shard that an ordered view has rows of, with a mask of those rows."""
-    (store,) = view.stores
-    for number, shard in enumerate(store.manifest.shards):
-        bounds = store.row_starts[number : number + 2]
-        if (mask := view.index.mask(*bounds) if isinstance(view.index, Subset) else np.ones(shard.rows, bool)).any():
-            yield number, mask
+class ShardRows(NamedTuple):
+    """The rows that a view has of one shard."""
+
+    store: StoredDataset
+    first_record: int
+    """The number of the store's first record among those of all the view's stores."""
+    number: int
+    mask: Array
+
+
+def shard_masks(view: View) -> Iterator[ShardRows]:
+    """Yields each shard that an ordered view has rows of."""
+    for store, first_row, first_record in view.each_store():
+        for number, shard in enumerate(store.manifest.shards):
+            start = first_row + store.row_starts[number]
+            is_subset = isinstance(view.index, Subset)
+            mask = view.index.mask(start, start + shard.rows) if is_subset else np.ones(shard.rows, bool)  # type: ignore[union-attr]
+            if mask.any():
+                yield ShardRows(store, first_record, number, mask)
 
 
 def shard_tables(store: StoredDataset, number: int, mask: Array, columns: list[str]) -> Iterator[StoredRows]:

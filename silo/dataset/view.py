@@ -17,7 +17,7 @@ from silo.dataset.shards.direct_reads import DirectReader
 from silo.dataset.shards.reader import Block
 from silo.dataset.shards.stored import NeedsIds, StoredDataset
 from silo.dataset.subset import Subset
-from silo.format.manifest import Shard
+from silo.format.manifest import Manifest, Shard
 from silo.phrases import bad_option, counted, listing, warn
 from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
 
@@ -79,6 +79,15 @@ class View:
     @cached_property
     def whole(self) -> "View":
         return View(self.stores)
+
+    @property
+    def record_count(self) -> int:
+        """Of its stores, whichever rows it has."""
+        return int(self._record_starts[-1])
+
+    def each_store(self) -> Iterator[tuple[StoredDataset, int, int]]:
+        """Yields each store with the numbers of its first row and of its first record among all."""
+        return zip(self.stores, self._store_starts.tolist(), self._record_starts.tolist(), strict=False)
 
     @property
     def is_in_order(self) -> bool:
@@ -174,12 +183,17 @@ class View:
 
     def is_from_input(self, pattern: str) -> Array:
         """Tells for each row whether its input, or a folder above that, ends with this path or glob."""
-        paths = (PurePosixPath(info.name) for info in self.manifest.provenance.inputs)
-        matches = np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
-        if not matches.any():
-            names = listing((info.name for info in self.manifest.provenance.inputs), 5)
+        matches = [_inputs_matching(store.manifest, pattern) for store in self.stores]
+        if not any(own.any() for own in matches):
+            names = listing((info.name for store in self.stores for info in store.manifest.provenance.inputs), 5)
             raise bad_option("from_input", f"the name of an input or of its folder ({names})", pattern)
-        return matches[self.stores[0].inputs_of(self.all_origins())]
+        origins = self.all_origins()
+        if len(self.stores) == 1:
+            return matches[0][self.stores[0].inputs_of(origins)]
+        found, numbers = np.zeros(len(self), bool), self.store_numbers(np.arange(len(self)))
+        for number, store in enumerate(self.stores):
+            found[numbers == number] = matches[number][store.inputs_of(origins[numbers == number])]
+        return found
 
     def name_row(self, row: int) -> str:
         return "row {:,} (record {:,} of {})".format(row, *reversed(self.origin(row)))
@@ -263,6 +277,11 @@ class View:
 
     def _store_numbers(self, stored: Array) -> Array:
         return self._store_starts.searchsorted(stored, "right") - 1
+
+
+def _inputs_matching(manifest: Manifest, pattern: str) -> Array:
+    paths = (PurePosixPath(info.name) for info in manifest.provenance.inputs)
+    return np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
 
 
 def _value(one: Fetched, column: Column) -> Any:

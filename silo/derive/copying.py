@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -26,9 +26,9 @@ from silo.tasks.ledger import Ledger
 class CopyStage(Stage):
     runner: ClassVar[str] = "silo.derive.copying:Copier"
 
-    source: Source
+    sources: list[Source]
     outs: list[Folder]
-    """Each piece names its own among them."""
+    """Each is written from the source at the same place. A piece names its own among them."""
 
     def discard(self, order: WorkOrder) -> None:
         pending_shard(self.outs[order.stretches[0].output], order.name).discard()
@@ -36,12 +36,15 @@ class CopyStage(Stage):
 
 class Copier:
     def __init__(self, stage: CopyStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
-        self._view, self._outs, self._heartbeat = stage.source.open(), stage.outs, memory.heartbeat
+        self._stage, self._heartbeat = stage, memory.heartbeat
+        self._views: dict[Folder, View] = {}
 
     def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> tuple[int, Shard]:
-        (piece,), view, counts = order.stretches, self._view, Counts()
+        (piece,), counts = order.stretches, Counts()
+        source = self._stage.sources[piece.output]
+        view = self._views.get(source.path) or self._views.setdefault(source.path, source.open())
         names, last_record, last_windowed = [column.name for column in view.schema.columns], -1, -1
-        with pending_shard(self._outs[piece.output], order.name) as pending:
+        with pending_shard(self._stage.outs[piece.output], order.name) as pending:
             writer = ShardWriter(pending.file, view.schema, order.budget.drop_page_cache)
             pending.callback(writer.close)
             for rows in piece.tables(view, names):
@@ -51,31 +54,30 @@ class Copier:
                 counts.windowed += int(np.count_nonzero(np.diff(windowed)))
                 counts.records, last_record, last_windowed = int(records[-1]) + 1, rows.records[-1], windowed[-1]
                 columns = {name: values_of(rows.table[name]) for name in names}
-                self._restore_texts(columns, rows.records, starts)
+                _restore_texts(view, columns, rows.records, starts)
                 _count_tokens(view, columns, counts)
                 writer.write(columns, records.astype(np.uint32), rows.origins)
                 self._heartbeat()
             counts.kept, counts.rows = counts.records, writer.rows
-            size, checksum, digest, pages = writer.finish()
             parts = Paged([Part(0, piece.number, piece.number + 1, "", "", 0, 0)], Part)
-            shard = Shard("", writer.rows, size, checksum, digest, view.manifest.summary.encoder, parts, counts)
-            shard.pages = pages
+            shard = writer.finish(view.manifest.summary.encoder, parts, counts, self._heartbeat)
             shard = pending.deliver(shard, view.schema, self._heartbeat)
             writer.start_writeback()
         return piece.output, shard
 
-    def _restore_texts(self, columns: dict[str, Values], records: Array, starts: Array) -> None:
-        """Gives a record's first row the text that only its first window had, if that window is not copied."""
-        schema = self._view.schema
-        traces = [part.trace for part in schema.parts] + schema.traces("record")
-        for name in traces if self._view.has_windows else ():
-            if isinstance(texts := columns.get(name), list):
-                for row in (row for row in np.flatnonzero(starts).tolist() if texts[row] is None):
-                    texts[row] = self._view.cell(int(self._all_records.searchsorted(records[row])), name)
 
-    @cached_property
-    def _all_records(self) -> Array:
-        return self._view.all_records()
+def _restore_texts(view: View, columns: dict[str, Values], records: Array, starts: Array) -> None:
+    """Gives a record's first row the text that only its first window had, if that window is not copied."""
+    traces = [part.trace for part in view.schema.parts] + view.schema.traces("record")
+    for name in traces if view.has_windows else ():
+        if isinstance(texts := columns.get(name), list):
+            for row in (row for row in np.flatnonzero(starts).tolist() if texts[row] is None):
+                texts[row] = view.cell(int(_all_records(view).searchsorted(records[row])), name)
+
+
+@lru_cache(1)
+def _all_records(view: View) -> Array:
+    return view.all_records()
 
 
 def _count_tokens(view: View, columns: dict[str, Values], counts: Counts) -> None:

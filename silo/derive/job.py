@@ -14,9 +14,7 @@ from silo.format.opening import read_manifest
 class Derive(Job):
     """A job that makes something of a dataset. A subclass's docstring is the help of its command and function."""
 
-    name: ClassVar[str]
-    example: ClassVar[str]
-    """Arguments of its command."""
+    source_name = "data"
     revision: ClassVar[int] = 1
     """Raise it when the same options on the same data give another result."""
 
@@ -33,8 +31,16 @@ class Derive(Job):
 
 @dataclass(frozen=True)
 class Save(Derive):
-    """Writes a view of a dataset to the folder `out`, as a dataset of its own."""
+    """Writes a view of a dataset to the folder `out`, as a dataset of its own.
+
+    Each part of a mix gets a folder inside `out`.
+    """
 
     name = "save"
     runner = "silo.derive.subset:save"
     revision = 2
+
+    def outputs(self) -> dict[str, str]:
+        folder = super().outputs()[""]
+        parts = getattr(self.data, "parts", None) if not isinstance(self.data, os.PathLike) else None
+        return {name: f"{folder}/{name}" for name in parts} if parts else {"": folder}

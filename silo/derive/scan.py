@@ -11,12 +11,12 @@ from silo.dataset.contents.records import Records, records_in
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
 from silo.derive.source import Source, spans_of
-from silo.derive.workers import Workers
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
 from silo.engine.worker.protocol import SPAN_START, Report, Stage, Stopped, WorkOrder
+from silo.engine.workers import Workers
 from silo.errors import ResourceError
 from silo.files.paths import Folder, file_blocks
-from silo.format.layout import SEARCHED
+from silo.format.layout import INTERIM
 from silo.format.manifest import Step
 from silo.output.base import Output
 from silo.output.exported_files import new_file
@@ -46,7 +46,7 @@ class Scan:
 
     def __init__(self, view: View, step: Step, output: Output[Any], workers: Workers) -> None:
         self._view, self._output, self._workers = view, output, workers
-        self._stem = f"{SEARCHED}{key_of(step.content, step.options, step.revision):016x}"
+        self._stem = f"{INTERIM}{key_of(step.content, step.options, step.revision):016x}"
         self._width = 0
 
     def path_of(self, name: object) -> Folder:
@@ -56,8 +56,9 @@ class Scan:
         self._width = scanner.width
         stage = ScanStage(Source.of(self._view), scanner, self._output.path, self._stem)
         spans = spans_of(self._view)
-        missing = (span for span in spans if self._output.size_of(f"{self._stem}-{span.stretches[0].number}") is None)
-        self._workers.run(stage, missing, lambda _: None)
+        missing = (span for span in spans if not self._output.has_finished(f"{self._stem}-{span.stretches[0].number}"))
+        source = str(self._view.stores[0].path)
+        self._workers.run(stage, missing, lambda done: self._output.commit_file(*done), lambda _: source)
 
     def rows(self) -> Iterator[Array]:
         """Yields what the scanner gave, in order."""
@@ -90,10 +91,10 @@ class ScanWriter:
     def __init__(self, stage: ScanStage, memory: MemoryGuard, descriptors: Sequence[int]) -> None:
         self._stage, self._memory, self._view = stage, memory, stage.source.open()
 
-    def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> None:
+    def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> tuple[str, int]:
         (piece,) = order.stretches
-        scanner = self._stage.scanner
-        with new_file(self._stage.out / f"{self._stage.stem}-{piece.number}", self._memory.heartbeat) as file:
+        scanner, name = self._stage.scanner, f"{self._stage.stem}-{piece.number}"
+        with new_file(self._stage.out / name, self._memory.heartbeat) as file:
             for records in records_in(self._view, piece.tables(self._view, scanner.columns)):
                 ids = id_count(self._view, records)
                 needed = scanner.bytes_an_id * ids
@@ -103,6 +104,7 @@ class ScanWriter:
                     what = f"hashing records of about {ids:,} ids"
                     raise Stopped(SPAN_START, ResourceError, what, short.needs_bytes) from None
                 file.write(scanner.scan(records).tobytes())
+            return name, file.tell()
 
 
 def id_count(view: View, records: Records) -> int:

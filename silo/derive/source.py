@@ -7,26 +7,58 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset, open_dataset
+from silo.dataset.mix import Mix
 from silo.dataset.randomness import key_of
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
 from silo.derive.job import Derive
 from silo.engine.attempts import Span
-from silo.files.paths import Folder
-from silo.format.manifest import Step
-from silo.phrases import bad_option
+from silo.engine.workers import Demands
+from silo.files.paged import Paged
+from silo.files.paths import Folder, client_bytes, file_stamp
+from silo.format.layout import MANIFEST
+from silo.format.manifest import Derivation, Part, Provenance, Step
+from silo.phrases import MIB, bad_option
+from silo.resources.planner import Costs
 
 _SCATTERED_ROWS = 2**18
+_BLOCK_BYTES = 24 * MIB
+"""Arrow's functions, and the arrays for one block of rows."""
 
 
 def view_of(data: Any, option: str = "data") -> View:
-    if not isinstance(data, Dataset | str | os.PathLike):
-        raise bad_option(option, "a dataset or its folder", data)
+    if isinstance(data, Mix) or not isinstance(data, Dataset | str | os.PathLike):
+        raise bad_option(option, "one dataset or its folder", data)
     return (data if isinstance(data, Dataset) else open_dataset(data))._view
+
+
+def views_of(data: Any) -> dict[str, View]:
+    """Gives what a job reads, by name: the parts of a mix, or one dataset without a name."""
+    return {name: part._view for name, part in data.parts.items()} if isinstance(data, Mix) else {"": view_of(data)}
+
+
+def demands_of(request: Derive, views: Sequence[View]) -> Demands:
+    """Says what it takes to read some datasets in workers."""
+    stores = list(dict.fromkeys(store for view in views for store in view.stores))
+    client = client_bytes([str(request.out), *(str(store.path) for store in stores)])
+    size = sum(store.size for store in stores)
+    costs = Costs(size, 0, worker_reader_bytes=_BLOCK_BYTES, parent_library_bytes=client, worker_library_bytes=client)
+    manifests = [str(store.path / MANIFEST) for store in stores] if request.executor == "ray" else []
+    return Demands(costs, size, {name: file_stamp(name) for name in manifests})
+
+
+def provenance_of(source: View, step: Step) -> Provenance:
+    """Describes what a step makes of a dataset."""
+    store, known = source.stores[0], source.manifest
+    steps = [*(store.derivation.steps if store.derivation else ()), step]
+    counts = Paged(map(int, np.diff(store.input_starts)), int)
+    parts = None if (own := known.input_parts) is None else Paged((replace(part, stamp="") for part in own), Part)
+    return replace(known.provenance, derivation=Derivation(steps, counts, known.preparation, parts))
 
 
 def step_of(
@@ -89,7 +121,7 @@ class Piece(NamedTuple):
 def spans_of(view: View, output: int = 0) -> Iterator[Span]:
     """Divides a view into spans of one piece each. A record's rows that follow each other stay in one."""
     if view.is_in_order:
-        for number, mask in shard_masks(view):
+        for _, _, number, mask in shard_masks(view):
             size = view.manifest.shards[number].size
             yield Span([Piece(number, np.packbits(mask), output=output)], size=size, stored_size=size)
         return

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from silo.dataset.view import View
 from silo.derive.copying import CopyStage
 from silo.derive.job import Derive, Save
-from silo.derive.source import Source, is_same_request, spans_of, step_of, view_of
-from silo.derive.workers import Workers
+from silo.derive.source import Source, demands_of, is_same_request, provenance_of, spans_of, step_of, views_of
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
-from silo.errors import OptionError, OutputError
+from silo.engine.runner import Target, Work, carry_out
+from silo.engine.workers import Demands, Workers
+from silo.errors import OptionError
 from silo.files.durable import writing
-from silo.files.paged import Paged
 from silo.files.paths import Folder, folder_at, location_of
 from silo.format import digest
 from silo.format.counts import Summary
@@ -26,19 +27,25 @@ from silo.format.layout import TOKENIZER_FILES
 from silo.format.manifest import (
     FORMAT_VERSION,
     NO_STATISTICS,
-    Derivation,
     Duplicates,
     Manifest,
-    Part,
     Provenance,
     Shard,
     Step,
 )
 from silo.output.base import Contents, Output
-from silo.output.choose import claim_output, remove_dataset
+from silo.output.choose import remove_dataset
 from silo.phrases import flag
 from silo.report.account import summary_lines
 from silo.report.progress import Reporter
+
+
+class Wish(NamedTuple):
+    """A dataset that a job is to write."""
+
+    source: View
+    """What it takes its rows from."""
+    step: Step
 
 
 class Chosen(NamedTuple):
@@ -62,94 +69,128 @@ class Workplace(NamedTuple):
 
 
 def save(request: Save, reporter: Reporter, host: Host) -> Outcome:
-    if not len(view := view_of(request.data)):
+    views = views_of(request.data)
+    if not all(map(len, views.values())):
         raise OptionError("save: expected a dataset with rows, got an empty view")
-    steps = {folder_at(request.out): step_of(request, {}, [view])}
-    (manifest,) = write_subsets(request, view, steps, lambda _: [Chosen(view)], reporter, host)
-    return outcome_of(manifest, request.out)
-
-
-def outcome_of(manifest: Manifest, out: object, heading: str = "written") -> Outcome:
-    return Outcome(to_builtins(manifest.summary), [(heading, str(out)), *summary_lines(manifest)])
+    wishes = {name: Wish(view, step_of(request, {}, [view])) for name, view in views.items()}
+    return write_subsets(request, wishes, lambda _: list(map(Chosen, views.values())), reporter, host)
 
 
 def write_subsets(
     request: Derive,
-    source: View,
-    steps: dict[Folder, Step],
+    wishes: dict[str, Wish],
     choose: Callable[[Workplace], list[Chosen]],
     reporter: Reporter,
     host: Host,
     stale: Sequence[Folder] = (),
-) -> list[Manifest]:
-    """Writes a dataset for each step, and removes the `stale` ones. Nothing is replaced before all are whole.
+    advise: Callable[[Manifest], Iterable[str]] = lambda manifest: (),
+) -> Outcome:
+    """Writes a dataset for each wish, and removes the `stale` ones. Nothing is replaced before all are whole.
 
-    `choose` gives the rows of each, and is not called if all are there already.
+    A wish's name is that of its folder inside the job's output, or empty for that output itself. `choose` gives the
+    rows of each, and is not called if all are there already.
     """
-    for out, step in steps.items():
-        if location_of(str(out)) in map(location_of, step.sources):
-            raise OptionError(f"{out} is read, so it cannot be the output too. Choose another {flag('out')}.")
-
-    def waiting_for(out: Folder) -> Callable[[], None]:
-        return lambda: reporter.notice(f"another process is writing {out}; waiting for it")
-
-    with ExitStack() as stack:
-        # In one order, so that two runs cannot each wait for an output that the other has.
-        outputs = {out: stack.enter_context(claim_output(out, waiting_for(out))) for out in sorted(steps, key=str)}
-        subsets = [_Subset(outputs[out], source, step, request) for out, step in steps.items()]
-        if unfinished := [subset for subset in subsets if subset.manifest is None]:
-            workers = stack.enter_context(Workers(request, source, reporter, host))
-            for subset in unfinished:
-                subset.begin()
-            first = unfinished[0]
-            with writing(first.output.scratch):
-                chosen = choose(Workplace(first.output, first.step, workers, stack))
-            work = [(subset, rows) for subset, rows in zip(subsets, chosen, strict=True) if subset in unfinished]
-            _copy(source, work, workers)
-        for folder in stale:
-            remove_dataset(folder, waiting_for(folder))
-            reporter.note(f"removed {folder}, which was a part of an earlier split")
-        return [subset.publish() for subset in subsets]
+    return carry_out(request, _Subsetting(request, wishes, choose, reporter, stale, advise), reporter, host)
 
 
-def _copy(source: View, work: list[tuple["_Subset", Chosen]], workers: Workers) -> None:
-    """Writes the shards of all outputs in one run of the workers."""
-    spans = (
-        span
-        for number, (subset, chosen) in enumerate(work)
-        for span in spans_of(chosen.view, number)
-        if span.stretches[0].number not in subset.shards
-    )
-    stage = CopyStage(Source.of(source), [subset.output.path for subset, _ in work])
-    workers.run(stage, spans, lambda done: work[done[0]][0].commit(done[1]))
-    for subset, chosen in work:
-        subset.finish(chosen, workers)
+class _Subsetting(Work):
+    def __init__(
+        self,
+        request: Derive,
+        wishes: dict[str, Wish],
+        choose: Callable[[Workplace], list[Chosen]],
+        reporter: Reporter,
+        stale: Sequence[Folder],
+        advise: Callable[[Manifest], Iterable[str]],
+    ) -> None:
+        super().__init__()
+        self._request, self._choose, self._reporter = request, choose, reporter
+        self._stale, self._advise = stale, advise
+        out = folder_at(request.out)
+        self._subsets = {name: _Subset(out / name if name else out, wish, request) for name, wish in wishes.items()}
+        self.targets = list(self._subsets.values())
+        self._sources = list(dict.fromkeys(wish.source for wish in wishes.values()))
+        read = {location_of(source) for wish in wishes.values() for source in wish.step.sources}
+        for target in self.targets:
+            if location_of(str(target.path)) in read:
+                raise OptionError(
+                    f"{target.path} is read, so it cannot be the output too. Choose another {flag('out')}."
+                )
+
+    def demands(self) -> Demands:
+        return demands_of(self._request, self._sources)
+
+    def do(self, workers: Workers) -> None:
+        subsets = list(self._subsets.values())
+        first = next(subset for subset in subsets if subset.manifest is None)
+        with writing(first.output.scratch):
+            chosen = self._choose(Workplace(first.output, first.step, workers, self))
+        work = [(subset, rows) for subset, rows in zip(subsets, chosen, strict=True) if subset.manifest is None]
+        spans = (
+            span
+            for number, (subset, rows) in enumerate(work)
+            for span in spans_of(rows.view, number)
+            if span.stretches[0].number not in subset.shards
+        )
+        stage = CopyStage([Source.of(subset.source) for subset, _ in work], [subset.path for subset, _ in work])
+        workers.run(stage, spans, lambda done: work[done[0]][0].commit(done[1]), lambda _: first.step.sources[0])
+        for subset, rows in work:
+            subset.finish(rows, workers)
+
+    def publish(self) -> Outcome:
+        for folder in self._stale:
+            remove_dataset(
+                folder, partial(self._reporter.notice, f"another process is writing {folder}; waiting for it")
+            )
+            self._reporter.note(f"removed {folder}, which was a part of an earlier split")
+        manifests = {name: subset.publish() for name, subset in self._subsets.items()}
+        for warning in dict.fromkeys(chain.from_iterable(map(self._advise, manifests.values()))):
+            self._reporter.warn(warning)
+        out = str(self._request.out)
+        if whole := manifests.get(""):
+            return Outcome(to_builtins(whole.summary), [("written", out), *summary_lines(whole)])
+        lines = [line for name, own in manifests.items() for line in [(name, f"{out}/{name}"), *summary_lines(own)]]
+        return Outcome({"parts": {name: to_builtins(own.summary) for name, own in manifests.items()}}, lines)
 
 
-class _Subset:
+class _Subset(Target):
     """One output, from its claim to its manifest."""
 
-    def __init__(self, output: Output[Any], source: View, step: Step, request: Derive) -> None:
-        _refuse_if_different(output, step, request.may_replace(output.owner))
-        self.output, self.step, self._source = output, step, source
-        self._provenance = replace(_provenance(source, step), owner=request.owner)
-        self.shards = _reusable(output, self._provenance)
-        self._reused = len(self.shards)
+    def __init__(self, path: Folder, wish: Wish, request: Derive) -> None:
+        self.path, self.source, self.step = path, wish.source, wish.step
+        self._provenance = replace(provenance_of(wish.source, wish.step), owner=request.owner)
         self._contents: Contents = {}
         """What is still to be published beside the shards."""
         self.manifest: Manifest | None = None
+
+    def conflict(self) -> str | None:
+        output = self.output
+        unfinished = output.journal.provenance if output.journal.shards else None
+        if not (earlier := output.manifest.provenance if output.manifest else unfinished):
+            return None
+        old = earlier.derivation.steps[-1] if earlier.derivation else None
+        if old and is_same_request(old, self.step):
+            return None
+        how = f"by {old.name} of {old.sources[0]} with {old.options}" if old else "from raw files"
+        return f"holds a dataset that was made differently: {how}"
+
+    def take_stock(self) -> bool:
+        output = self.output
+        self.shards = _reusable(output, self._provenance)
+        self._reused = len(self.shards)
         if output.manifest and output.is_published(self._provenance, list(self.shards.values())):
             summary = replace(output.manifest.summary, shards_reused=self._reused, retries=0)
             self.manifest = replace(output.manifest, summary=summary)
+        return self.manifest is None
 
     def begin(self) -> None:
-        known, folder = self._source.manifest, self._source.stores[0].path
+        known, folder = self.source.manifest, self.source.stores[0].path
         tokenizers = [stored_tokenizer(folder, known, at).read_bytes() for at in range(len(known.tokenizers))]
         self._contents = {name: [file] for name, file in zip(TOKENIZER_FILES, tokenizers, strict=False)}
         self.output.begin(self._provenance, list(self.shards.values()), tokenizers)
 
     def finish(self, chosen: Chosen, workers: Workers) -> None:
-        known = self._source.manifest
+        known = self.source.manifest
         shards = [self.shards[number] for number in sorted(self.shards)]
         summary = Summary.of(
             (shard.counts for shard in shards),
@@ -158,7 +199,7 @@ class _Subset:
             shards_reused=self._reused,
             retries=workers.retries,
             encoder=known.summary.encoder,
-            plan=workers.planner.plan.as_json(),
+            plan=workers.plan.as_json(),
             **chosen.counts or {},
         )
         summary.dropped |= chosen.dropped or {}
@@ -171,7 +212,7 @@ class _Subset:
             summary=summary,
             shards=shards,
             statistics=None,
-            schema=self._source.schema,
+            schema=self.source.schema,
             duplicates=chosen.duplicates,
         )
 
@@ -184,29 +225,6 @@ class _Subset:
     def commit(self, shard: Shard) -> None:
         # A worker's copy of the empty default is not known as the default, and would be written as bad JSON.
         self.shards[shard.position[1]] = self.output.commit(replace(shard, statistics=NO_STATISTICS))
-
-
-def _refuse_if_different(output: Output[Any], step: Step, overwrite: bool) -> None:
-    earlier = (
-        output.manifest.provenance if output.manifest else output.journal.provenance if output.journal.shards else None
-    )
-    if overwrite or not (earlier or output.damage):
-        return
-    if earlier is None:
-        raise OutputError(output.damage)
-    old = earlier.derivation.steps[-1] if earlier.derivation else None
-    if old is None or not is_same_request(old, step):
-        how = f"by {old.name} of {old.sources[0]} with {old.options}" if old else "from raw files"
-        remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
-        raise OutputError(f"{output.path} holds a dataset that was made differently: {how}. {remedy}")
-
-
-def _provenance(source: View, step: Step) -> Provenance:
-    (store,), known = source.stores, source.manifest
-    steps = [*(store.derivation.steps if store.derivation else ()), step]
-    counts = Paged(map(int, np.diff(store.input_starts)), int)
-    parts = None if (own := known.input_parts) is None else Paged((replace(part, stamp="") for part in own), Part)
-    return replace(known.provenance, derivation=Derivation(steps, counts, known.preparation, parts))
 
 
 def _reusable(output: Output[Any], provenance: Provenance) -> dict[int, Shard]:

@@ -28,6 +28,11 @@ class Job(RunOptions):
 
     runner: ClassVar[str]
     """The function that `perform` calls. It is named and not imported, so that a command loads only what it runs."""
+    name: ClassVar[str]
+    example: ClassVar[str]
+    """Arguments of its command."""
+    source_name: ClassVar[str]
+    """Its first argument: `inputs` for files of records, or `data` for a dataset."""
     writes_datasets: ClassVar[bool] = True
 
     if TYPE_CHECKING:

@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 
 class Page:
-    _in_hand: "deque[weakref.ref[Page]]" = deque()  # noqa: RUF012
+    _in_hand: "deque[weakref.ref[Page]]" = deque()
 
     def __init__(self, content: bytes) -> None:
         self.checksum, self.read = xxhash.xxh3_64_hexdigest(content), spooled(content)

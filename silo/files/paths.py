@@ -106,6 +106,10 @@ def file_stamp(path: str) -> str:
     return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}:{found.st_ino}"
 
 
+def file_size(path: str) -> int:
+    return int(file_stamp(path).partition(":")[0])
+
+
 def file_blocks(path: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False) -> Iterator[bytes]:
     try:
         if is_remote(path):

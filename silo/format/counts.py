@@ -1,6 +1,6 @@
 """The account of a shard or a dataset: what became of every record and every token."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -18,7 +18,12 @@ DROP_REASONS = {
     "answer_not_found": "None of a question's answers is in its context.",
     "duplicate": "`dedup` found an earlier record like it.",
     "leaked": "`dedup` found a test item in it, or `split` found a record like it in another part.",
+    "http_error": "A crawl's response has another status than 200.",
+    "not_html": "A crawl's response is neither a web page nor plain text.",
+    "unreadable_page": "A crawl's response cannot be decoded, or is too large or too deeply nested.",
 }
+BY_NAME = ("dropped", "removed", "rewritten", "unjudged")
+"""The counts that are a dict of counts."""
 
 
 class Counts(msgspec.Struct, gc=False, omit_defaults=True):
@@ -29,7 +34,11 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     dropped: dict[str, int] = {}
     """For each reason, the records that were left out for it."""
     removed: dict[str, int] = {}
-    """Those among them that the transform dropped, by reason. They are listed in `removed.jsonl`."""
+    """Those among them that a filter or the transform dropped, by reason. They are listed in `removed.jsonl`."""
+    rewritten: dict[str, int] = {}
+    """For each kind of change that the filters make to a text, how often they made it."""
+    unjudged: dict[str, int] = {}
+    """For each language that the rules of quality have no thresholds for, the records that they let pass."""
     rejected: int = 0
     """Bad records that were skipped."""
     rows: int = 0
@@ -103,12 +112,16 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
 
     def add(self, other: "Counts") -> None:
         for name in Counts.__struct_fields__:
-            if name not in ("dropped", "removed"):
+            if name in BY_NAME:
+                self.add_to(getattr(self, name), getattr(other, name))
+            else:
                 setattr(self, name, getattr(self, name) + getattr(other, name))
-        for reason, count in other.removed.items():
-            self.removed[reason] = self.removed.get(reason, 0) + count
-        for reason, count in other.dropped.items():
-            self.drop(reason, count)
+
+    @staticmethod
+    def add_to(total: dict[str, int], counts: Mapping[str, int]) -> None:
+        for name, count in counts.items():
+            if count:
+                total[name] = total.get(name, 0) + count
 
 
 class Summary(Counts, kw_only=True, omit_defaults=False):
@@ -140,8 +153,8 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
     @classmethod
     def of(cls, parts: Iterable[Counts], **run: Any) -> "Summary":
         total = Counts.total(parts)
-        total.dropped = dict(sorted(total.dropped.items()))
-        total.removed = dict(sorted(total.removed.items()))
+        for name in BY_NAME:
+            setattr(total, name, dict(sorted(getattr(total, name).items())))
         return cls(**{name: getattr(total, name) for name in Counts.__struct_fields__}, **run)
 
 
@@ -151,6 +164,6 @@ def missed_by_reason(counts: Counts) -> dict[str, int]:
 
 
 def dropped_by_silo(counts: Counts) -> dict[str, int]:
-    """Counts the dropped records without the transform's, whose reasons may have the same names."""
+    """Counts the dropped records without those that filters removed, whose reasons may have the same names."""
     own = {reason: count - counts.removed.get(reason, 0) for reason, count in counts.dropped.items()}
     return {reason: count for reason, count in own.items() if count and reason != "filtered"}

@@ -2,6 +2,7 @@
 
 import re
 
+ARROW = ".arrow"
 MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 DUPLICATES = "duplicates.jsonl"
@@ -13,11 +14,11 @@ WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
 STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"
 DAMAGED = f"{WORK_FOLDER}/damaged"
-SEARCHED = f"{WORK_FOLDER}/searched-"
-"""The start of the names of what a search for duplicates keeps until it has published."""
+INTERIM = f"{WORK_FOLDER}/interim-"
+"""The start of the names of the results that a job keeps until it has published, such as a search's keys."""
 RETIRED = f"{WORK_FOLDER}/retired-"
 """The start of the names of an earlier version's files, which are kept for as long as it is read."""
-SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.arrow")
+SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.(arrow|jsonl\.gz|parquet)")
 LISTS_NAME = re.compile(r"lists-[0-9a-f]{32}")
 OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")
 

@@ -9,7 +9,7 @@ import xxhash
 from silo.files.paged import Paged
 from silo.format import lists
 from silo.format.counts import Counts, Summary
-from silo.format.layout import CONFLICTS, DUPLICATES, REJECTED, REMOVED, TOKENIZER_FILES
+from silo.format.layout import ARROW, CONFLICTS, DUPLICATES, REJECTED, REMOVED, TOKENIZER_FILES
 from silo.format.statistics import Statistics
 from silo.phrases import KIB
 from silo.schema import ChatSettings, Schema, TokenizerFacts
@@ -74,6 +74,8 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     revision: int = 0
     pages: PageChecks | None = None
     used_files: Paged[UsedFile] | None = None
+    suffix: str = ARROW
+    """The end of its final name. A cleaned corpus has shards of JSON Lines or Parquet."""
 
     @property
     def has_a_row_a_record(self) -> bool:
@@ -91,7 +93,7 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     def final_name(self) -> str:
         """Names sort in row order however the input was divided, and differ whenever the content does."""
         source, offset = self.position
-        return f"part-{source:07d}-{offset:015d}-{self.checksum[:8]}.arrow"
+        return f"part-{source:07d}-{offset:015d}-{self.checksum[:8]}{self.suffix}"
 
 
 class InputInfo(msgspec.Struct, omit_defaults=True):
@@ -104,6 +106,19 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     @property
     def is_read_once(self) -> bool:
         return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.location.split(" + "))
+
+
+class StoredFilter(msgspec.Struct):
+    name: str
+    options: dict[str, Any]
+    revision: int
+    contents: dict[str, str]
+    """The checksum of what each option that names a file held."""
+
+    @property
+    def effect(self) -> dict[str, Any]:
+        """All that decides what it does, wherever its files are."""
+        return self.options | self.contents | {"revision": self.revision}
 
 
 class Settings(msgspec.Struct):
@@ -122,6 +137,7 @@ class Settings(msgspec.Struct):
     keeps_end: list[int] = []
     """The tokenizers that truncate from the start, if anything is truncated."""
     chat: ChatSettings | None = None
+    filters: list[StoredFilter] = []
 
 
 class Step(msgspec.Struct):
@@ -207,6 +223,11 @@ class Manifest(msgspec.Struct):
     duplicates: Duplicates | None = None
     checksums: dict[str, str] = {}
     """Of the files that list records."""
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether it is a cleaned corpus, which has records and no ids."""
+        return not self.tokenizers
 
     @property
     def preparation(self) -> Counts:

@@ -104,6 +104,15 @@ def read_manifest(folder: Folder, *, with_lists: bool = False, name: str = MANIF
     return manifest
 
 
+def require_ids(folder: Folder, manifest: Manifest) -> None:
+    """Refuses the output of `clean` where a tokenized dataset is needed."""
+    if manifest.holds_text:
+        raise DatasetError(
+            f"{folder}: expected a prepared dataset, got cleaned text. Give it as the input of a task such as text, or "
+            "read its records with silo.read."
+        )
+
+
 def _damaged(path: Folder, content: bytes, cause: str) -> NotOurs:
     is_cut_short = _OPENING.startswith(content) and (path.with_name(WORK_FOLDER) / "lock").exists()
     if content.startswith(_OPENING) or is_cut_short:

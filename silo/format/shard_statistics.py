@@ -8,7 +8,8 @@ import msgspec
 from silo.files.paths import Folder
 from silo.format.layout import STATISTICS
 from silo.format.manifest import Shard, with_counts_before
-from silo.format.statistics import Statistics
+from silo.format.measures import Example
+from silo.format.statistics import Outlier, Statistics
 
 
 class _Line(msgspec.Struct, array_like=True):
@@ -26,9 +27,11 @@ def gather(folder: Folder, shards: list[Shard]) -> tuple[Statistics, list[bytes]
     for shard, _, records_before in with_counts_before(shards):
         if stored := shard.statistics or earlier.get(_name(shard)):
             statistics = msgspec.json.decode(stored, type=Statistics)
-            for outlier in (*statistics.long_words, *statistics.long_sequences):
-                outlier.record += 0 if outlier.input else records_before
-                outlier.input = shard.parts[outlier.input].input
+            examples = [each for spread in statistics.spreads for each in (*spread.passed, *spread.failed)]
+            located: list[Outlier | Example] = [*statistics.long_words, *statistics.long_sequences, *examples]
+            for found in located:
+                found.record += 0 if found.input else records_before
+                found.input = shard.parts[found.input].input
             total.add(statistics)
             lines.append(msgspec.json.encode(_Line(_name(shard), stored)) + b"\n")
     return total, lines

@@ -6,6 +6,8 @@ from itertools import accumulate, zip_longest
 
 import msgspec
 
+from silo.format.measures import Spread, merged
+
 EXACT_UP_TO = 512
 EDGES = [*range(EXACT_UP_TO + 1), *((64 + step) << shift for shift in range(3, 27) for step in range(1, 65))]
 """Bucket n of a histogram holds the lengths above edge n - 1, up to edge n. Edges are at most 1.6% apart."""
@@ -78,6 +80,8 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     long_words: list[Outlier] = []
     long_sequences: list[Outlier] = []
     shards: int = 0
+    spreads: list[Spread] = []
+    """What the filters measured."""
 
     def add(self, other: "Statistics") -> None:
         for ours, theirs in ((self.before, other.before), (self.after, other.after)):
@@ -89,6 +93,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         self.lost = list(map(sum, zip_longest(self.lost, other.lost, fillvalue=0)))
         for token, count in other.special.items():
             self.special[token] = self.special.get(token, 0) + count
+        self.spreads = merged([*self.spreads, *other.spreads])
         self.long_words = largest([*self.long_words, *other.long_words])
         self.long_sequences = largest([*self.long_sequences, *other.long_sequences])
 

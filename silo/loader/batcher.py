@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from silo.arrays import Array, offsets_of, ranges
+from silo.arrays import Array, ranges
 from silo.dataset.dataset import Dataset
-from silo.dataset.mix import Mix
-from silo.dataset.randomness import key_of
+from silo.dataset.order import Order, Units, epoch_key
 from silo.dataset.view import Figure, figure_of
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
@@ -18,7 +17,6 @@ from silo.loader.collators.base import BatchOptions
 from silo.loader.epochs import Epoch, Selection, SlicedEpoch
 from silo.loader.grouped import GroupedEpoch, Grouping, Steps
 from silo.loader.lines import Claims
-from silo.loader.order import Order, Units
 from silo.phrases import counted, flag
 
 Overrides = tuple[tuple[str, Any], ...]
@@ -37,20 +35,18 @@ class Planned(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, data: Dataset | Mix, options: BatchOptions) -> None:
+    def __init__(self, data: Dataset, options: BatchOptions) -> None:
         self.data, self.options, self._view = data, options, data._view
         view = self._view
         self._collation = options.collate.bind(view, options.pad_to_multiple_of)
         if options.padding_side == "left" and not self._collation.may_pad_left:
             raise OptionError("Loader: padding_side='left' is for padded texts, pairs, chats and passages.")
-        parts = list(data.parts.values()) if isinstance(data, Mix) else [data]
-        self._part_names = list(data.parts) if isinstance(data, Mix) else []
-        self._part_starts = offsets_of(list(map(len, parts)))
-        self._units = Units(self._part_starts, list(data.counts.values()) if isinstance(data, Mix) else [len(data)])
+        self._part_names, self._units = data._part_names, data._units
+        self._part_starts = self._units.part_starts
         self._own_epochs = self._collation.own_epochs(options)
         if options.whole_records and view.has_windows:
             self._units = Units.of_records(view, self._units)
-        claims = self._collation.claims(repeats_rows=isinstance(data, Mix) and max(data.passes.values()) > 1)
+        claims = self._collation.claims(repeats_rows=bool((np.diff(self._part_starts) < data._units.draws).any()))
         is_grouped = not self._own_epochs and (options.max_tokens or options.by_source or claims)
         self._grouping = self._group(claims) if is_grouped else None
         self.target_count = self._collation.target_count
@@ -90,7 +86,7 @@ class Batcher:
         count = 0 if planned.is_filler else len(rows)
         batch._made_of = rows
         batch.rows, batch.records = rows[:count].copy(), fetched.records()[:count]
-        if isinstance(self.data, Mix):
+        if self._part_names:
             batch.sources = [self._part_names[part] for part in self._parts_of(batch.rows).tolist()]
         else:
             store = self._view.stores[0]
@@ -107,13 +103,13 @@ class Batcher:
         return targets is None or any(targets(rows).any() for rows in ranges(len(self._view)))
 
     def _key(self, epoch: int) -> int:
-        return key_of(self.options.seed, epoch)
+        return epoch_key(self.options.seed, epoch)
 
     def _parts_of(self, rows: Array) -> Array:
         return self._part_starts.searchsorted(rows, "right") - 1
 
     def _source_of_rows(self) -> Figure:
-        if isinstance(self.data, Mix):
+        if self._part_names:
             return self._parts_of
         inputs_of = self._view.stores[0].inputs_of
         return figure_of(self._view.measure("input", lambda _, block: inputs_of(block.origins())))

@@ -4,10 +4,10 @@ from bisect import bisect_left, insort
 
 import numpy as np
 
+from silo.dataset.order import Order
 from silo.dataset.randomness import below, key_of, shuffled
 from silo.dataset.view import Figure
 from silo.loader.epochs import PooledEpoch, Selection
-from silo.loader.order import Order
 
 
 class BestFitEpoch(PooledEpoch):

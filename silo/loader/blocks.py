@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from silo.arrays import Array, offsets_of
+from silo.dataset.order import POOL_UNITS, Order, Units
 from silo.dataset.randomness import key_of, permute, shuffled
 from silo.dataset.view import View
-from silo.loader.order import POOL_UNITS, Order, Units
 from silo.options import Options, Positive, option
 
 # Both are part of what a saved state means.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from silo.arrays import Array
-from silo.loader.order import POOL_UNITS, Order
+from silo.dataset.order import POOL_UNITS, Order
 from silo.phrases import NO_LIMIT
 
 

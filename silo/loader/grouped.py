@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from silo.arrays import Array
+from silo.dataset.order import Order
 from silo.dataset.randomness import below, key_of, shuffled
 from silo.dataset.view import Figure
 from silo.loader.epochs import PooledEpoch, Selection
 from silo.loader.lines import Claims, DistinctLine, Line
-from silo.loader.order import Order
 from silo.phrases import warn
 
 _MOST_ROWS = 0.9

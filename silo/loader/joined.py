@@ -9,10 +9,10 @@ import numpy as np
 
 from silo.arrays import Array, offsets_of
 from silo.dataset.interleaving import Interleaving
+from silo.dataset.order import POOL_UNITS, Order
 from silo.dataset.randomness import key_of, permute
 from silo.dataset.view import Figure
 from silo.loader.epochs import Epoch, Run, Selection
-from silo.loader.order import POOL_UNITS, Order
 
 _SHUFFLED_AT_ONCE = 2**12
 

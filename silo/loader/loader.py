@@ -32,7 +32,7 @@ class Loader:
 
     def __init__(
         self,
-        data: Dataset | Mix,
+        data: Dataset,
         *,
         batch_size: int | None = None,
         max_tokens: int | None = None,
@@ -49,7 +49,7 @@ class Loader:
         collate: Collator | Callable[..., Mapping[str, Any]] | None = None,
         prefetch: bool = True,
     ) -> None:
-        if not isinstance(data, Dataset | Mix) or not len(data):
+        if not isinstance(data, Dataset) or not len(data):
             raise OptionError(f"Loader: expected a dataset with rows, from silo.open or silo.mix, got {excerpt(data)}")
         if batch_size is None and max_tokens is None:
             raise OptionError("Loader: expected batch_size or max_tokens")

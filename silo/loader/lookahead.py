@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
+from silo.dataset.order import Order
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.view import View
 from silo.loader.batcher import Planned
-from silo.loader.order import Order
 
 _DOWNLOADS = 4
 _LARGEST_SLAB = 2**16

@@ -48,7 +48,19 @@ class Output(ABC, Generic[Where]):
         """Takes over a shard that a worker has delivered."""
 
     @abstractmethod
+    def commit_file(self, name: str, size: int) -> None:
+        """Notes that a worker has finished a file that is needed only until the job is published."""
+
+    def has_finished(self, name: str) -> bool:
+        """Tells whether an earlier run has committed such a file, and it is still there."""
+        return name in self.journal.finished and self.size_of(name) == self.journal.finished[name]
+
+    @abstractmethod
     def publish(self, manifest: Manifest, contents: Contents) -> None: ...
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Ends a run whose result lies elsewhere, and removes its journal and its files."""
 
     @property
     def owner(self) -> str:

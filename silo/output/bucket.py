@@ -24,7 +24,7 @@ from silo.files.bucket.path import RemotePath
 from silo.files.bucket.side_by_side import for_each
 from silo.files.durable import writing
 from silo.files.paths import each_file
-from silo.format.layout import LISTS_NAME, LOCK, MANIFEST, OUTLINE_NAME, SHARD_NAME, STATISTICS, WORK_FOLDER
+from silo.format.layout import ARROW, LISTS_NAME, LOCK, MANIFEST, OUTLINE_NAME, SHARD_NAME, STATISTICS, WORK_FOLDER
 from silo.format.manifest import Manifest, Provenance, Shard
 from silo.output.base import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign, with_checksums
 from silo.output.journal import Entry, Journal, as_lines
@@ -72,6 +72,13 @@ class BucketOutput(Output[RemotePath]):
             raise self._fault
         self._unwritten.append(Entry(shard=shard))
         return shard
+
+    def commit_file(self, name: str, size: int) -> None:
+        self._unwritten.append(Entry(finished={name: size}))
+
+    def clear(self) -> None:
+        self._flush()
+        self._delete({f"{WORK_FOLDER}/{name}" for name in (self.path / WORK_FOLDER).sizes()} - {LOCK})
 
     def publish(self, manifest: Manifest, contents: Contents) -> None:
         present = self.path.sizes()
@@ -146,18 +153,20 @@ class ShardForBucket(PendingShard[RemotePath]):
         from silo.format.outline import outline_of
 
         self.file.flush()
-        outline = outline_of(self.file, schema)
         shard.file = shard.final_name
-        shard.outline, shard.outline_size = xxhash.xxh3_128_hexdigest(outline), len(outline)
         (self._out / shard.file).upload(self.file, heartbeat)
-        (self._out / shard.outline_file).write_bytes(outline)
+        if shard.suffix == ARROW:
+            outline = outline_of(self.file, schema)
+            shard.outline, shard.outline_size = xxhash.xxh3_128_hexdigest(outline), len(outline)
+            (self._out / shard.outline_file).write_bytes(outline)
         if self._rejects:
             (self._out / shard.rejects_file).upload(self._rejects, heartbeat)
 
 
 @contextlib.contextmanager
-def claim_prefix(path: RemotePath, on_wait: Callable[[], None]) -> Iterator[BucketOutput]:
-    refuse_if_foreign(path, {name.split("/")[0] for name in path.sizes()})
+def claim_prefix(path: RemotePath, on_wait: Callable[[], None], is_own: bool) -> Iterator[BucketOutput]:
+    if not is_own:
+        refuse_if_foreign(path, {name.split("/")[0] for name in path.sizes()})
     try:
         output = BucketOutput(path, Lease(path / LOCK, on_wait), None)
     except Refused as error:

@@ -15,9 +15,12 @@ from silo.output.bucket import ShardForBucket, claim_prefix, look_at_prefix
 from silo.output.folder import ShardInFolder, claim_folder, look_at_folder
 
 
-def claim_output(out: Folder, on_wait: Callable[[], None]) -> AbstractContextManager[Output[Any]]:
-    """Locks it for one run. `on_wait` is called once if another run has it."""
-    return claim_folder(out, on_wait) if isinstance(out, Path) else claim_prefix(out, on_wait)
+def claim_output(out: Folder, on_wait: Callable[[], None], is_own: bool = False) -> AbstractContextManager[Output[Any]]:
+    """Locks it for one run. `on_wait` is called once if another run has it.
+
+    A folder that holds other files is refused, unless its name shows that it `is_own`.
+    """
+    return claim_folder(out, on_wait, is_own) if isinstance(out, Path) else claim_prefix(out, on_wait, is_own)
 
 
 def look_at_output(out: Folder) -> Output[Any]:

@@ -11,11 +11,13 @@ from typing import IO, Any
 import msgspec
 
 from silo.errors import InputError, OutputError
-from silo.files import durable, lock
+from silo.files import durable
 from silo.files.paths import Folder, file_blocks, file_stamp, names_in
+from silo.files.reading import drop_page_cache
 from silo.format.health import checksum_of
 from silo.phrases import flag, listing
 
+_CACHED_BYTES = 2**23
 _RECEIPT = "receipt.json"
 _BESIDE_AN_EXPORT = re.compile(r"\..*|(README|LICEN[CS]E).*|lost\+found")
 
@@ -26,6 +28,14 @@ def new_file(path: Folder, heartbeat: Callable[[], None] = lambda: None) -> Iter
         yield file
         if not isinstance(path, Path):
             path.upload(file, heartbeat)
+
+
+def append(file: IO[bytes], data: Any) -> None:
+    """Writes to a large file, whose earlier pages leave the cache so that they do not count as memory."""
+    before = file.tell()
+    file.write(data)
+    if file.tell() // _CACHED_BYTES > before // _CACHED_BYTES:
+        drop_page_cache(file.fileno(), max(0, before - 8 * _CACHED_BYTES), file.tell())
 
 
 def open_locally(path: Folder) -> IO[bytes]:
@@ -50,19 +60,18 @@ class Receipt(msgspec.Struct):
     """A file that still has its stamp need not be read."""
 
 
-class ExportedFiles(contextlib.ExitStack):
-    """A hidden folder beside the output has the receipt of the last export and, on a disk, its unfinished files.
+class ExportedFiles:
+    """A hidden folder beside the output has the receipt of the last export and its unfinished work.
 
     If the output is a folder that the user has made, that one is inside it, since it may be a volume of its own.
     """
 
-    def __init__(self, out: Folder, is_folder: bool, on_wait: Callable[[], None]) -> None:
-        super().__init__()
-        self.beside, self._work, self._on_wait = out.parent, out.with_name(f".{out.name}.silo"), on_wait
+    def __init__(self, out: Folder, is_folder: bool) -> None:
+        self.beside, self.work = out.parent, out.with_name(f".{out.name}.silo")
         self._folder = out if is_folder else None
         if is_folder and isinstance(out, Path) and out.is_dir():
             inside = out / ".silo-export"
-            self._work = inside if inside.exists() or not (self._work / _RECEIPT).exists() else self._work
+            self.work = inside if inside.exists() or not (self.work / _RECEIPT).exists() else self.work
         self._ready: list[Path] = []
         self._outdated: list[tuple[Folder, str]] = []
         self._checksum_of = functools.cache(lambda name, stamp: checksum_of(self.beside / name))
@@ -74,20 +83,9 @@ class ExportedFiles(contextlib.ExitStack):
     def has_any(self) -> bool:
         return any(map(self._stamp, self.receipt.files))
 
-    @property
-    def created(self) -> int:
-        return len(self._ready)
-
-    def claim(self) -> None:
-        """Another export may have finished meanwhile."""
-        with durable.writing(self.beside):
-            if isinstance(self._work, Path):
-                self.enter_context(lock.exclusive(self._work / "lock", self._on_wait))
-                self._scratch = self._work
-            else:
-                self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="silo-")))
-            self._clear_scratch()
-        self.callback(self._clear_scratch)
+    def start(self, scratch: Path) -> None:
+        """Begins an export that has the lock, and makes its files in `scratch`. Another may have finished meanwhile."""
+        self._scratch = scratch
         self.receipt = self._read_receipt()
 
     def refuse_foreign(self, names: list[str], may_replace: bool) -> None:
@@ -108,6 +106,16 @@ class ExportedFiles(contextlib.ExitStack):
         with durable.writing(self.beside), durable.synced(path := durable.temporary_name(self._scratch)) as file:
             self._ready.append(path)
             yield file
+
+    def create_from(self, pieces: list[Folder]) -> None:
+        """Makes a file of the bytes of some others."""
+        if len(pieces) == 1 and isinstance(pieces[0], Path):
+            with durable.writing(self.beside):
+                self._ready.append(durable.twin_of(pieces[0], self._scratch))
+            return
+        with self.create() as file:
+            for block in (block for piece in pieces for block in file_blocks(str(piece), drop_cache=True)):
+                append(file, block)
 
     def outdate(self, folder: str, pattern: str) -> None:
         """Has `publish` delete the files that a reader has made of the earlier export."""
@@ -170,16 +178,12 @@ class ExportedFiles(contextlib.ExitStack):
 
     def _read_receipt(self) -> Receipt:
         with contextlib.suppress(OSError, ValueError):
-            receipt = msgspec.json.decode((self._work / _RECEIPT).read_bytes(), type=Receipt)
+            receipt = msgspec.json.decode((self.work / _RECEIPT).read_bytes(), type=Receipt)
             if not any(name.startswith("/") or ".." in name.split("/") for name in receipt.files):
                 return receipt
         return Receipt()
 
     def _write_receipt(self, receipt: Receipt) -> None:
-        with new_file(self._work / _RECEIPT) as file:
+        with new_file(self.work / _RECEIPT) as file:
             file.write(msgspec.json.encode(receipt))
         self.receipt = receipt
-
-    def _clear_scratch(self) -> None:
-        for temporary in self._scratch.glob("*.tmp"):
-            temporary.unlink()

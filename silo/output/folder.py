@@ -21,13 +21,13 @@ from silo.format.layout import (
     CONFLICTS,
     DAMAGED,
     DUPLICATES,
+    INTERIM,
     LISTS_NAME,
     LOCK,
     MANIFEST,
     REJECTED,
     REMOVED,
     RETIRED,
-    SEARCHED,
     SHARD_NAME,
     STATISTICS,
     TOKENIZER_FILES,
@@ -80,6 +80,15 @@ class OutputFolder(Output[Path]):
             durable.sync((self.path / name).parent)
         return shard
 
+    def commit_file(self, name: str, size: int) -> None:
+        with durable.writing(self.path):
+            self._note(Entry(finished={name: size}))
+
+    def clear(self) -> None:
+        with durable.writing(self.path):
+            self._sweep(set(), is_done=True)
+            self.journal_path.unlink(missing_ok=True)
+
     def publish(self, manifest: Manifest, contents: Contents) -> None:
         self._require_shards(manifest, self.size_of)
         manifest, moves, lists = manifest.for_storing()
@@ -107,7 +116,8 @@ class OutputFolder(Output[Path]):
         with contextlib.suppress(OSError):
             self.manifest = finished(self.path)
             self._sweep(self._published() | files_of(self.journal.shards))
-            if files_of(self.journal.shards) <= self._published():
+            has_other_results = any(map(self.has_finished, self.journal.finished))
+            if files_of(self.journal.shards) <= self._published() and not has_other_results:
                 self.journal_path.unlink(missing_ok=True)
 
     def _note(self, entry: Entry) -> None:
@@ -120,7 +130,7 @@ class OutputFolder(Output[Path]):
     def _sweep(self, needed: set[str], is_done: bool = False) -> None:
         retired.keep_what_is_read(self.path, self.journal.owned - needed)
         in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.scratch)}
-        in_work = {name for name in in_work if not name.startswith(RETIRED if is_done else (RETIRED, SEARCHED))}
+        in_work = {name for name in in_work if not name.startswith(RETIRED if is_done else (RETIRED, INTERIM))}
         for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
@@ -160,12 +170,12 @@ class ShardInFolder(PendingShard[Path]):
 
 
 @contextlib.contextmanager
-def claim_folder(path: Path, on_wait: Callable[[], None]) -> Iterator[OutputFolder]:
+def claim_folder(path: Path, on_wait: Callable[[], None], is_own: bool) -> Iterator[OutputFolder]:
     """Locks the folder for one run. A run that fails with nothing finished leaves no trace."""
     with durable.writing(path):
         existed = path.is_dir()
         names = set(os.listdir(path)) - {"lost+found"} if existed else set()
-        refuse_if_foreign(path, names)
+        refuse_if_foreign(path, set() if is_own else names)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(lock.exclusive(path / LOCK, on_wait))

@@ -1,4 +1,4 @@
-"""The journal of an unfinished run: a line for its provenance, then one for each shard as it is committed."""
+"""The journal of an unfinished run: a line for its provenance, then one for each unit of work as it is done."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     shard: Shard | None = None
     owned: list[str] = []
     """Files that silo wrote or is about to write, and so may delete."""
+    finished: dict[str, int] = {}
+    """The size of each file that holds a unit's result and is no shard. Its name says what it was made from."""
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Journal:
     provenance: Provenance | None = None
     shards: list[Shard] = field(default_factory=list)
     owned: set[str] = field(default_factory=set)
+    finished: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, lines: Iterable[bytes]) -> "Journal":
@@ -44,7 +47,8 @@ class Journal:
 
     def restart(self, provenance: Provenance, shards: list[Shard]) -> list[Entry]:
         """Gives the entries that stand for all earlier ones. They are yet to be written, and taken."""
-        return [Entry(FORMAT_VERSION, provenance, owned=sorted(self.owned)), *(Entry(shard=shard) for shard in shards)]
+        first = Entry(FORMAT_VERSION, provenance, owned=sorted(self.owned), finished=dict(self.finished))
+        return [first, *(Entry(shard=shard) for shard in shards)]
 
     def take(self, entry: Entry) -> None:
         if entry.format_version:  # Of another version's run, only the names of its files are of use.
@@ -52,6 +56,7 @@ class Journal:
             self.shards = []
         if entry.shard:
             self.shards.append(entry.shard)
+        self.finished |= entry.finished
         self.owned.update(filter(is_inside, [*entry.owned, entry.shard.file if entry.shard else ""]))
 
 

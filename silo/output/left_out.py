@@ -19,6 +19,8 @@ class LeftOut(msgspec.Struct, array_like=True, order=True):
     """What is wrong with it, if it was rejected."""
     reason: str = ""
     """Why it was removed, if it was."""
+    text: str = ""
+    """The start of a removed record, if its input cannot be read again."""
 
 
 def rejected_records(folder: Folder, shards: list[Shard], inputs: Sequence[InputInfo]) -> Iterator[dict[str, Any]]:
@@ -30,7 +32,9 @@ def rejected_records(folder: Folder, shards: list[Shard], inputs: Sequence[Input
 def removed_records(folder: Folder, shards: list[Shard], inputs: Sequence[InputInfo]) -> Iterator[dict[str, Any]]:
     for name, entry in _entries(folder, shards, inputs, "removed"):
         if entry.reason:
-            yield {"origin": (name, entry.record), "reason": entry.reason}
+            yield {"origin": (name, entry.record), "reason": entry.reason} | (
+                {"text": entry.text} if entry.text else {}
+            )
 
 
 def _entries(

@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import Any
 
 from silo.files.paged import Paged, in_order
-from silo.format.manifest import InputInfo, Provenance, Settings
-from silo.phrases import excerpt, flag
+from silo.format.manifest import InputInfo, Provenance, Settings, StoredFilter
+from silo.phrases import excerpt, flag, listing
 
 REMOVED = -1
 
@@ -56,11 +56,24 @@ def recipe_differences(old: Settings, new: Settings) -> Iterator[str]:
         yield "the tokenizer's chat template, or a token that it names, differs"
     if old.keeps_end != new.keeps_end:
         yield "the side on which the tokenizer truncates differs"
+    yield from _differences_in_filters(old.filters, new.filters)
     before, after = _settings(old), _settings(new)
     for name, now in after.items():
         if name not in before or _exactly(before[name]) != _exactly(now):
             was = _shown(before[name]) if name in before else "not recorded"
             yield f"{name if ' ' in name else flag(name).rstrip('=')} was {was}, now {_shown(now)}"
+
+
+def _differences_in_filters(old: list[StoredFilter], new: list[StoredFilter]) -> Iterator[str]:
+    names_before, names_now = ([each.name for each in filters] for filters in (old, new))
+    if names_before != names_now:
+        yield f"the filters were {listing(names_before)}, now {listing(names_now)}"
+        return
+    for before, after in zip(old, new, strict=True):
+        for name, now in after.effect.items():
+            if (was := before.effect.get(name)) != now:
+                change = "names other content" if name in after.contents else f"was {_shown(was)}, now {_shown(now)}"
+                yield f"{name} of the filter {after.name} {change}"
 
 
 def _settings(recipe: Settings) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from silo.errors import OptionError
 from silo.files.paths import folder_at
 from silo.format.health import stored_tokenizer
 from silo.format.manifest import Manifest
-from silo.format.opening import read_manifest
-from silo.phrases import flag
+from silo.format.opening import read_manifest, require_ids
+from silo.phrases import flag, listing
+from silo.preparing.intake import NO_FILTER
 from silo.preparing.request import Request
 from silo.sources.base import Record
 from silo.sources.options import ReadOptions
@@ -39,6 +40,7 @@ def choose(request: Request) -> Choices:
 
     folder = folder_at(getattr(request.like, "path", request.like))
     earlier = read_manifest(folder)
+    require_ids(folder, earlier)
     recipe = earlier.provenance.recipe
     kind = type(request.task) if request.task else task_class(recipe.task)
     if kind.name != recipe.task:
@@ -79,8 +81,14 @@ def with_present_fields(choices: Choices, first: Callable[[], list[Record]]) -> 
     return choices._replace(task=replace(task, keep=keep))
 
 
-def check_transform(request: Request, earlier: Manifest | None) -> None:
-    """Refuses to go on without the transform that the `like` dataset had, since such data may look right and not be."""
+def check_cleaning(request: Request, earlier: Manifest | None) -> None:
+    """Refuses to go on without the transform or the filters of the `like` dataset. Such data may only look right."""
+    if earlier and earlier.provenance.recipe.filters and not request.filter:
+        names = listing(each.name for each in earlier.provenance.recipe.filters)
+        raise OptionError(
+            f"the {flag('like')} dataset was made with the filters {names}. Pass those that these records need with "
+            f"{flag('filter')}, or pass {flag('filter', NO_FILTER)}. A test set should lose no records."
+        )
     if earlier and (name := earlier.provenance.recipe.transform) and not (request.transform or request.no_transform):
         raise OptionError(
             f"the {flag('like')} dataset was made with the transform {name}. Pass it again with {flag('transform')}, "

@@ -1,6 +1,6 @@
 """From finished shards to a dataset: the last checks, and the manifest."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,11 +17,11 @@ from silo.output.left_out import rejected_records, removed_records
 from silo.phrases import counted, flag, listing
 from silo.preparing.request import Request
 from silo.preparing.resolve import ResolvedRequest
-from silo.preparing.schedule import FinishedShards
 from silo.preparing.shard_stage import changed_input
 from silo.report.account import dropped_text
 from silo.report.advice import refuse_lost_text
 from silo.report.figures import statistics_as_json
+from silo.resources.planner import Plan
 from silo.sources.inputs import stamps_of
 from silo.tasks import specials
 from silo.tasks.base import SettledTask
@@ -29,6 +29,14 @@ from silo.tasks.labelling import labels
 from silo.tasks.labelling.label_checks import refuse_ambiguous_labels
 
 FEWEST_BAD_TO_FAIL = 100
+
+
+class FinishedShards(NamedTuple):
+    shards: list[Shard]
+    reused: int
+    plan: Plan
+    retries: int
+    encoder: str
 
 
 def publish_dataset(
@@ -99,7 +107,7 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
         retries=finished.retries,
         encoder=finished.encoder,
         plan=finished.plan.as_json(),
-        encoder_reason=finished.slow_because if finished.encoder != "kernel" else None,
+        encoder_reason=resolved.slow_because if finished.encoder != "kernel" else None,
     )
     manifest = Manifest(
         format="silo",
@@ -131,6 +139,8 @@ def _too_little_kept(summary: Summary, max_bad_share: float) -> str | None:
         found = f"none of {counted(records, 'record')} was kept ({fates})" if records else "the input has no records"
         if summary.dropped.get("no_label"):
             return f"expected at least one row, but {found}. To store them, pass {flag('keep_unlabelled', True)}."
+        if summary.removed:
+            return f"expected at least one row, but {found}. Check that the filters and the transform suit this text."
         return f"expected at least one row, but {found}. Check the input, its fields and the length options."
     if rejected >= FEWEST_BAD_TO_FAIL and rejected > records * max_bad_share:
         return (

@@ -3,7 +3,7 @@
 import json
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,12 @@ def task_of(view: View) -> Task:
 
 
 class RecordsOfView:
-    def __init__(self, view: View, transform: Any) -> None:
+    def __init__(self, view: View, transform: Any, heartbeat: Callable[[], None] = lambda: None) -> None:
         """Raises DatasetError if the records are not to be had."""
         self._view, self._task = view, task_of(view)
-        self._rereader = None if self._task.store_records else Rereader(view.stores[0], self._task, transform)
+        self._rereader = (
+            None if self._task.store_records else Rereader(view.stores[0], self._task, transform, heartbeat=heartbeat)
+        )
 
     def as_seen(self) -> Iterator[Record]:
         """Gives each record once, where its first row is, and chats in TRL's layouts."""

@@ -1,28 +1,23 @@
 """A request to prepare data: the arguments of `prepare`, and the options that every task's command has."""
 
-import os
 import pkgutil
 from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import msgspec
-
-from silo.engine.job import Job, Outcome
+from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError
-from silo.filters.user.transform import Transform
-from silo.format.opening import is_dataset
+from silo.files.paths import path_at
 from silo.options import option
-from silo.phrases import KIB, bad_option, flag, parse_size
+from silo.phrases import bad_option, flag
+from silo.preparing.intake import Intake
 from silo.report.progress import Reporter
-from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, ReadOptions
 from silo.tasks import TASKS
 from silo.tasks.base import Task
 
-Share = Annotated[float, msgspec.Meta(ge=0, le=1, description="a number from 0 to 1")]
-_basic, _bad = (partial(option, group=group) for group in ("Basics", "Bad records"))
+_basic = partial(option, group="Basics")
 
 
 def _roles(given: Any) -> dict[str, str]:
@@ -35,7 +30,7 @@ def _roles(given: Any) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Request(ReadOptions, Job):
+class Request(Intake):
     """Tokenizes `inputs` into the folder `out`, and opens the result. What is already there is not redone.
 
     `inputs` is a path, a glob or a list of them; an iterable of str or dict; or a table that exports an Arrow
@@ -44,8 +39,6 @@ class Request(ReadOptions, Job):
 
     runner = "silo.preparing.run:prepare"
 
-    inputs: Any
-    out: str | os.PathLike[str]
     task: Task | None = None
     _: KW_ONLY
     tokenizer: object = _basic(None, "A hub name, a tokenizer.json or its folder.", short="-t", metavar="NAME|FILE|DIR")
@@ -55,26 +48,12 @@ class Request(ReadOptions, Job):
     )
     like: Any = _basic(None, "Take the tokenizer, options and label ids of an earlier run.", metavar="PREPARED_DIR")
     allow_unknown: bool = _basic(False, "Go on though the tokenizer does not know over a fifth of the characters.")
-    no_header: bool | None = None
-    merge_splits: bool = MERGE_SPLITS
-    transform: Transform | str | None = option(
-        None,
-        "Takes each record as a dict. Returns a dict, a list of them, or None or a Drop to drop it.",
-        group="Reading",
-        metavar="MODULE:FUNCTION",
-    )
-    no_transform: bool = option(False, "These records need none, though those of `like` had one.", group="Reading")
-    transform_version: str | int | None = option(
-        None, "Change it when the transform has changed in a way that silo cannot see.", group="Reading", metavar="V"
-    )
-    transform_caches: bool = option(False, "What the transform changes as it runs is only a cache.", group="Reading")
-    on_bad: Literal["fail", "skip"] = _bad("fail", "'skip' lists bad records in rejected.jsonl.")
-    max_bad_share: Share = _bad(0.01, "Fail all the same above this share.", metavar="SHARE")
-    max_record_bytes: int | str = MAX_RECORD_BYTES
-    dry_run: bool = option(False, "Give the plan, and do nothing.", group="Running")
+    no_transform: bool = option(False, "These records need none, though those of `like` had one.", group="Cleaning")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.task, Task) and not self.task.needs_tokenizer:
+            return
         if self.task is not None and not (isinstance(self.task, Task) and self.task.name in TASKS):
             raise bad_option("task", "one such as silo.Text()", self.task)
         if self.tokenizer is None and self.like is None:
@@ -84,8 +63,6 @@ class Request(ReadOptions, Job):
             )
         if self.transform and self.no_transform:
             raise OptionError(f"expected one of {flag('transform')} and {flag('no_transform', True)}, got both")
-        if self.record_limit < KIB:
-            raise bad_option("max_record_bytes", "1K or more", self.max_record_bytes)
 
     def sources(self) -> list[Any]:
         return [self.like] if self.like else []
@@ -99,11 +76,7 @@ class Request(ReadOptions, Job):
         inputs = list(map(str, self.inputs))
         summary = places.summary | {"reads": inputs + places.summary["reads"]}
         lines = [*(("reads", name) for name in inputs), *places.lines]
-        if self.like in pending and not is_dataset(self.like):
+        if any(source in pending and not path_at(source).exists() for source in (self.like, *inputs)):
             return Outcome(summary, lines)
         plan = replace(self, dry_run=True).perform(reporter, host)
         return Outcome(summary | plan.summary, lines + plan.lines)
-
-    @property
-    def record_limit(self) -> int:
-        return parse_size(self.max_record_bytes, "max_record_bytes")

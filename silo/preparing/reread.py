@@ -1,131 +1,126 @@
 """Reads a dataset's inputs again, to give the records that its rows were made from."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import count, islice, takewhile
+from typing import Any
 
 import numpy as np
 
 from silo.arrays import Array
 from silo.dataset.shards.stored import StoredDataset
 from silo.errors import DatasetError, InputError
+from silo.filters import filter_class, specs
+from silo.filters.base import Filter, Site
+from silo.filters.batches import Entry, ParsedRecords
+from silo.filters.chain import Chain, Loaded
 from silo.filters.user import transform, used_files
-from silo.format.manifest import InputInfo, Part
-from silo.phrases import flag
-from silo.preparing.resolve import transform_identity
-from silo.preparing.reuse import unchanged_parts
-from silo.sources.base import BadRecord, Expectation, Record
-from silo.sources.formats.columnar_file import ColumnarFile
-from silo.sources.inputs import Input
-from silo.sources.options import ReadOptions
-from silo.sources.read import parsed_records
-from silo.sources.resolve import Paths, resolve_inputs
-from silo.tasks.base import Task
-from silo.tasks.settle import expectation
+from silo.filters.user.as_filter import UsersTransform
+from silo.format.manifest import Settings
+from silo.phrases import NO_LIMIT, flag
+from silo.preparing.raw_inputs import RawInputs
+from silo.preparing.transform_trial import transform_identity
+from silo.sources.base import Record
+from silo.tasks.base import SettledTask, Task
+
+_RECORDS_AT_ONCE = 64
 
 
 class Rereader:
     def __init__(
-        self, store: StoredDataset, task: Task, function: transform.Transform | str | None, for_dropped: bool = False
+        self,
+        store: StoredDataset,
+        task: Task,
+        function: transform.Function | str | None,
+        for_dropped: bool = False,
+        heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         """Raises DatasetError unless the records can be made again. Storing them is no remedy `for_dropped` ones."""
         self._for_dropped = for_dropped
-        self._store, self._provenance, self._task = store, store.manifest.provenance, task
-        self._function = self._checked_transform(function)
+        self._store, self._provenance = store, store.manifest.provenance
+        self._settled = settled_as_stored(task, self._provenance.recipe)
+        self._filters = Chain(self._checked_filters(function), Site(self._settled, heartbeat))
         are_unchanged = used_files.checker()
         for file in (file for shard in store.manifest.shards for file in shard.used_files or ()):
             if not are_unchanged([file]):
                 raise self._refusal(f"its transform read {file.path}, which has changed", "Put it back as it was")
-        self._wanted = expectation(task, has_transform=self._function is not None)
         self.has_variants = bool(store.manifest.preparation.records_added)
         """Whether the transform made several records of one, so that they are numbered otherwise than the inputs'."""
         if self.has_variants and store.derivation:
             raise self._refusal("its transform made several records of one, and silo cannot tell which of them it has")
-        if (parts := store.manifest.input_parts) is None:
-            raise self._refusal("an earlier release derived it, and did not note what its inputs held")
-        self._parts: dict[int, list[Part]] = defaultdict(list)
-        for part in parts:
-            self._parts[part.input].append(part)
+        self._inputs = RawInputs(store.manifest, task, self._refusal, heartbeat)
 
     def records(self, numbers: Array) -> Iterator[Record]:
         """Checks the inputs now, and then yields the records with some rising numbers."""
-        needed = sorted(self._parts) if self.has_variants else np.unique(self._store.inputs_of(numbers)).tolist()
+        needed = self._inputs.numbers if self.has_variants else np.unique(self._store.inputs_of(numbers)).tolist()
         for number in needed:
-            self._check(number)
-        return self._read(needed, iter(numbers))
+            self._inputs.check(number)
+        return self._read(needed, numbers)
 
     def all_but(self, numbers: Array) -> Iterator[tuple[int, int, Record]]:
         """Yields the other records that the task saw, each with its number and that of its origin."""
-        place, known = 0, set(numbers.tolist())
-        for number in sorted(self._parts):
-            self._check(number)
-            parsed = parsed_records(self._open(number, True), self._provenance.max_record_bytes, skips=True)
-            for origin, (_, _, record) in enumerate(parsed, int(self._store.input_starts[number])):
-                for made in self._made_of(record) if self.has_variants or place not in known else [None]:
-                    if made is not None and place not in known:
-                        yield place, origin, made
-                    place += 1
+        for number in self._inputs.numbers:
+            self._inputs.check(number)
+        known = set(numbers.tolist())
+        for place, origin, record in self._made(self._inputs.numbers, lambda origin: origin not in known):
+            if isinstance(record, dict) and place not in known:
+                yield place, origin, record
 
-    def _read(self, inputs: list[int], numbers: Iterator[int]) -> Iterator[Record]:
-        wanted, place = next(numbers, None), 0
+    def _read(self, inputs: list[int], numbers: Array) -> Iterator[Record]:
+        if not len(numbers):
+            return
+        listed = numbers.data
+
+        def is_wanted(number: int) -> bool:
+            return listed[min(bisect_left(listed, number), len(listed) - 1)] == number
+
+        for place, _, record in self._made(inputs, is_wanted, last=listed[-1]):
+            if is_wanted(place):
+                yield self._required(record)
+            if place == listed[-1]:
+                return
+        self._required(None)
+
+    def _made(
+        self, inputs: list[int], is_wanted: Callable[[int], bool], last: int = NO_LIMIT
+    ) -> Iterator[tuple[int, int, Any]]:
+        """Yields what the filters make of records, with its number and its origin's.
+
+        Where those are the same, only the records that are wanted are filtered.
+        """
+        places = count()
         for number in inputs:
-            place = place if self.has_variants else int(self._store.input_starts[number])
-            for _, _, record in parsed_records(self._open(number, True), self._provenance.max_record_bytes, skips=True):
-                for made in self._made_of(record) if self.has_variants or place == wanted else [None]:
-                    if place == wanted:
-                        yield self._required(made)
-                        if (wanted := next(numbers, None)) is None:
-                            return
-                    place += 1
-        if wanted is not None:
-            self._required(None)
+            numbered = enumerate(self._inputs.records(number), int(self._store.input_starts[number]))
+            numbered = takewhile(lambda found: found[0] <= last, numbered)  # type: ignore[assignment]
+            entries = (
+                Entry(0, origin, record) for origin, record in numbered if self.has_variants or is_wanted(origin)
+            )
+            source = self._provenance.inputs[number].name
+            while some := list(islice(entries, _RECORDS_AT_ONCE if self._filters else 1)):
+                for batch in self._filters.run(ParsedRecords(source, some, self._settled)):
+                    for _, origin, record in batch.entries:
+                        yield next(places) if self.has_variants else origin, origin, record
 
-    def _made_of(self, record: Record | BadRecord) -> list[Record | None]:
-        """Gives what the task saw of a record. None stands for one that it did not get."""
-        if isinstance(record, BadRecord):
-            return [None]
-        try:
-            return [*transform.apply(self._function, record)] or [None] if self._function else [record]
-        except BadRecord:
-            return [None]
-
-    def _required(self, record: Record | None) -> Record:
-        if record is None:
+    def _required(self, record: Any) -> Record:
+        if not isinstance(record, dict):
             raise self._refusal("its inputs or its transform no longer give the records that they gave")
         return dict(record)
 
-    def _open(self, number: int, with_all_fields: bool = False) -> Input:
-        info: InputInfo = self._provenance.inputs[number]
-        if info.is_read_once:
-            raise self._refusal(f"its input {info.name} cannot be read twice")
-        is_aligned = self._task.takes_two_files(self._function is not None) and " + " in info.location
-        wanted = replace(self._wanted, all_columns=True) if with_all_fields else self._wanted
-        source = self._resolved(info, wanted, is_aligned)
-        source.name = info.name
-        return source
-
-    def _resolved(self, info: InputInfo, wanted: Expectation, is_aligned: bool) -> Input:
-        paths = Paths(info.location.split(" + ") if is_aligned else [info.location])
-        options = ReadOptions(**self._provenance.recipe.reading)
+    def _checked_filters(self, given: transform.Function | str | None) -> list[Loaded]:
+        """Gives those of the dataset's filters that are needed again. A kept record needs only its rewriting."""
+        stored = self._provenance.recipe.filters
+        if not self._for_dropped:
+            rewrites = any(filter_class(each.name).rewrites for each in stored)
+            stored = [each for each in stored if rewrites and _bears_on_text(filter_class(each.name))]
         try:
-            return resolve_inputs(paths, options, wanted, merges_splits=True, aligned=is_aligned)[0]
+            filters = list(map(specs.from_stored, stored))
         except InputError as error:
-            raise self._refusal(f"its input {info.name} is gone or cannot be read ({error})", "Put it back") from None
+            raise self._refusal(str(error).rstrip("."), "Put it back as it was") from None
+        if function := self._checked_transform(given):
+            filters.insert(0, UsersTransform(transform=function))
+        return list(map(Loaded.of, filters))
 
-    def _check(self, number: int) -> None:
-        source, parts = self._open(number), self._parts[number]
-        if all(part.stamp == source.stamp() for part in parts):
-            return
-        try:
-            is_same = len(list(unchanged_parts(source, parts))) == len(parts)
-            if isinstance(source, ColumnarFile):  # Its hashes cover only the columns that were read.
-                is_same &= source.likeness() == self._provenance.inputs[number].likeness
-        except InputError:
-            is_same = False
-        if not is_same:
-            raise self._refusal(f"its input {source.name} has changed since it was prepared", "Put the old one back")
-
-    def _checked_transform(self, given: transform.Transform | str | None) -> transform.Transform | None:
+    def _checked_transform(self, given: transform.Function | str | None) -> transform.Function | None:
         """Gives the transform after checking that it is the dataset's own.
 
         A transform is never loaded by what a folder says, since that would run a stranger's code.
@@ -149,3 +144,12 @@ class Rereader:
         if self._for_dropped:
             advice = f"{remedy or 'Prepare the data from a file'}."
         return DatasetError(f"{self._store.path}: its records cannot be read again, as {cause}. {advice}")
+
+
+def settled_as_stored(task: Task, recipe: Settings) -> SettledTask:
+    """Gives as much of a settled task as it takes to find a record's texts and labels."""
+    return SettledTask(task, word_fields=recipe.word_columns, class_names=recipe.class_names)
+
+
+def _bears_on_text(kind: type[Filter]) -> bool:
+    return kind.rewrites or kind.finds_languages

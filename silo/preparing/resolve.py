@@ -1,7 +1,6 @@
 """All that is found out before the output folder is touched: tokenizers, inputs and open options."""
 
 import dataclasses
-import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,20 +11,21 @@ from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import OptionError
 from silo.files.paged import Paged
 from silo.files.paths import Folder, folder_at, location_of
-from silo.filters.user import transform
-from silo.filters.user.used_files import Watched
+from silo.filters import specs
+from silo.filters.base import Filter
 from silo.format.layout import is_datasets_own
 from silo.format.manifest import InputInfo, Provenance, Settings
-from silo.phrases import flag, listing
-from silo.preparing.inherit import Choices, check_transform, choose, with_present_fields
+from silo.phrases import flag
+from silo.preparing.inherit import Choices, check_cleaning, choose, with_present_fields
 from silo.preparing.request import Request
 from silo.preparing.sample import first_records
+from silo.preparing.transform_trial import TransformTrial
 from silo.report.progress import Reporter
 from silo.sources.inputs import Input, stamps_of
 from silo.sources.resolve import resolve_inputs
 from silo.tasks import specials
 from silo.tasks.base import SettledTask
-from silo.tasks.settle import check_lengths, expectation, settle
+from silo.tasks.settle import check_lengths, expectation, settle, with_fields
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class ResolvedRequest:
     tokenizers: list[Tokenizer]
     inputs: Sequence[Input]
     stamps: Sequence[str]
-    transform: transform.Shipped | None
+    filters: list[Filter]
+    """The first is the transform, if there is one."""
     provenance: Provenance
     checks_specials: bool
     """Whether the run stops if the special tokens that its input spells may be meant."""
@@ -54,14 +55,14 @@ class ResolvedRequest:
 
 def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     choices = choose(request)
-    check_transform(request, choices.earlier)
-    function = None if request.transform is None else transform.load_transform(request.transform)
-    # Both before the function is tried on a sample, which may change its state.
-    at_first = transform_identity(function, request.transform_version) if function else None
-    packed = transform.pack(function) if function else None
+    check_cleaning(request, choices.earlier)
+    filters = list(map(specs.with_files_found, request.filters))
+    trial = None if request.transform is None else TransformTrial(request.transform, request)
 
-    wanted = expectation(choices.task, has_transform=function is not None, may_lack_kept=choices.inherits_kept)
-    out, is_aligned = folder_at(request.out), choices.task.takes_two_files(function is not None)
+    has_transform = trial is not None
+    wanted = expectation(choices.task, has_transform=has_transform, may_lack_kept=choices.inherits_kept)
+    wanted = with_fields(wanted, [kind.field for kind in filters])
+    out, is_aligned = folder_at(request.out), choices.task.takes_two_files(has_transform)
     inputs = resolve_inputs(
         request.inputs,
         choices.reading,
@@ -73,14 +74,15 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     stamps = Paged(stamps_of(inputs))
     tokenizers = _tokenizers(choices, request.revision)
     facts = [tokenizer.spec.facts for tokenizer in tokenizers]
-    watched = Watched(function, [], lambda: None) if function else None
-    first = first_records(inputs, watched, choices, tokenizers)
+    first = first_records(inputs, trial, choices, tokenizers)
     settled = settle(with_present_fields(choices, first.read).task, first)
-    check_lengths(settled.task, facts)
-    if checks_specials := specials.is_left_open(settled.task, first.earlier):
+    if facts:
+        check_lengths(settled.task, facts)
+    _refuse_to_move_spans(settled, filters)
+    if checks_specials := bool(facts) and specials.is_left_open(settled.task, first.earlier):
         for spellings in (Spellings(tokenizer.spec, settled.task.writable_tokens) for tokenizer in tokenizers):
             specials.check_prefixes(settled.task, spellings)
-            if function is None:  # A transform is not run here without need. All records are checked in the end.
+            if trial is None:  # A transform is not run here without need. All records are checked in the end.
                 specials.check_first_records(settled.task, spellings, first.read(), first.source)
     for note in settled.notes:
         reporter.note(note)
@@ -89,8 +91,10 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     if title_lines := getattr(inputs[0].format, "title_lines", 0):
         reporter.note(f"{inputs[0].name}: its header is taken from line {title_lines + 1}")
 
-    truncates = getattr(settled.task, "overflow", "truncate") == "truncate" and any(
-        getattr(settled.task, name, None) for name in settled.task.least_lengths(facts)
+    truncates = (
+        facts
+        and getattr(settled.task, "overflow", "truncate") == "truncate"
+        and any(getattr(settled.task, name, None) for name in settled.task.least_lengths(facts))
     )
     if keeps_end := [number for number, known in enumerate(facts) if known.keeps_end and truncates]:
         reporter.note("a text that is too long loses its start, as the tokenizer's truncation_side says")
@@ -102,22 +106,27 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
         known_labels=settled.known_labels,
         tokenizers=[known.sha256 for known in facts],
         special=choices.special,
-        transform=at_first and _as_stored(*at_first, request.transform_version, reporter),
+        transform=trial.as_stored(reporter) if trial else None,
         class_names=settled.class_names,
         keeps_end=keeps_end,
         chat=settled.chat,
+        filters=list(map(specs.as_stored, filters)),
     )
-    infos = Paged(map(_info, inputs), InputInfo)
+    infos = Paged((_info(source, bool(trial and trial.takes_source)) for source in inputs), InputInfo)
     _refuse_to_replace_what_is_read(request, out, infos)
     special_ids = [known.special_ids for known in facts]
     provenance = Provenance(recipe, infos, request.record_limit, special_ids, owner=request.owner)
-    shipped = None
-    if watched and packed:
-        is_to_check = watched.has_run and not request.transform_caches
-        if function and is_to_check and transform_identity(function, request.transform_version) != at_first:
-            raise transform.keeps_state()
-        shipped = transform.Shipped(packed, request.transform_caches, list(watched.take_files() or ()))
-    return ResolvedRequest(settled, tokenizers, inputs, stamps, shipped, provenance, checks_specials)
+    filters = [trial.as_filter(), *filters] if trial else filters
+    return ResolvedRequest(settled, tokenizers, inputs, stamps, filters, provenance, checks_specials)
+
+
+def _refuse_to_move_spans(settled: SettledTask, filters: list[Filter]) -> None:
+    for kind in filters:
+        if settled.has_spans and kind.rewrites and kind.field in (None, settled.word_fields["words"]):
+            raise OptionError(
+                f"{flag('filter', kind.name)} rewrites the text, so its labelled spans would point at other words. "
+                "Leave it out, or give the words as a list."
+            )
 
 
 def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Iterable[InputInfo]) -> None:
@@ -130,25 +139,6 @@ def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Itera
     for location in (location for info in inputs for location in info.location.split(" + ")):
         if location.startswith(f"{own}/") and is_datasets_own(location.removeprefix(f"{own}/")):
             raise OptionError(f"{location} is an input, and the run would replace it. Choose another {flag('out')}.")
-
-
-def transform_identity(function: transform.Transform, version: str | int | None) -> tuple[str, list[str]]:
-    """Names a transform by what it does. Also lists the values in it that cannot be compared."""
-    from silo.filters.user.fingerprint import fingerprint
-
-    digest, opaque = fingerprint(function)
-    name = getattr(function, "__name__", type(function).__name__)
-    return f"{name} ({digest}{'' if version is None else f', version {version}'})", list(opaque)
-
-
-def _as_stored(identity: str, opaque: list[str], version: str | int | None, reporter: Reporter) -> str:
-    if not opaque or version is not None:
-        return identity
-    reporter.warn(
-        f"the transform refers to a value that silo cannot compare ({listing(dict.fromkeys(opaque), 3)}), so it "
-        f"counts as changed in every run. Pass {flag('transform_version', 1)}, and raise it when that changes."
-    )
-    return f"{identity.rpartition(' (')[0]} ({uuid.uuid4().hex[:12]})"
 
 
 def _tokenizers(choices: Choices, revision: str | None) -> list[Tokenizer]:
@@ -166,8 +156,11 @@ def _tokenizers(choices: Choices, revision: str | None) -> list[Tokenizer]:
     return found
 
 
-def _info(source: Input) -> InputInfo:
-    return InputInfo(_storable(source.name), _storable(source.location), source.likeness(), source.path_fields)
+def _info(source: Input, is_name_read: bool) -> InputInfo:
+    """Describes an input. If a transform reads its name, shards do not outlast a change of that."""
+    name = _storable(source.name)
+    from_path = source.path_fields | ({"": name} if is_name_read else {})
+    return InputInfo(name, _storable(source.location), source.likeness(), from_path)
 
 
 def _storable(name: str) -> str:

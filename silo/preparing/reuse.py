@@ -6,14 +6,13 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from silo.errors import OutputError
 from silo.files.paged import Paged
 from silo.filters.user import used_files
 from silo.format import upgrade
 from silo.format.health import known_damage, visible_fault
 from silo.format.manifest import REVISION, Part, Provenance, Shard
 from silo.output.base import Output
-from silo.phrases import NO_LIMIT, flag
+from silo.phrases import NO_LIMIT
 from silo.preparing.differences import REMOVED, differences, follow_inputs
 from silo.preparing.resolve import ResolvedRequest
 from silo.preparing.settled_doubts import as_settled, still_serves
@@ -21,26 +20,26 @@ from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
 
 
-def earlier_runs(folder: Output[Any], new: Provenance, overwrite: bool) -> list[tuple[Provenance, list[Shard]]]:
-    """Gives the unfinished run and the finished one. Raises OutputError if they may not be replaced."""
-    if folder.damage and not overwrite:
-        raise OutputError(folder.damage)
+def _earlier_runs(folder: Output[Any]) -> list[tuple[Provenance, list[Shard]]]:
+    """Gives the unfinished run and the finished one, as far as there are any."""
     journal = folder.journal
     earlier = [(journal.provenance, journal.shards)] if journal.provenance and journal.shards else []
     if folder.manifest:
         earlier.append((folder.manifest.provenance, folder.manifest.shards))
-    if not earlier or overwrite:
-        return earlier
+    return earlier
+
+
+def conflict_with(folder: Output[Any], new: Provenance) -> str | None:
+    """Says how the dataset in a folder was asked for differently, if it was."""
+    if not (earlier := _earlier_runs(folder)):
+        return None
     old, shards = earlier[-1]
     if not folder.manifest:  # It may have stopped to ask how to read the labels.
         old = replace(old, recipe=as_settled(old.recipe, new.recipe))
-    if found := _differences_in_request(old, shards, new):
-        state = "a dataset" if folder.manifest else "an unfinished dataset"
-        raise OutputError(
-            f"{folder.path} holds {state} that was prepared differently: {'; '.join(found)}. "
-            f"Pass {flag('overwrite', True)} to replace it, or choose another {flag('out')}."
-        )
-    return earlier
+    if not (found := _differences_in_request(old, shards, new)):
+        return None
+    state = "a dataset" if folder.manifest else "an unfinished dataset"
+    return f"holds {state} that was prepared differently: {'; '.join(found)}"
 
 
 def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenance) -> list[str]:
@@ -51,12 +50,12 @@ def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenanc
     return found
 
 
-def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite: bool, skip_bad: bool) -> list[Shard]:
+def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, skip_bad: bool) -> list[Shard]:
     """Lists the earlier shards that still serve, in row order and numbered as the new inputs are.
 
     Those of inputs without a stamp are yet to be compared.
     """
-    candidates = sorted(_candidates(folder, resolved, overwrite, skip_bad), key=lambda shard: shard.position)
+    candidates = sorted(_candidates(folder, resolved, skip_bad), key=lambda shard: shard.position)
     # An input that is divided among shards is read once for them all. Only a shard's ends can be such pieces.
     pieces = defaultdict(list)
     for shard in candidates:
@@ -82,10 +81,10 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, overwrite
     return kept
 
 
-def _candidates(folder: Output[Any], resolved: ResolvedRequest, overwrite: bool, skip_bad: bool) -> Iterator[Shard]:
+def _candidates(folder: Output[Any], resolved: ResolvedRequest, skip_bad: bool) -> Iterator[Shard]:
     """Yields the shards that would do if their inputs' bytes are the same."""
     new = resolved.provenance
-    earlier = earlier_runs(folder, new, overwrite)
+    earlier = _earlier_runs(folder)
     damaged = known_damage(folder.path, [shard for _, shards in earlier for shard in shards])
     are_unchanged = used_files.checker()
     for old, shards in earlier:

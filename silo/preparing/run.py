@@ -1,47 +1,41 @@
-"""A run, top to bottom."""
+"""The ways into preparing: to do it, to plan it, and to check its sources."""
 
 from collections.abc import Container
 
-import msgspec
-
+from silo.encode.tokenizer import inspect_tokenizer
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
+from silo.engine.runner import carry_out, refuse_to_spoil
+from silo.engine.workers import Workers
 from silo.errors import OutputError, StorageError
 from silo.files import hub
 from silo.files.finding import find_files
-from silo.files.paths import folder_at
-from silo.format.manifest import Manifest
-from silo.output.choose import claim_output, look_at_output
-from silo.preparing.publish import publish_dataset
+from silo.filters import specs
+from silo.output.choose import look_at_output
 from silo.preparing.request import Request
-from silo.preparing.resolve import ResolvedRequest, resolve_request
-from silo.preparing.reuse import earlier_runs, reusable_shards
-from silo.preparing.schedule import Scheduler
-from silo.report.account import label_notes, summary_lines
-from silo.report.advice import advice
+from silo.preparing.resolve import resolve_request
+from silo.preparing.work import Preparing
 from silo.report.progress import Reporter
-from silo.resources.planner import Plan
 from silo.sources.readers import format_by_suffix
-from silo.tasks.labelling.label_checks import label_advice
 
 
 def prepare(request: Request, reporter: Reporter, host: Host) -> Outcome:
-    resolved = resolve_request(request, reporter)
-    if request.dry_run:
-        plan = _plan(request, resolved, reporter)
-        return Outcome({"plan": plan.as_json() | {"description": plan.describe()}}, [("plan", plan.describe())])
-    manifest = _run(request, resolved, reporter, host)
-    return Outcome(msgspec.to_builtins(manifest.summary), [("prepared", str(request.out)), *summary_lines(manifest)])
+    work = Preparing(request, resolve_request(request, reporter), reporter)
+    return _plan(request, work, reporter, host) if request.dry_run else carry_out(request, work, reporter, host)
 
 
 def check_sources(request: Request, pending: Container[str]) -> None:
-    """Looks at the inputs, and at the tokenizer and options unless those come from a `pending` dataset."""
-    if request.like not in pending:
+    """Looks at the inputs, the tokenizer and the options, as far as they do not come from a `pending` output."""
+    if not any(source in pending for source in (request.like, *request.inputs)):
         resolve_request(request, _Silent())
         return
     for pattern in request.inputs:
-        if not hub.is_on_hub(pattern):
+        if not (hub.is_on_hub(pattern) or pattern in pending):
             find_files(pattern, None, format_by_suffix)
+    for kind in request.filters:
+        specs.with_files_found(kind)
+    if request.tokenizer is not None:
+        inspect_tokenizer(request.tokenizer, dict(request.special or {}), request.revision)
 
 
 class _Silent(Reporter):
@@ -51,31 +45,13 @@ class _Silent(Reporter):
     warn = note
 
 
-def _plan(request: Request, resolved: ResolvedRequest, reporter: Reporter) -> Plan:
+def _plan(request: Request, work: Preparing, reporter: Reporter, host: Host) -> Outcome:
     try:
-        found = look_at_output(folder_at(request.out))
-        earlier_runs(found, resolved.provenance, request.may_replace(found.owner))
+        work.output = look_at_output(work.path)
+        refuse_to_spoil(request, work)
     except (OutputError, StorageError) as error:
         reporter.warn(f"the output would be refused: {error}")
-    with Scheduler(request, resolved, [], reporter) as scheduler:
-        return scheduler.plan
-
-
-def _run(request: Request, resolved: ResolvedRequest, reporter: Reporter, host: Host) -> Manifest:
-    waiting = f"another process is preparing {request.out}; waiting for it"
-    with claim_output(folder_at(request.out), lambda: reporter.notice(waiting)) as output:
-        overwrite = request.may_replace(output.owner)
-        reusable = reusable_shards(output, resolved, overwrite=overwrite, skip_bad=request.on_bad == "skip")
-        with Scheduler(request, resolved, reusable, reporter) as scheduler:
-            is_published = scheduler.is_done and output.is_published(resolved.provenance, reusable)
-            if not is_published:
-                output.begin(resolved.provenance, reusable, resolved.tokenizer_files)
-            finished = scheduler.nothing_to_do() if scheduler.is_done else scheduler.run(output, host)
-        manifest = publish_dataset(request, resolved, output, finished, is_published)
-
-    for note in label_notes(manifest):
-        reporter.note(note)
-    doubts = label_advice(resolved.settled, manifest)
-    for warning in (*advice(manifest, resolved.settled.schema, is_like_another=request.like is not None), *doubts):
-        reporter.warn(warning)
-    return manifest
+    work.start_from([])
+    with Workers(request, work.demands, [], reporter, host) as workers:
+        plan = workers.plan
+    return Outcome({"plan": plan.as_json() | {"description": plan.describe()}}, [("plan", plan.describe())])

@@ -1,18 +1,16 @@
 """A first look at the inputs, for a task to settle its open options by."""
 
-import contextlib
 import functools
-import sys
 from collections.abc import Sequence
 
 from silo.encode.tokenizer import Tokenizer
 from silo.errors import InputError
-from silo.filters.user import transform
 from silo.format.counts import Counts
 from silo.phrases import listing
 from silo.preparing.inherit import Choices
+from silo.preparing.transform_trial import TransformTrial
 from silo.schema import ChatSettings
-from silo.sources.base import BadRecord, Record
+from silo.sources.base import Record
 from silo.sources.inputs import Input
 from silo.sources.read import SAMPLE_RECORDS, sample
 from silo.tasks.base import FirstRecords
@@ -20,27 +18,24 @@ from silo.tasks.fields import lookup
 
 
 def first_records(
-    inputs: Sequence[Input], function: transform.Transform | None, choices: Choices, tokenizers: list[Tokenizer]
+    inputs: Sequence[Input], trial: TransformTrial | None, choices: Choices, tokenizers: list[Tokenizer]
 ) -> FirstRecords:
-    tokenizer = tokenizers[0]
-
     @functools.cache
     def before_and_after() -> list[tuple[Record, Record]]:
         """Gives the first records before and after the transform. The parent asks only if an option is left open."""
-        if function is None:
-            return [(record, record) for record in sample(inputs)]
+        source, records = sample(inputs)
+        if trial is None:
+            return [(record, record) for record in records]
         pairs = []
-        with contextlib.redirect_stdout(sys.stderr):
-            # Read twice, since the function may change a record's lists in place.
-            for before, record in zip(sample(inputs), sample(inputs), strict=True):
-                with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
-                    pairs += [(before, after) for after in transform.apply(function, record)[:SAMPLE_RECORDS]]
-                if len(pairs) >= SAMPLE_RECORDS:
-                    break
+        # They are read twice, since the function may change a record's lists in place.
+        for before, record in zip(records, sample(inputs)[1], strict=True):
+            pairs += [(before, after) for after in trial.try_on(record, source)[:SAMPLE_RECORDS]]
+            if len(pairs) >= SAMPLE_RECORDS:
+                break
         return pairs
 
     def is_transformed(field: str) -> bool:
-        pairs = before_and_after() if function else []
+        pairs = before_and_after() if trial else []
         return any(lookup(before, field) != lookup(after, field) for before, after in pairs)
 
     def class_names(column: str, field: str) -> list[str] | None:
@@ -57,6 +52,7 @@ def first_records(
         return list(orders.pop()) or None if len(orders) == 1 and not is_transformed(field) else None
 
     def chat(template: str | None) -> ChatSettings:
+        tokenizer = tokenizers[0]
         own = {"default": template} if template else tokenizer.chat_templates()
         earlier = choices.earlier and choices.earlier.provenance.recipe
         # A stored tokenizer.json is without the files that stood beside the original.
@@ -74,7 +70,7 @@ def first_records(
         class_names=class_names,
         class_order=class_order,
         inherited=choices.labels,
-        has_transform=function is not None,
+        has_transform=trial is not None,
         chat=chat,
         tokenizers=[(each.spec.facts, each.languages) for each in tokenizers],
         earlier=choices.earlier.preparation if choices.earlier else Counts(),

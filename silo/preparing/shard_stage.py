@@ -1,4 +1,4 @@
-"""The stage that prepares data, as the parent describes it. `span.py` does its work."""
+"""The stage that prepares data, as the parent describes it. `shard_maker.py` does its work."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from silo.encode.spec import TokenizerSpec
 from silo.engine.worker.protocol import Stage, WorkOrder
 from silo.errors import InputError
 from silo.files.paths import Folder, file_blocks
-from silo.filters.user.transform import Shipped
+from silo.filters.chain import Loaded
 from silo.output.choose import pending_shard
 from silo.phrases import NO_LIMIT
 from silo.sources.base import Format
@@ -26,7 +26,7 @@ class ShardStage(Stage):
 
     settled: SettledTask
     tokenizers: list[tuple[TokenizerSpec, Compiled | Path | bytes]]
-    transform: Shipped | None
+    filters: list[Loaded]
     out: Folder
     skip_bad: bool
     max_record_bytes: int
@@ -35,8 +35,17 @@ class ShardStage(Stage):
     in_shell: bool
 
     @property
+    def compiled(self) -> list[Compiled]:
+        return [source for _, source in self.tokenizers if isinstance(source, Compiled)]
+
+    @property
     def tables(self) -> list[Tables]:
-        return [source.tables for _, source in self.tokenizers if isinstance(source, Compiled)]
+        """All that the workers of one machine share."""
+        return [*(each.tables for each in self.compiled), *(tables for _, tables in self.filters if tables)]
+
+    @property
+    def has_transform(self) -> bool:
+        return any(kind.name == "transform" for kind, _ in self.filters)
 
     def descriptors(self) -> list[int]:
         return [tables.descriptor for tables in self.tables if tables.descriptor is not None]

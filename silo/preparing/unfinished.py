@@ -1,13 +1,15 @@
 """What of the inputs is left to do, who is to read it, and what that costs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Literal
 
 from silo.encode.tokenizer import Tokenizer
 from silo.files.paged import Paged
 from silo.files.paths import client_bytes
+from silo.filters.chain import Loaded
 from silo.format.manifest import Shard
 from silo.phrases import GIB
 from silo.preparing.resolve import ResolvedRequest
@@ -19,6 +21,7 @@ Gap = tuple[int, int | None]
 """A range of decoded bytes that no shard covers. It ends with the input if its end is None."""
 _Reader = Literal["workers", "parent", "either"]
 _PLAIN = Decoding()
+_INPUTS_TO_TRY = 4
 _WHOLE: list[Gap] = [(0, None)]
 
 
@@ -44,7 +47,7 @@ class UnfinishedInputs:
         """Tells whether the parent reads it."""
         return bool(self._staged) and self._reader_of(source, gaps) in self._staged
 
-    def costs(self, out: str, tokenizers: list[Tokenizer]) -> Costs:
+    def costs(self, out: str, tokenizers: list[Tokenizer], filters: list[Loaded]) -> Costs:
         resolved, tokenizers = self._resolved, tokenizers if self.gaps else []
         client = client_bytes([out]) or client_bytes(info.location for info in resolved.provenance.inputs)
         in_parent, in_workers = (
@@ -52,6 +55,7 @@ class UnfinishedInputs:
             for readers in (self._staged, self._reader_bytes.keys() - self._staged)
         )
         tables = sum(each.compiled.tables.size for each in tokenizers if each.compiled)
+        tables += sum(shared.size for _, shared in filters if shared)
         return Costs(
             input_bytes=self._decoded_bytes,
             tokenizer_bytes=sum(each.spec.footprint for each in tokenizers if not each.compiled),
@@ -60,9 +64,16 @@ class UnfinishedInputs:
             parent_reader_bytes=in_parent,
             worker_reader_bytes=in_workers,
             parent_library_bytes=client,
-            worker_library_bytes=client,
-            isolate=resolved.transform is not None,
+            worker_library_bytes=client + sum(kind.memory_bytes for kind, _ in filters),
+            isolate=resolved.provenance.recipe.transform is not None,
         )
+
+    def some_read_by_workers(self) -> dict[str, str]:
+        """Gives the stamps of a few of the files that workers open themselves."""
+        inputs, stamps = self._resolved.inputs, self._resolved.stamps
+        numbers = Paged(number for number, gaps in self.gaps if not self.is_staged(inputs[number], gaps))
+        tried = islice(numbers, 0, None, max(1, math.ceil(len(numbers) / _INPUTS_TO_TRY)))
+        return {inputs[number].location: stamps[number] for number in tried}
 
     def stored_bytes(self) -> int | None:
         return self._decoded_bytes if self._stored_bytes and self._is_stored_as_decoded else self._stored_bytes

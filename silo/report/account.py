@@ -12,7 +12,7 @@ _NOTED_LABELS = 20
 
 
 def dropped_text(summary: Summary) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in summary.dropped.items() if count)
+    return _by_name(summary.dropped)
 
 
 def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = True) -> Iterator[tuple[str, str]]:
@@ -22,6 +22,27 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
     fates = f"{summary.kept:,} kept, {dropped:,} dropped{reasons}, {summary.rejected:,} rejected"
     made = f", made of {summary.records - summary.records_added:,} by the transform" if summary.records_added else ""
     yield "records", f"{summary.records:,}{made}: {fates}"
+    if summary.rewritten:
+        yield "rewritten", _by_name(summary.rewritten)
+    if summary.unjudged:
+        yield "not judged", f"{_by_name(summary.unjudged)}: the rules have no thresholds for these languages"
+    if not manifest.holds_text:
+        yield from _lines_on_rows(manifest, most_words, with_lengths)
+    reused = "all were up to date" if summary.shards_reused == summary.shards else f"{summary.shards_reused:,} reused"
+    why = f", because {summary.encoder_reason}" if summary.encoder_reason else ""
+    encoder = "silo's kernel" if summary.encoder == "kernel" else f"tokenizers alone{why}"
+    has_encoded = not (manifest.provenance.derivation or manifest.holds_text)
+    yield "shards", f"{summary.shards:,} ({reused})" + (f", encoded by {encoder}" if has_encoded else "")
+    yield "digest", summary.digest
+
+
+def _by_name(counts: dict[str, int]) -> str:
+    """Lists counts, with the highest first."""
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda pair: -pair[1]) if count)
+
+
+def _lines_on_rows(manifest: Manifest, most_words: int, with_lengths: bool) -> Iterator[tuple[str, str]]:
+    summary = manifest.summary
     windowed = f", {counted(summary.windowed, 'record')} in several windows" if summary.windowed else ""
     yield "rows", f"{summary.rows:,} with {counted(summary.tokens, 'token')}{windowed}"
     if summary.trained_tokens:
@@ -50,11 +71,6 @@ def summary_lines(manifest: Manifest, most_words: int = 3, with_lengths: bool = 
     if summary.test_items:
         yield "test items", f"{summary.test_items:,}: {summary.test_items_too_short:,} too short to look for"
     yield from statistics_lines(manifest, most_words, with_lengths)
-    reused = "all were up to date" if summary.shards_reused == summary.shards else f"{summary.shards_reused:,} reused"
-    why = f", because {summary.encoder_reason}" if summary.encoder_reason else ""
-    encoder = "silo's kernel" if summary.encoder == "kernel" else f"tokenizers alone{why}"
-    yield "shards", f"{summary.shards:,} ({reused})" + f", encoded by {encoder}" * (not manifest.provenance.derivation)
-    yield "digest", summary.digest
 
 
 def label_notes(manifest: Manifest) -> Iterator[str]:

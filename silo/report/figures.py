@@ -9,7 +9,7 @@ from silo.phrases import counted
 
 
 def statistics_as_json(manifest: Manifest) -> dict[str, Any] | None:
-    if (statistics := manifest.statistics) is None:
+    if (statistics := manifest.statistics) is None or manifest.holds_text:
         return None
 
     def place(outlier: Outlier) -> dict[str, Any]:

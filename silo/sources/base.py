@@ -28,6 +28,10 @@ class BadRecord(Exception):
         self.problem, self.fatal, self.line_offset = problem, fatal, line_offset
 
 
+class PassedOver(BadRecord):
+    """A record that is sound but holds no text, such as an image in a crawl. It is dropped, for `problem`."""
+
+
 Parsed = Iterator[tuple[int, Record | BadRecord]]
 """Each record with the number of line feeds before it in its chunk."""
 

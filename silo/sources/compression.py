@@ -6,11 +6,11 @@ The standard library's file classes end in silence at a damaged second stream, s
 import bz2
 import lzma
 import re
-import sys
 from typing import Any
 
 from silo.errors import InputError
 from silo.files.reading import BLOCK_BYTES
+from silo.lazy import zstd_module
 from silo.phrases import MIB, NO_LIMIT, size_text
 from silo.resources.limits import require_memory
 from silo.sources.base import ByteStream
@@ -79,10 +79,7 @@ def decompress(blocks: ByteStream, kind: str, name: str, window: int) -> ByteStr
 
 def _decompressor(kind: str) -> Any:
     if kind == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
+        zstd = zstd_module()
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
     return {"gzip": _Gzip, "bz2": bz2.BZ2Decompressor, "xz": lzma.LZMADecompressor}[kind]()
 

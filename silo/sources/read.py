@@ -8,7 +8,7 @@ from typing import Any
 from silo.errors import InputError
 from silo.options import takes_the_fields_of
 from silo.phrases import KIB, MIB, NO_LIMIT, parse_size
-from silo.sources.base import BadRecord, Expectation, Format, Record
+from silo.sources.base import BadRecord, Expectation, Format, PassedOver, Record
 from silo.sources.chunks import Chunker, too_large
 from silo.sources.inputs import Input, TextFile
 from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, RECORD, ReadOptions, RecordKind
@@ -40,6 +40,8 @@ def read(request: _Reading) -> Iterator[Record]:
 
 def records_of_input(source: Input, limit: int) -> Iterator[Record]:
     for lines_before, line, record in parsed_records(source, limit):
+        if isinstance(record, PassedOver):
+            continue
         if isinstance(record, BadRecord):
             where = place(source.name, source.format, lines_before + line + record.line_offset)
             raise InputError(f"{where}: {record.problem}.")
@@ -58,8 +60,8 @@ def place(name: str, format: Format, lines_before: int) -> str:
     return f"{name}, {format.unit} {lines_before + 1}"
 
 
-def sample(inputs: Sequence[Input]) -> list[Record]:
-    """Gives the first sound records of the first input that has any. They depend on nothing but its content."""
+def sample(inputs: Sequence[Input]) -> tuple[str, list[Record]]:
+    """Gives the name and the first sound records of the first input that has any. They depend only on its content."""
     for source in islice(inputs, 100):
         # Arrow keeps the memory of a long look, which the job may need.
         for size in (256 * KIB, 4 * MIB, *[12 * MIB] * isinstance(source, TextFile)):
@@ -69,5 +71,5 @@ def sample(inputs: Sequence[Input]) -> list[Record]:
                 head = head[: (source.format.scanner()(head) or (0, 0))[1]]
             parsed = (record for _, record in source.format.parse(head, whole) if not isinstance(record, BadRecord))
             if records := list(islice(parsed, SAMPLE_RECORDS)):
-                return records
-    return []
+                return source.name, records
+    return "", []

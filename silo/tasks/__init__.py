@@ -19,4 +19,5 @@ TASKS = {
 
 def task_class(name: str) -> Any:
     """Imports a task by its name. The base class stands in for a task that this release lacks."""
-    return pkgutil.resolve_name(TASKS.get(name, "silo.tasks.base:Task"))
+    known = TASKS | {"clean": "silo.tasks.cleaning:Cleaning"}
+    return pkgutil.resolve_name(known.get(name, "silo.tasks.base:Task"))

@@ -16,7 +16,10 @@ from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
 from silo.schema import WHOLE_RECORD, ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
+from silo.sources.formats.objects import encode_json
+from silo.tasks.fields import lookup
 from silo.tasks.ledger import Ledger, Rows
+from silo.tasks.slots import Slot, prose_of, slots_of
 
 MAX_LENGTH = option(None, "The most ids in a row, or in each of two separate sides.", unset="no limit")
 OVERFLOW = option("truncate", "What becomes of longer records.")
@@ -67,6 +70,9 @@ class Task(Options):
     """The option that truncates, if it is not the limit of a column."""
     writable_tokens: ClassVar[re.Pattern[str] | None] = None
     """Finds the special tokens that a model is meant to write, and that records therefore spell on purpose."""
+    between_texts: ClassVar[str] = "\n"
+    """What joins the texts of a document that has several."""
+    needs_tokenizer: ClassVar[bool] = True
 
     max_word_pieces: Count = option(0, "Keep only a word's first N pieces.", unset="no cap")
     keep: Names = option((), "Store this field too. May be repeated.", group="Reading", metavar="FIELD", multiple=True)
@@ -163,6 +169,28 @@ class Task(Options):
         names = [column.name for column in self.columns(settled) if column.role in ("ids", "id_lists")]
         return [TextPart("text" if name == "input_ids" else name.removesuffix("_ids"), name) for name in names]
 
+    def documents(self, record: Record, settled: "SettledTask") -> list[list[Slot]]:
+        """Finds what filters judge in a record: one document or several, each of one text or several."""
+        return [self.prose(record, settled)]
+
+    def prose(self, record: Record, settled: "SettledTask") -> list[Slot]:
+        """Finds the texts of a record that filters may rewrite."""
+        return prose_of(record, settled.read_fields)
+
+    def rewrite(self, record: Record, slot: Slot, text: str) -> None:
+        """Puts a filter's text in place of one of a record's own."""
+        slot.holder[slot.key] = text
+
+    @property
+    def keeps_measures(self) -> bool:
+        """Whether records get what the filters measure, as further fields."""
+        return False
+
+    @property
+    def writer(self) -> str:
+        """MODULE:NAME of the class that writes its shards."""
+        return "silo.output.writer:ShardWriter"
+
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         """Gives for each option that limits a length the least value that leaves room for text."""
         return {"max_length": max(facts.single.added for facts in tokenizers) + 1}
@@ -199,6 +227,21 @@ class RawText(Task):
         "", "Put this before each input, as in 'summarize: '.", metavar="S", read=lambda text: text or ""
     )
     min_length: Length | None = option(None, "Drop a record of fewer ids, special tokens included.")
+
+
+class SeparateTexts:
+    """Is mixed into a task whose records have a text in each of a few fields. Filters judge each on its own."""
+
+    @property
+    def fields_with_text(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def documents(self, record: Record, settled: "SettledTask") -> list[list[Slot]]:
+        return [[slot] for slot in self.prose(record, settled)]
+
+    def prose(self, record: Record, settled: "SettledTask") -> list[Slot]:
+        fields = (field for field in self.fields_with_text if isinstance(lookup(record, field), str))
+        return [slot for field in fields for slot in slots_of(record, field)]
 
 
 @dataclass(frozen=True)
@@ -242,6 +285,16 @@ class SettledTask:
         kept = [Column(name, "kept") for name in self.task.keep]
         whole = [WHOLE_RECORD] if self.task.store_records else []
         return Schema([*self.task.columns(self), *kept, *whole], self.task.collator, self.task.parts(self))
+
+    @cached_property
+    def read_fields(self) -> tuple[str, ...]:
+        return self.task.expectation().names
+
+    def text_of(self, record: Record) -> str:
+        """Gives a record's text for a person to read, or the whole record if it lacks the task's fields."""
+        documents = self.task.documents(record, self)
+        text = "\n\n".join(self.task.between_texts.join(slot.text for slot in slots) for slots in documents)
+        return (text or encode_json(record)).encode(errors="backslashreplace").decode()
 
     @property
     def named_fields(self) -> list[str]:

@@ -11,7 +11,7 @@ from silo.options import TwoNames, option
 from silo.phrases import flag, listing
 from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
-from silo.tasks.base import Builder, FirstRecords, SettledTask
+from silo.tasks.base import Builder, FirstRecords, SeparateTexts, SettledTask
 from silo.tasks.fields import field_names, first_present, is_blank, text_field
 from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
@@ -34,7 +34,7 @@ _SIDES = ("first_ids", "second_ids")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pairs(Labelled):
+class Pairs(SeparateTexts, Labelled):
     """Two texts a record, such as a premise and a hypothesis."""
 
     name = "pairs"
@@ -46,6 +46,10 @@ class Pairs(Labelled):
     )
     separate: bool = option(False, "Encode each side alone, and not in the tokenizer's template for pairs.")
     cut: Literal["longest", "first", "second"] = option("longest", "The side to truncate or window.")
+
+    @property
+    def fields_with_text(self) -> Sequence[str]:
+        return self.fields or ()
 
     def expectation(self) -> Expectation:
         required = (tuple(self.fields),) if self.fields else PAIR_FIELDS

@@ -14,7 +14,7 @@ from silo.options import Length, TwoNames, option
 from silo.phrases import bad_option, flag, listing
 from silo.schema import TARGET_TEXT, Column, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Record
-from silo.tasks.base import MAX_LENGTH, OVERFLOW, Builder, FirstRecords, RawText, SettledTask
+from silo.tasks.base import MAX_LENGTH, OVERFLOW, Builder, FirstRecords, RawText, SeparateTexts, SettledTask
 from silo.tasks.fields import is_blank, text_field
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
 
@@ -22,7 +22,7 @@ Ratio = Annotated[float, msgspec.Meta(ge=1, lt=1e9, description="a number of 1 o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parallel(RawText):
+class Parallel(SeparateTexts, RawText):
     """A source and its target, such as a translation or a summary: two fields, or two line-aligned files."""
 
     name = "parallel"
@@ -49,6 +49,10 @@ class Parallel(RawText):
 
     def takes_two_files(self, has_transform: bool) -> bool:
         return has_transform or set(self.fields) <= {"source", "target"}
+
+    @property
+    def fields_with_text(self) -> Sequence[str]:
+        return self.fields
 
     def expectation(self) -> Expectation:
         return Expectation(shape="table", required=(tuple(self.fields),), named_by="fields")

@@ -29,6 +29,8 @@ from silo.tasks.fields import (
 )
 from silo.tasks.labelling.labels import written_list
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks
+from silo.tasks.moved_answers import follow_answers
+from silo.tasks.slots import Slot, slots_of
 from silo.tasks.windows import fixed_windows, kept_beside_windows
 
 FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=2, max_length=3, description="2 or 3 names")]
@@ -119,6 +121,24 @@ class QA(RawText):
             TextPart("context", "input_ids", "text", self.fields[1], side=1, trace="trace_context"),
             TextPart("question", "input_ids", "prompt", self.fields[0], self.prefix, side=0),
         ]
+
+    def documents(self, record: Record, settled: SettledTask) -> list[list[Slot]]:
+        return [slots_of(record, self.fields[1])]
+
+    def prose(self, record: Record, settled: SettledTask) -> list[Slot]:
+        return [slot for field in self.fields[:2] for slot in slots_of(record, field)]
+
+    def rewrite(self, record: Record, slot: Slot, text: str) -> None:
+        """Puts a filter's text in place. The answers follow their context."""
+        is_context = any(map(slot.is_at, slots_of(record, self.fields[1])))
+        answers = is_context and (_detected(record, slot.text) or self.answers_of(record))
+        if answers and not _is_impossible(record):
+            followed = follow_answers(answers, slot.text, text)
+            field = self.fields[2] if self.fields[2:] else first_present(record, _ANSWER_FIELDS) or "answers"
+            record[field] = {"text": [text for text, _ in followed], "answer_start": [start for _, start in followed]}
+            for outdated in ("detected_answers", "answer_start"):
+                record.pop(outdated, None)
+        super().rewrite(record, slot, text)
 
     def least_lengths(self, tokenizers: list[TokenizerFacts]) -> dict[str, int]:
         return {"max_length": tokenizers[0].pair.added + 2}

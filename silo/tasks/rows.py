@@ -39,7 +39,8 @@ class RowMaker:
     def memory_for(self, record: Weight) -> int:
         """Gives the most that it takes to read one record and make its rows."""
         task, size = self._settled.task, record.size
-        encoding = max(encoder.memory_for(size, record.unspaced, record.is_ascii) for encoder in self._builder.encoders)
+        encoders = self._builder.encoders
+        encoding = max((encoder.memory_for(size, record.unspaced, record.is_ascii) for encoder in encoders), default=0)
         windows = 0
         if getattr(task, "overflow", None) in ("window", "sentences"):
             added = self._builder.encoders[0].facts.pair.added

@@ -19,6 +19,11 @@ def expectation(task: Task, has_transform: bool, may_lack_kept: bool = False) ->
     return replace(own, shape=shape, explicit=explicit, open_ended=has_transform, all_columns=all_columns)
 
 
+def with_fields(wanted: Expectation, fields: list[str | None]) -> Expectation:
+    """Adds the fields that filters look at to those that a reader gives."""
+    return replace(wanted, optional=(*wanted.optional, *filter(None, fields)))
+
+
 def settle(task: Task, first: FirstRecords) -> SettledTask:
     settled = task.settle(first)
     columns = settled.schema.names("label", "word_label")

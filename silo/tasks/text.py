@@ -11,7 +11,7 @@ from silo.phrases import bad_option
 from silo.schema import Column, TextPart
 from silo.sources.base import FILE_FIELDS, Expectation, Record
 from silo.sources.options import RECORD, RecordKind
-from silo.tasks.base import Builder, FirstRecords, SettledTask
+from silo.tasks.base import Builder, FirstRecords, SeparateTexts, SettledTask
 from silo.tasks.fields import text_field
 from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
@@ -19,7 +19,7 @@ from silo.tasks.windows import fitted
 
 
 @dataclass(frozen=True, kw_only=True)
-class Text(Labelled):
+class Text(SeparateTexts, Labelled):
     """One text a record, for classifiers and language models."""
 
     name = "text"
@@ -28,6 +28,10 @@ class Text(Labelled):
 
     field: Name = option("text", "The text's field, such as body or meta.body.", group="Reading", metavar="FIELD")
     record: RecordKind = RECORD
+
+    @property
+    def fields_with_text(self) -> Sequence[str]:
+        return [self.field]
 
     def expectation(self) -> Expectation:
         has_columns = {*self.label_fields, *self.keep} - {*FILE_FIELDS, "text"} or self.field != "text"

@@ -21,6 +21,7 @@ from silo.tasks.fields import MISSING, field_names, first_present, lookup, missi
 from silo.tasks.labelling import labels
 from silo.tasks.labelling.labelled import LABELS, UNKNOWN_LABELS
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, blocks, room_for_text
+from silo.tasks.slots import Slot, slots_of
 
 WORD_FIELDS = ("words", "tokens")
 TAG_FIELDS = ("tag", "tags", "ner_tags", "labels", "pos_tags")
@@ -33,6 +34,7 @@ class Words(Task):
     """Sentences with a label on each word: CoNLL-U, CoNLL, JSON lists, or text with labelled spans."""
 
     name = "words"
+    between_texts = " "
     example = "en_ewt-ud-train.conllu"
     formats = ("conll", "conllu")
 
@@ -87,6 +89,9 @@ class Words(Task):
             tag_column=tag,
             named_by="word_column",
         )
+
+    def prose(self, record: Record, settled: SettledTask) -> list[Slot]:
+        return slots_of(record, settled.word_fields["words"])
 
     def settle(self, first: FirstRecords) -> SettledTask:
         records, word, tag = first.read(), self.word_column, self.tag_column

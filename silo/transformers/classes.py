@@ -35,7 +35,7 @@ def classes_for(view: View, model: Any, training: View | None, collate: Any) -> 
         ) from None
 
 
-def with_classes(data: Dataset | Mix, classes: ClassNames) -> Dataset | Mix:
+def with_classes(data: Dataset, classes: ClassNames) -> Dataset:
     """Gives the data itself where its ids are right already."""
     own, is_multi = data.labels, data._view.schema.label_kind == "multi"
     changed = {

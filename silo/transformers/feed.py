@@ -22,7 +22,7 @@ from silo.transformers.inputs import ModelInputs
 
 
 class Feed:
-    def __init__(self, trainer: Any, given: Dataset | Mix, training: Dataset | Mix | None) -> None:
+    def __init__(self, trainer: Any, given: Dataset, training: Dataset | None) -> None:
         """Raises DatasetError or OptionError if the data does not suit the model."""
         self._trainer, self._given, model, view = trainer, given, trainer.model, given._view
         self._padding_tokenizer = getattr(getattr(trainer.collate, "function", None), "tokenizer", None)

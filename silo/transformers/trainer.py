@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from silo.dataset.dataset import Dataset
-from silo.dataset.mix import Mix
 from silo.errors import OptionError, SiloError
 from silo.loader.batch import Batch
 from silo.loader.collators.choose import Custom
@@ -57,7 +56,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             collate = Stock(data_collator)
         self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options
         self._training_batches: TrainingBatches | None = None
-        self._feeds: dict[Dataset | Mix, Feed] = {}
+        self._feeds: dict[Dataset, Feed] = {}
         self._has_tried_packing = False
         super().__init__(*arguments, **keywords)
         self.add_callback(silo_loader)
@@ -157,7 +156,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         with _replaced(self, processing_class=tokenizer):
             super().save_model(*arguments, **keywords)
 
-    def _feed(self, data: Dataset | Mix) -> Feed:
+    def _feed(self, data: Dataset) -> Feed:
         """Checks each dataset against the model once."""
         if data not in self._feeds:
             self._feeds[data] = Feed(self, data, self.train_dataset if _is_ours(self.train_dataset) else None)
@@ -212,7 +211,7 @@ class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):  # type: ignore
 def _is_ours(data: Any) -> bool:
     if isinstance(data, Loader | DataLoader):
         raise OptionError("Trainer: expected a dataset, got a loader. Give its data, with max_tokens= and collate=.")
-    return isinstance(data, Dataset | Mix)
+    return isinstance(data, Dataset)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import pytest
 
 import silo
 from silo.dataset import interleaving
-from silo.derive.export import parquet
+from silo.derive.export import base
 from support import commands, needs
 from support.commands import Running, wait_for
 from support.reference import GPT2, XLMR
@@ -132,8 +132,8 @@ def test_datasets_loads_the_parquet_files(prepare, tmp_path, monkeypatch):
         {"text": text, "label": "ab"[at % 2], "id": at, "meta": {"by": "x"}} for at, text in enumerate(sentences(9))
     ]
     data = prepare(records, silo.Text(label="label", keep=["id", "meta"]))
-    monkeypatch.setattr(parquet, "FILE_BYTES", 1)
-    monkeypatch.setattr(parquet, "_GROUP_BYTES", 1)
+    monkeypatch.setattr(base, "_MOST_TOKENS", data.summary["tokens"])
+    monkeypatch.setattr(interleaving, "_SLAB_TURNS", 9)
     files = silo.export(silo.mix({"twice": data}, rows=18), tmp_path / "train", to="parquet")["files"]
     assert files == [f"{tmp_path}/train/train-0000{number}-of-00002.parquet" for number in range(2)]
     loaded = needs.module("datasets").Dataset.from_parquet(files, cache_dir=str(tmp_path / "cache"))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import silo
+from silo.dataset.order import Units
 from silo.loader.blocks import BlockOrder
-from silo.loader.order import Units
 from support.texts import sentences
 
 

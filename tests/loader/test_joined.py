@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import silo
-from silo.dataset import interleaving
+from silo.dataset import interleaving, order
 from silo.dataset.shards import resident
-from silo.loader import blocks, joined, order
+from silo.loader import blocks, joined
 from support.batches import plain
 from support.needs import shared
 from support.reference import GPT2, SMOLLM

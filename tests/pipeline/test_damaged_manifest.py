@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import silo
-from silo.preparing import run
+from silo.preparing import work
 from support import commands
 from support.texts import column, write
 
@@ -57,9 +57,9 @@ def test_a_shard_that_is_deleted_during_the_run(prepare, tmp_path, monkeypatch):
     def publish_without_it(*arguments):
         next((tmp_path / "out").glob("*.arrow")).unlink()
         monkeypatch.undo()
-        return run.publish_dataset(*arguments)
+        return work.publish_dataset(*arguments)
 
-    monkeypatch.setattr(run, "publish_dataset", publish_without_it)
+    monkeypatch.setattr(work, "publish_dataset", publish_without_it)
     with pytest.raises(silo.OutputError, match="was changed or removed during the run"):
         prepare(["a heron"], out=tmp_path / "out")
     assert not (tmp_path / "out/manifest.json").exists() and len(prepare(["a heron"], out=tmp_path / "out")) == 1

@@ -6,8 +6,7 @@ import numpy as np
 
 from silo.derive.job import Derive
 from silo.derive.source import step_of, view_of
-from silo.derive.subset import Chosen, outcome_of, write_subsets
-from silo.files.paths import folder_at
+from silo.derive.subset import Chosen, Wish, write_subsets
 from silo.options import Positive, option
 
 
@@ -26,7 +25,6 @@ class Head(Derive):
 
     def perform(self, reporter, host):
         view = view_of(self.data)
-        steps = {folder_at(self.out): step_of(self, {"rows": self.rows}, [view])}
+        wishes = {"": Wish(view, step_of(self, {"rows": self.rows}, [view]))}
         chosen = Chosen(view.select(np.arange(min(self.rows, len(view)))))
-        (manifest,) = write_subsets(self, view, steps, lambda _: [chosen], reporter, host)
-        return outcome_of(manifest, self.out)
+        return write_subsets(self, wishes, lambda _: [chosen], reporter, host)

@@ -17,6 +17,7 @@ from silo.dataset.randomness import hashed
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.files.on_disk import repeats, zeros
+from silo.format.manifest import Manifest
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 
 _MOST_OFF = 4
@@ -58,10 +59,7 @@ class GroupRule:
 
     @classmethod
     def of(cls, view: View, field: str | None) -> Self:
-        counts, derivation = view.manifest.preparation, view.stores[0].derivation
-        # Where a shuffled view was saved, windows that no longer follow each other became records.
-        has_loose_windows = counts.windowed and derivation and any(step.name == "save" for step in derivation.steps)
-        return cls(WordReader.of(view), field, bool(counts.records_added or has_loose_windows))
+        return cls(WordReader.of(view), field, any(_has_variants(store.manifest) for store in view.stores))
 
     @property
     def joins_variants(self) -> bool:
@@ -109,6 +107,13 @@ class GroupRule:
             signs = unicodedata.normalize("NFKC", first.texts.data[start:end].decode(errors="ignore"))
             hashes[record] = xxh3_64_intdigest("".join(signs.split()).encode())
         return hashes
+
+
+def _has_variants(manifest: Manifest) -> bool:
+    counts, derivation = manifest.preparation, manifest.provenance.derivation
+    # Where a shuffled view was saved, windows that no longer follow each other became records.
+    has_loose_windows = counts.windowed and derivation and any(step.name == "save" for step in derivation.steps)
+    return bool(counts.records_added or has_loose_windows)
 
 
 def too_few_groups(view: View, in_common: str, sizes: Array, purpose: str, remedy: str = "") -> DatasetError:

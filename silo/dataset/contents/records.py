@@ -56,7 +56,7 @@ def with_all_windows(view: View) -> View:
     """Gives the view that has every window of the same records, in their stored order."""
     if view.index is None or (view.is_in_order and not view.has_windows):
         return view
-    is_wanted = np.zeros(view.stores[0].record_count, bool)
+    is_wanted = np.zeros(view.record_count, bool)
     for records in (rows.records for rows in tables(view, [])) if view.is_in_order else [view.all_records()]:
         is_wanted[records] = True
     return view.whole.where(np.concatenate([is_wanted[rows.records] for rows in tables(view.whole, [])]))

@@ -22,7 +22,7 @@ from silo.format import retired, upgrade
 from silo.format.health import checksum_of, damage_in, require_whole
 from silo.format.layout import MANIFEST
 from silo.format.manifest import RERUN, Manifest, Shard
-from silo.format.opening import read_manifest, where_is
+from silo.format.opening import read_manifest, require_ids, where_is
 from silo.schema import Schema
 
 MAX_MAPPED_SHARDS = 1024
@@ -74,6 +74,7 @@ class StoredDataset:
             name = retired.manifest_name(digest) if digest and (path / retired.manifest_name(digest)).exists() else name
             retired.hold(self, path / name)
         manifest = read_manifest(path, name=name)
+        require_ids(path, manifest)
         if digest not in (None, manifest.summary.digest):
             raise DatasetError(f"{path}: was prepared anew, with other rows, since it was opened. Open it again.")
         if isinstance(path, Path) and name == MANIFEST:

@@ -13,11 +13,10 @@ from silo.derive.dedup.verdicts import Verdicts
 from silo.derive.removals import Removals
 from silo.derive.scan import Scan
 from silo.derive.source import step_of, view_of
-from silo.derive.subset import Chosen, Workplace, outcome_of, write_subsets
+from silo.derive.subset import Chosen, Wish, Workplace, write_subsets
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError
-from silo.files.paths import folder_at
 from silo.format.layout import CONFLICTS, DUPLICATES
 from silo.format.manifest import Manifest
 from silo.phrases import bad_option, counted, flag, listing
@@ -48,10 +47,7 @@ def dedup(request: Dedup, reporter: Reporter, host: Host) -> Outcome:
         step = step_of(request, options, [view])
         choose = partial(_without_duplicates, view, parts, request.by, options["threshold"] or 0)
         read = [] if request.by else [view]
-    (manifest,) = write_subsets(request, view, {folder_at(request.out): step}, choose, reporter, host)
-    for warning in _doubts(manifest, read):
-        reporter.warn(warning)
-    return outcome_of(manifest, request.out)
+    return write_subsets(request, {"": Wish(view, step)}, choose, reporter, host, advise=partial(_doubts, read))
 
 
 def _resolved(request: Dedup, parts: list[TextPart]) -> dict[str, Any]:
@@ -92,7 +88,7 @@ def _without_duplicates(
     return [Chosen(removals.rest(), {"duplicate": removals.count}, counts, verdicts.findings(), files)]
 
 
-def _doubts(manifest: Manifest, compared: list[View]) -> Iterator[str]:
+def _doubts(compared: list[View], manifest: Manifest) -> Iterator[str]:
     for view in compared:
         if truncated := view.manifest.preparation.truncated:
             yield (

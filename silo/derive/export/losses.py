@@ -9,12 +9,14 @@ from silo.errors import OptionError
 from silo.phrases import excerpt, flag, listing
 
 _MANY_PASSES = 10
+_WHOLE_ROWS = ("parquet", "jsonl")
+"""The formats that hold more than ids."""
 
 
 def refuse(request: Export, view: View) -> None:
     if isinstance(mix := request.data, Mix) and not mix._has_chosen_size:
         _refuse_cut_parts(mix)
-    if request.to == "parquet":
+    if request.to in _WHOLE_ROWS:
         return
     if isinstance(mix, Mix) and mix._goes_by_tokens:
         _refuse_overlaps(mix)
@@ -32,7 +34,7 @@ def refuse(request: Export, view: View) -> None:
 def warnings(request: Export, view: View) -> Iterator[str]:
     if isinstance(request.data, Mix):
         yield from _of_repeats(request.data, request.to)
-    if request.to != "parquet" and not view.schema.names("mask") and (others := view.columns[1:]):
+    if request.to not in _WHOLE_ROWS and not view.schema.names("mask") and (others := view.columns[1:]):
         problem = f"{request.to} holds only ids, so it loses the labels and other columns: {listing(others)}"
         yield f"{problem}. {flag('to', 'parquet')} keeps every column."
     if request.to == "bin" and view.manifest.tokenizers[0].dtype == "uint32":

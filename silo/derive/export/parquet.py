@@ -1,18 +1,20 @@
 """Parquet with every column of the rows, in files and row groups of the sizes that the hub likes."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from silo.dataset.arrow import Plain, trained_labels
+from silo.dataset.documents import end_token, is_plain_text
+from silo.derive.export.base import Exported, ExportFormat
 from silo.derive.export.stream import Stream
+from silo.files.paths import Folder
 from silo.output.exported_files import ExportedFiles
-from silo.phrases import MIB, NO_LIMIT
+from silo.phrases import MIB, flag
 
-FILE_BYTES = 450 * MIB
 _GROUP_BYTES = 8 * MIB
 
 
@@ -27,26 +29,44 @@ class _WithLabels(Plain):
         return arrays
 
 
-def names(stem: str, count: int = 1) -> list[str]:
-    if stem.endswith(".parquet"):
-        return [stem]
-    return [f"{stem}/{stem}-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
+class Parquet(ExportFormat):
+    """Each piece is one of the files."""
 
+    def __init__(self, exported: Exported) -> None:
+        view, self._stem = exported.views[0], exported.stem
+        has_eos = is_plain_text(view) and not exported.request.no_eos
+        eos = end_token(view, f"pass {flag('no_eos', True)}") if has_eos else None
+        self._stream = Stream(exported.parts, eos, exported.request.seed)
+        self._is_one_file = self._stem.endswith(".parquet")
+        self._units = self._stream.divided(1 if self._is_one_file else exported.piece_count())
 
-def write(files: ExportedFiles, stream: Stream, stem: str) -> dict[str, Any]:
-    columns = _WithLabels(list(dict.fromkeys(stream.views)))
-    reader = columns.reader(stream.rows(columns.columns))
-    groups, most = _groups(reader), NO_LIMIT if stem.endswith(".parquet") else FILE_BYTES
-    for first in groups:
+    def units(self) -> list[range]:
+        _ = self._columns  # The types of kept fields are found here, for all workers.
+        return self._units
+
+    def names(self) -> list[str]:
+        stem, count = self._stem, len(self._units)
+        return (
+            [stem] if self._is_one_file else [f"{stem}/{stem}-{at:05d}-of-{count:05d}.parquet" for at in range(count)]
+        )
+
+    def write(self, unit: range, file: IO[bytes], heartbeat: Callable[[], None]) -> None:
+        reader = self._columns.reader(self._stream.rows(unit, self._columns.columns))
         # Arrow's default, a dictionary under Snappy, is a tenth larger than zstd, and a third faster.
         # BYTE_STREAM_SPLIT would be twice as fast again, but DuckDB 1.5 cannot read it for integers.
-        settings = {"write_statistics": False, "write_page_index": True}
-        with files.create() as file, pq.ParquetWriter(file, reader.schema, **settings) as writer:
-            for group in chain([first], groups):
+        with pq.ParquetWriter(file, reader.schema, write_statistics=False, write_page_index=True) as writer:
+            for group in _groups(reader):
                 writer.write_table(group)
-                if file.tell() >= most:
-                    break
-    return {}
+                heartbeat()
+
+    def join(self, pieces: list[Folder], files: ExportedFiles) -> dict[str, Any]:
+        for piece in pieces:
+            files.create_from([piece])
+        return {"eos": self._stream.eos}
+
+    @cached_property
+    def _columns(self) -> _WithLabels:
+        return _WithLabels(self._stream.views)
 
 
 def _groups(reader: Any) -> Iterator[Any]:

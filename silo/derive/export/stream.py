@@ -1,51 +1,70 @@
 """The documents of an export, in the order in which they are written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 
 from silo.arrays import Array, Ragged, Segments, join, offsets_of, rank_in_group
 from silo.dataset.contents.parts import PartReader, shared_length
-from silo.dataset.documents import Documents, document_count, documents, with_column
+from silo.dataset.documents import DocumentReader, Documents, with_column
 from silo.dataset.interleaving import Interleaving
 from silo.dataset.randomness import key_of
 from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
 
 
-@dataclass(frozen=True)
 class Stream:
-    parts: list[list[View]]
-    """For each part of a mix, a view for each pass over it."""
-    eos: int | None
-    seed: int
+    """It comes in slabs of a few thousand documents, and any range of those can be read on its own."""
 
-    @property
-    def views(self) -> list[View]:
-        return list(chain.from_iterable(self.parts))
+    def __init__(self, parts: list[list[View]], eos: int | None, seed: int) -> None:
+        """`parts` has for each part of a mix a view for each pass over it."""
+        self.parts, self.eos, self._seed = parts, eos, seed
+        self.views = list(dict.fromkeys(chain.from_iterable(parts)))
+        self._readers = {view: DocumentReader(view) for view in self.views}
+        counts = [sum(self._readers[view].count for view in passes) for passes in parts]
+        self._turns = Interleaving(counts, key_of("export", seed))
 
-    def counts(self) -> list[int]:
-        """Counts the documents of each part."""
-        of_view = {view: document_count(view) for view in set(self.views)}
-        return [sum(of_view[view] for view in views) for views in self.parts]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stream, (self.parts, self.eos, self._seed)
 
-    def rows(self, columns: list[str]) -> Iterator[Documents]:
-        return self._in_turns([_rows(views, columns, self.eos) for views in self.parts])
+    def __len__(self) -> int:
+        return len(self._turns)
 
-    def sequences(self) -> Iterator[Ragged]:
+    def divided(self, count: int) -> list[range]:
+        """Divides the slabs into so many ranges, or into fewer if there are too few."""
+        slabs = self._turns.slab_count
+        bounds = sorted({slabs * number // count for number in range(count + 1)})
+        return [range(start, stop) for start, stop in pairwise(bounds)]
+
+    def rows(self, slabs: range, columns: list[str]) -> Iterator[Documents]:
+        return self._in_turns(slabs, self._of_each_part(slabs, columns))
+
+    def sequences(self, slabs: range) -> Iterator[Ragged]:
         """Yields the ids of each document as one sequence."""
-        parts = [_sequences(views, self.eos) for views in self.parts]
-        return (ragged_of(some.table["input_ids"]) for some in self._in_turns(parts))
+        of_parts = zip(self.parts, self._of_each_part(slabs, ["input_ids"]), strict=True)
+        parts = [_as_sequences(passes[0], rows) if passes else rows for passes, rows in of_parts]
+        return (ragged_of(some.table["input_ids"]) for some in self._in_turns(slabs, parts))
 
-    def _in_turns(self, parts: list[Iterator[Documents]]) -> Iterator[Documents]:
+    def _of_each_part(self, slabs: range, columns: list[str]) -> list[Iterator[Documents]]:
+        firsts, lasts = (self._turns.taken_before(slab).tolist() for slab in (slabs.start, slabs.stop))
+        return [self._of_passes(*each, columns) for each in zip(self.parts, firsts, lasts, strict=True)]
+
+    def _of_passes(self, passes: list[View], first: int, last: int, columns: list[str]) -> Iterator[Documents]:
+        for reader in map(self._readers.__getitem__, passes):
+            if first < reader.count and last > 0:
+                yield from reader.between(max(0, first), last, columns, self.eos)
+            first -= reader.count
+            last -= reader.count
+
+    def _in_turns(self, slabs: range, parts: list[Iterator[Documents]]) -> Iterator[Documents]:
         if len(parts) == 1:
             yield from parts[0]
             return
-        turns, readers = Interleaving(self.counts(), key_of("export", self.seed)), list(map(_Reader, parts))
-        for slab in range(turns.slab_count):
-            waiting = turns.slab(slab)[0]
+        readers = list(map(_Reader, parts))
+        for slab in slabs:
+            waiting = self._turns.slab(slab)[0]
             while len(waiting):
                 count = _as_many_as_are_read(waiting, readers)
                 yield _dealt(waiting[:count], readers)
@@ -89,13 +108,9 @@ def _places_by_part(parts: Array) -> Array:
     return np.argsort(np.argsort(parts, kind="stable"))
 
 
-def _rows(views: list[View], columns: list[str], eos: int | None) -> Iterator[Documents]:
-    return (some for view in views for some in documents(view, columns, eos))
-
-
-def _sequences(views: list[View], eos: int | None) -> Iterator[Documents]:
-    seams = _Seams(views[0]) if views and views[0].has_windows and len(views[0].schema.parts) == 1 else None
-    for some in _rows(views, ["input_ids"], eos):
+def _as_sequences(view: View, rows: Iterator[Documents]) -> Iterator[Documents]:
+    seams = _Seams(view) if view.has_windows and len(view.schema.parts) == 1 else None
+    for some in rows:
         if len(some.table) > some.size:
             windows = ragged_of(some.table["input_ids"])
             windows = seams.removed(windows, some.bounds) if seams else windows

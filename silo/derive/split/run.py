@@ -7,7 +7,7 @@ from silo.derive.source import step_of, view_of
 from silo.derive.split.assignment import assign
 from silo.derive.split.earlier import stale_parts
 from silo.derive.split.job import Split
-from silo.derive.subset import outcome_of, write_subsets
+from silo.derive.subset import Wish, write_subsets
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.errors import OptionError
@@ -28,10 +28,5 @@ def split(request: Split, reporter: Reporter, host: Host) -> Outcome:
     steps = {out / name: step_of(request, options | {"part": name}, [view]) for name in request.parts}
     stale = stale_parts(request, out, steps)
     choose = partial(assign, view, request, by_record)
-    manifests = write_subsets(request, view, steps, choose, reporter, host, stale)
-    parts = {
-        name: outcome_of(manifest, f"{request.out}/{name}", heading=name)
-        for name, manifest in zip(request.parts, manifests, strict=True)
-    }
-    summaries = {name: part.summary for name, part in parts.items()}
-    return Outcome({"parts": summaries}, [line for part in parts.values() for line in part.lines])
+    wishes = {name: Wish(view, steps[out / name]) for name in request.parts}
+    return write_subsets(request, wishes, choose, reporter, host, stale)

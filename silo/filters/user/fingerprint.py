@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from silo.filters.user.transform import Transform
+from silo.filters.user.transform import Function
 from silo.filters.user.user_modules import is_users_package, users_modules
 from silo.phrases import MIB
 
@@ -29,7 +29,7 @@ class Fingerprint(NamedTuple):
     """The types of the values whose content it does not cover."""
 
 
-def fingerprint(transform: Transform, heartbeat: Callable[[], None] = lambda: None) -> Fingerprint:
+def fingerprint(transform: Function, heartbeat: Callable[[], None] = lambda: None) -> Fingerprint:
     """Hashes the function's code and the values it refers to. A pickle would differ from run to run."""
     module = getattr(getattr(transform, "func", transform), "__module__", None)
     describer, hasher = _Describer({module, "__main__", *users_modules()}), hashlib.sha256()

@@ -1,22 +1,20 @@
-"""The user's own function: found, sent to workers and called there."""
+"""Finds the user's transform, and sends it to the workers."""
 
-import copy
 import functools
+import inspect
 import pickle
-import textwrap
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from silo.errors import OptionError
-from silo.filters.drop import FILTERED, Drop
+from silo.filters.drop import Drop
+from silo.filters.user.classes import Transform
 from silo.filters.user.user_modules import import_anew
 from silo.format.manifest import UsedFile
-from silo.phrases import bad_option, excerpt, flag
-from silo.sources.base import BadRecord, Lenient, Record
-from silo.tasks.fields import lookup
+from silo.phrases import bad_option, flag
+from silo.sources.base import Record
 
-Transform = Callable[[Record], Record | list[Record] | Drop | None]
+Function = Callable[..., Record | list[Record] | Drop | None]
 
 
 class Shipped(NamedTuple):
@@ -28,7 +26,7 @@ class Shipped(NamedTuple):
     """Those that it has read in this process, and may not read again here."""
 
 
-def load_transform(transform: Transform | str) -> Transform:
+def load_transform(transform: Function | str) -> Function:
     found: Any = transform
     if isinstance(transform, str):
         module, _, name = transform.rpartition(":")
@@ -41,10 +39,15 @@ def load_transform(transform: Transform | str) -> Transform:
             raise OptionError(f"{flag('transform', transform)}: cannot be imported: {cause}") from error
     if not callable(found):
         raise bad_option("transform", "a function", found)
+    if isinstance(found, type) and issubclass(found, Transform):
+        try:
+            return found()
+        except Exception as error:
+            raise OptionError(f"transform: {found.__name__}() raised {type(error).__name__}: {error}") from error
     return found
 
 
-def pack(transform: Transform) -> bytes:
+def pack(transform: Function) -> bytes:
     import cloudpickle
 
     try:
@@ -54,7 +57,7 @@ def pack(transform: Transform) -> bytes:
         raise OptionError(f"transform: cannot be sent to the workers ({error}). {remedy}") from error
 
 
-def unpack(packed: bytes) -> Transform:
+def unpack(packed: bytes) -> Function:
     try:
         return pickle.loads(packed)
     except Exception as error:
@@ -69,48 +72,20 @@ def keeps_state() -> OptionError:
     )
 
 
-def apply(transform: Transform, record: Record) -> list[Record]:
-    """Gives the records that the transform makes of one. Raises BadRecord."""
-    made = outcome(transform, record)
-    return [] if isinstance(made, Drop) else made
-
-
-def outcome(transform: Transform, record: Record, named: Sequence[str] = ()) -> list[Record] | Drop:
-    """Gives the records that the transform makes of one, or why it makes none. Raises BadRecord.
-
-    The integers of the `named` fields stand for classes, so it may not change them into other integers.
-    """
-    before = [copy.copy(lookup(record, field)) for field in named]
+def takes_source(transform: Function) -> bool:
+    """Tells whether a transform has a second parameter without a default, which gets the name of the input."""
     try:
-        result = transform(dict(record))
-    except MemoryError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
-            frames = frames.tb_next
-        shown = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-        raise BadRecord(
-            f"the transform raised {type(error).__name__}:\n{textwrap.indent(shown, '  ', bool)}\n  "
-        ) from None
-    if isinstance(result, Drop):
-        return result
-    if result is None or (isinstance(result, list) and not result):
-        return FILTERED
-    results = result if isinstance(result, list) else [result]
-    if not all(isinstance(each, Mapping) for each in results):
-        problem = f"expected the transform to return a dict, a list of dicts, None or a Drop, got {excerpt(result)}"
-        raise BadRecord(problem, fatal=True)
-    made: list[Record] = list(map(Lenient, results))
-    for field, old in zip(named, before, strict=True):
-        for new in (lookup(each, field) for each in made):
-            if str(new) != str(old) and any(type(item) is int for item in (new if isinstance(new, list) else [new])):
-                raise BadRecord(
-                    f"field {excerpt(field)}: its integers have names, but the transform changed {excerpt(old)} to "
-                    f"{excerpt(new)}. Have it return a class's name, or list the new integers in {flag('labels')}",
-                    fatal=True,
-                )
-    return made
+        parameters = inspect.signature(transform.batch if takes_batches(transform) else transform).parameters  # type: ignore[attr-defined]
+    except (TypeError, ValueError):  # One that is written in C may not tell.
+        return False
+    positional = (
+        each for each in parameters.values() if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    )
+    return sum(each.default is each.empty for each in positional) == 2
+
+
+def takes_batches(transform: Function) -> bool:
+    return isinstance(transform, Transform) and type(transform).batch is not Transform.batch
 
 
 def text_size(value: Any) -> int:

@@ -16,7 +16,6 @@ import xxhash
 from silo.errors import InputError
 from silo.files.paged import Paged
 from silo.files.paths import file_stamp
-from silo.filters.user.transform import Transform
 from silo.filters.user.user_modules import is_users
 from silo.format.health import checksum_of
 from silo.format.manifest import UsedFile
@@ -29,28 +28,28 @@ _MOST_LASTING = 256
 _running = threading.local()
 
 
-class Watched:
-    """A transform that notes the files which Python opens for it, and the folders that it lists."""
+class FileWatch:
+    """Notes the files that Python opens and the folders that it lists, while a transform runs inside it."""
 
-    def __init__(self, transform: Transform, known: Iterable[UsedFile], heartbeat: Callable[[], None]) -> None:
-        """The `known` files were read before it came here."""
-        self._transform, self._heartbeat = transform, heartbeat
+    def __init__(self, known: Iterable[UsedFile], heartbeat: Callable[[], None]) -> None:
+        """The `known` files were read before the transform came here."""
+        self._heartbeat = heartbeat
         self._read: dict[str, UsedFile | str] = {file.path: file for file in known}
         """A file that is yet to be hashed has only the stamp with which it was opened."""
         self._written: set[str] = set()
         self.has_run = False
         _listen()
 
-    def __call__(self, record: Any) -> Any:
+    def __enter__(self) -> None:
         _running.watched, self.has_run = self, True
-        try:
-            return self._transform(record)
-        finally:
-            _running.watched = None
+
+    def __exit__(self, *_: object) -> None:
+        _running.watched = None
 
     def note(self, path: str, flags: int) -> None:
-        if path.endswith(".pyc") and os.path.basename(os.path.dirname(path)) == "__pycache__":
-            path = importlib.util.source_from_cache(path)
+        if path.endswith(".pyc"):
+            with contextlib.suppress(ValueError):  # It lies where Python keeps none.
+                path = importlib.util.source_from_cache(path)
         if flags & _WRITING:
             self._written.add(path)
         elif path not in self._read and is_users(path) and not path.startswith(_OF_THE_SYSTEM):

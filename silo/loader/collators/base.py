@@ -10,12 +10,12 @@ import numpy as np
 
 from silo.arrays import Array, trained_counts
 from silo.dataset.fetched import Fetched
+from silo.dataset.order import Order
 from silo.dataset.view import Figure, View, figure_of
 from silo.errors import DatasetError, OptionError
 from silo.loader.blocks import Blocks
 from silo.loader.epochs import Epoch, Selection
 from silo.loader.lines import Claims
-from silo.loader.order import Order
 from silo.options import Options, Positive
 from silo.phrases import flag
 from silo.schema import NO_LABEL

@@ -10,6 +10,7 @@ import numpy as np
 from silo.arrays import Array, copy_into, offsets_of, ranges, sum_groups
 from silo.dataset.documents import length_if_cut
 from silo.dataset.fetched import Fetched
+from silo.dataset.order import Order
 from silo.dataset.shards.reader import Block
 from silo.dataset.view import Figure, View
 from silo.errors import OptionError
@@ -17,7 +18,6 @@ from silo.format.manifest import Shard
 from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator, pad
 from silo.loader.epochs import Epoch, Selection
 from silo.loader.joined import JoinedEpoch, ShuffledSequences
-from silo.loader.order import Order
 from silo.options import Positive, option
 from silo.phrases import bad_option
 from silo.schema import NO_LABEL

@@ -8,13 +8,13 @@ import numpy as np
 
 from silo.arrays import Array, offsets_of, ranges, rank_in_group
 from silo.dataset.fetched import Fetched
+from silo.dataset.order import Order
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.loader.best_fit import BestFitEpoch
 from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator
 from silo.loader.collators.causal import Causal, CausalRows, Pack, sequences_in_a_batch
 from silo.loader.epochs import Epoch, Selection
-from silo.loader.order import Order
 from silo.options import option
 from silo.phrases import bad_option, counted, flag
 from silo.schema import NO_LABEL

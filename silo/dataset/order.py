@@ -1,5 +1,6 @@
 """The order in which an epoch draws its units: rows, or whole records."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -84,6 +85,12 @@ class Order:
             draws = permute(key_of(self.key, "order", part), draws, self.units.draws[part])
         return self._units_of(draws + self._draw_starts[part])
 
+    def sample_of(self, part: int) -> Iterator[Array]:
+        """Yields the units that the epoch draws from a part beyond its whole passes over it."""
+        end = int(self._draw_starts[part + 1])
+        count = self.units.draws[part] % int(self._sizes[part])
+        return (self._units_of(end - count + draws) for draws in ranges(count))
+
     def pools_of(self, part: int) -> int:
         """Tells into how many pools a part's own order is cut, so that all parts together hold about one."""
         draws = self.units.draws[part]
@@ -109,3 +116,7 @@ class Order:
     @cached_property
     def _samples(self) -> Permutations:
         return Permutations([key_of(self.key, "part", part) for part in range(len(self._sizes))], self._sizes.tolist())
+
+
+def epoch_key(seed: int, epoch: int) -> int:
+    return key_of(seed, epoch)

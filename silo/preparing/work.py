@@ -1,0 +1,172 @@
+"""The work of preparing: what is left of the inputs goes through the workers, and the shards are published."""
+
+import contextlib
+import os
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from silo import phrases
+from silo.encode.compile import NOT_COMPILED, kernel_obstacle
+from silo.encode.program import Compiled, Tables
+from silo.encode.tokenizer import Tokenizer
+from silo.engine.attempts import Failure, Span
+from silo.engine.job import Outcome
+from silo.engine.runner import Target, Work
+from silo.engine.worker.protocol import Stopped
+from silo.engine.workers import Demands, Workers, local_planner
+from silo.files.durable import temporary_name, writing
+from silo.files.paths import folder_at
+from silo.filters.chain import Loaded
+from silo.format.manifest import Shard
+from silo.phrases import counted
+from silo.preparing.publish import FinishedShards, publish_dataset
+from silo.preparing.request import Request
+from silo.preparing.resolve import ResolvedRequest
+from silo.preparing.reuse import conflict_with, reusable_shards
+from silo.preparing.shard_stage import ShardStage
+from silo.preparing.splitter import Splitter
+from silo.preparing.unfinished import UnfinishedInputs
+from silo.report.account import label_notes, summary_lines
+from silo.report.advice import advice
+from silo.report.progress import Reporter
+from silo.resources.limits import detect_limits
+from silo.sources.read import place
+from silo.tasks.labelling.label_checks import label_advice
+
+
+class Preparing(Work, Target):
+    """It has one output, and so is its own target."""
+
+    def __init__(self, request: Request, resolved: ResolvedRequest, reporter: Reporter) -> None:
+        super().__init__()
+        self._request, self._resolved, self._reporter = request, resolved, reporter
+        self.path, self.targets = folder_at(request.out), [self]
+        self._filters: list[Loaded] = []
+        self._finished: FinishedShards | None = None
+        self._fell_back_to_disk = False
+
+    def conflict(self) -> str | None:
+        return conflict_with(self.output, self._resolved.provenance)
+
+    def take_stock(self) -> bool:
+        self.start_from(reusable_shards(self.output, self._resolved, skip_bad=self._request.on_bad == "skip"))
+        return bool(self._left.gaps)
+
+    def start_from(self, reusable: list[Shard]) -> None:
+        """Finds what is left to do beside some shards."""
+        self._reusable = reusable
+        self._shards = [shard for shard in reusable if shard.parts[0].stamp]
+        cpus = self._request.worker_count or detect_limits().cpus
+        self._left = UnfinishedInputs(self._resolved, reusable, cpus, on_cluster=self._request.executor == "ray")
+
+    def begin(self) -> None:
+        self.output.begin(self._resolved.provenance, self._reusable, self._resolved.tokenizer_files)
+
+    def demands(self) -> Demands:
+        is_local = self._request.executor == "local" or not self._left.gaps
+        if self._left.gaps:
+            self._filters = list(map(Loaded.of, self._resolved.filters))
+        if not is_local and not self._resolved.slow_because and (obstacle := _kernel_obstacle_on_nodes()):
+            self._resolved = self._resolved.without_kernel(obstacle)
+        costs = self._left.costs(os.fspath(self._request.out), self._resolved.tokenizers, self._filters)
+        costs = replace(costs, shared_is_held=is_local and self._request.memory_bytes is None)
+        return Demands(costs, self._left.stored_bytes(), {} if is_local else self._left.some_read_by_workers())
+
+    def do(self, workers: Workers) -> None:
+        request, resolved, reporter = self._request, self._resolved, self._reporter
+        stage = ShardStage(
+            settled=resolved.settled,
+            tokenizers=[(each.spec, self._for_workers(each, workers)) for each in resolved.tokenizers],
+            filters=[Loaded(kind, tables and self._shared(tables, workers)) for kind, tables in self._filters],
+            out=self.output.path,
+            skip_bad=request.on_bad == "skip",
+            max_record_bytes=request.record_limit,
+            gives_up_early=request.max_bad_share < 0.5,
+            in_shell=phrases.in_shell,
+        )
+        self._fresh: list[Shard] = []
+        kept = f"; {counted(len(self._shards), 'finished shard')} kept" if self._shards else ""
+        reporter.note(f"plan: {workers.plan.describe()}{kept}")
+        with contextlib.closing(self._spans(stage, workers)) as spans:
+            workers.run(stage, spans, self._commit, self._where)
+        if resolved.slow_because:
+            tell = reporter.notice if resolved.slow_because == NOT_COMPILED else reporter.note
+            tell(f"encoded by tokenizers alone, which is slower: {resolved.slow_because}")
+        shards = sorted(self._shards + self._fresh, key=lambda shard: shard.position)
+        plan = replace(workers.plan, staging="disk") if self._fell_back_to_disk else workers.plan
+        encoder = (self._fresh or shards)[-1].encoder
+        self._finished = FinishedShards(shards, len(self._shards), plan, workers.retries, encoder)
+
+    def publish(self) -> Outcome:
+        request, resolved, is_published = self._request, self._resolved, False
+        if self._finished is None:
+            plan = local_planner(request, self.demands().costs).plan
+            self._finished = FinishedShards(self._shards, len(self._shards), plan, 0, self._shards[-1].encoder)
+            if not (is_published := self.output.is_published(resolved.provenance, self._reusable)):
+                self.begin()
+        manifest = publish_dataset(request, resolved, self.output, self._finished, is_published)
+        for note in label_notes(manifest):
+            self._reporter.note(note)
+        warnings = advice(manifest, resolved.settled.schema, is_like_another=request.like is not None)
+        for warning in (*warnings, *label_advice(resolved.settled, manifest)):
+            self._reporter.warn(warning)
+        heading = "cleaned" if manifest.holds_text else "prepared"
+        return Outcome(msgspec.to_builtins(manifest.summary), [(heading, str(request.out)), *summary_lines(manifest)])
+
+    def _for_workers(self, tokenizer: Tokenizer, workers: Workers) -> Compiled | Path | bytes:
+        if tokenizer.compiled:
+            return tokenizer.compiled._replace(tables=self._shared(tokenizer.compiled.tables, workers))
+        if workers.on_cluster:
+            return tokenizer.content
+        with writing(self.output.scratch):
+            path = temporary_name(self.output.scratch, ".json")
+            path.write_bytes(tokenizer.content)
+        return path
+
+    def _shared(self, tables: Tables, workers: Workers) -> Tables:
+        """Puts tables where the workers find them. Local ones share a file, and Ray takes a copy to each node."""
+        if workers.on_cluster:
+            return tables.for_ray()
+        if not workers.plan.in_process:
+            with writing(self.output.scratch):
+                workers.enter_context(tables.move_to_file(self.output.scratch))
+        return tables
+
+    def _spans(self, stage: ShardStage, workers: Workers) -> Generator[Span, None, None]:
+        scratch, unconfirmed = self.output.scratch, [shard for shard in self._reusable if not shard.parts[0].stamp]
+        splitter = Splitter(self._resolved, stage.give_up_bytes, scratch, lambda: workers.plan, self._on_shm_full)
+        with contextlib.closing(splitter.spans(self._left, unconfirmed, workers.check)) as found:
+            for span_or_confirmed in found:
+                if isinstance(span_or_confirmed, Shard):
+                    self._shards.append(span_or_confirmed)
+                else:
+                    yield span_or_confirmed
+
+    def _commit(self, shard: Shard | None) -> None:
+        if shard:
+            self._fresh.append(self.output.commit(shard))
+
+    def _where(self, failure: Failure) -> str:
+        """Names the file and the line of a failure. A worker knows only the line in its own stretch."""
+        assert isinstance(failure.error, Stopped)
+        at = failure.error.place
+        stretch = failure.attempts.span.stretches[at.stretch]
+        parts = (part for shard in self._shards + self._fresh for part in shard.parts)
+        before = sum(part.lines for part in parts if part.input == stretch.input and part.start <= stretch.start)
+        return place(stretch.name, stretch.format, before + at.line)
+
+    def _on_shm_full(self) -> None:
+        if not self._fell_back_to_disk:
+            self._fell_back_to_disk = True
+            self._reporter.notice("/dev/shm has no room now, so input is staged on disk")
+
+
+def _kernel_obstacle_on_nodes() -> str | None:
+    """Says why some node of the cluster cannot use compiled tables."""
+    from silo.engine.ray.cluster import on_each, working_nodes
+
+    found = on_each(working_nodes(), kernel_obstacle, lambda node: ())
+    return next((f"on the node {node.name}, {obstacle}" for node, obstacle in found if obstacle), None)
