@@ -1,4 +1,4 @@
-"""The commands that only look: doctor, inspect and verify."""
+"""The commands that only look: doctor, filters, inspect and verify."""
 
 import json
 from pathlib import Path
@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from silo.cli.output import show_table
-from silo.errors import DatasetError, OutputError
+from silo.errors import DatasetError
+from silo.filters import FILTERS, filter_class
 from silo.phrases import counted, size_text
 
-_ROWS_ON_A_PAGE = 5
+_ROWS_SHOWN = 5
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _FOLDER = click.argument("folder", metavar="DIR")
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -41,32 +42,48 @@ def doctor(as_json: bool) -> None:
     ])  # fmt: skip
 
 
+@click.command(epilog="\b\nExample:\n  silo-prep filters gopher-quality")
+@click.argument("name", metavar="[NAME]", required=False, type=click.Choice(list(FILTERS)))
+def filters(name: str | None) -> None:
+    """List the filters, or show the options and the reasons of one."""
+    from silo.filters.specs import described
+    from silo.options import help_of
+
+    if name is None:
+        show_table((each, described(filter_class(each))) for each in FILTERS)
+        return
+    kind = filter_class(name)
+    show_table([(name, described(kind)), ("example", f"--filter {name}:{kind.example}".removesuffix(":"))])
+    show_table([("[options]", ""), *((f"{option}=", help_of(each)) for option, each in kind.declared.items())])
+    show_table([("[reasons]", ""), *kind.reasons.items()] if kind.reasons else [])
+
+
 @click.command(epilog="\b\nExample:\n  silo-prep inspect prepared --rows 3 --html report.html")
 @_FOLDER
 @click.option("--rows", type=click.IntRange(0), metavar="N", help="Show the first N rows, as text and as pieces.")
+@click.option("--dropped", metavar="REASON", help="Show instead the first records that were dropped for this reason.")
 @click.option("--html", metavar="FILE", type=_FILE, help="Write a page with charts.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that is no such page.")
 @_JSON
-def inspect(folder: str, rows: int | None, html: Path | None, overwrite: bool, as_json: bool) -> None:
-    """Show what a prepared dataset holds."""
-    from silo.dataset.dataset import open_dataset
-    from silo.report.inspection import describe, description_lines
+def inspect(
+    folder: str, rows: int | None, dropped: str | None, html: Path | None, overwrite: bool, as_json: bool
+) -> None:
+    """Show what a prepared dataset or a cleaned corpus holds, and what was dropped from it."""
+    from silo.cli.inspecting import Inspection
 
-    data = open_dataset(folder)
-    description = describe(data, rows if rows is not None else _ROWS_ON_A_PAGE if html else 0)
+    if dropped and html:
+        raise click.UsageError("expected --dropped or --html, got both")
+    inspection = Inspection(folder)
+    if dropped:
+        description, lines = inspection.dropped(dropped, _ROWS_SHOWN if rows is None else rows)
+    else:
+        description, lines = inspection.described(rows if rows is not None else _ROWS_SHOWN if html else 0)
     if html:
-        from silo.output.own_files import refuse_if_read, write_own
-        from silo.report.page import page
-
-        try:
-            refuse_if_read(html, [data._view.manifest])
-            write_own(html, [page(data, description).encode()], "charts", overwrite)
-        except OutputError as error:
-            raise OutputError(f"--html {error}") from error
+        inspection.write_page(html, description, overwrite)
     if as_json:
         click.echo(json.dumps(description))
     else:
-        show_table([("written", str(html))] if html else description_lines(data, description))
+        show_table([("written", str(html))] if html else lines)
 
 
 @click.command(epilog="\b\nExample:\n  silo-prep verify prepared")

@@ -45,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[examine.doctor, examine.inspect, examine.verify],
+    commands=[examine.doctor, examine.filters, examine.inspect, examine.verify],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="\b\nExample:\n  silo-prep text train.jsonl -o prepared -t google-bert/bert-base-uncased",
 )

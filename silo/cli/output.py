@@ -12,7 +12,7 @@ from silo.report.terminal import printable
 
 def show_table(rows: Iterable[tuple[str, str]]) -> None:
     lines = list(rows)
-    width = max(len(name) for name, _ in lines)
+    width = max((len(name) for name, _ in lines), default=0)
     for name, text in lines:
         click.echo(printable(f"{name:<{width}}  {text}").replace("\n", "\\n").rstrip(" "))
 

@@ -16,7 +16,7 @@ from silo.files.paths import Folder, RealPaths, unreadable
 
 _NOT_DATA = re.compile(
     r"\..*|_(SUCCESS|FAILED|temporary|logs|metadata|common_metadata|delta_log|spark_metadata|_MACOSX|_pycache__)(\..*)?"
-    r"|_(started|committed)_.*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_infos?|state)\.json|.*_\$folder\$",
+    r"|lists-[0-9a-f]{32}|_(started|committed)_.*|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_infos?|state)\.json|.*_\$folder\$",
     re.DOTALL,
 )
 """Hidden files, markers such as _SUCCESS, and the notes that come with a dataset."""
@@ -45,6 +45,11 @@ def find_files(pattern: str, out: Folder | None, has_known_suffix: Callable[[str
     if broken := next((name for name in found if not is_remote(name) and not os.path.exists(name)), None):
         raise InputError(f"{broken}: a link to a file that does not exist")
     return found
+
+
+def is_data_name(name: str) -> bool:
+    """Tells whether a file or a folder of this name may hold data."""
+    return not _NOT_DATA.fullmatch(name)
 
 
 def _nothing_at(pattern: str) -> InputError:

@@ -142,6 +142,11 @@ def likeness_of(path: str, stamp: str) -> str:
     return f"{size}:{xxhash.xxh3_64_hexdigest(b''.join(ends))}"
 
 
+def open_file(path: str) -> Any:
+    """Opens a file for a reader that moves about in it."""
+    return RemoteFile(RemotePath.parse(path)) if is_remote(path) else open(path, "rb")
+
+
 def arrow_file(path: str, mapped: bool = False) -> Any:
     import pyarrow as pa
 

@@ -30,6 +30,7 @@ _BEFORE_A_VERSION = re.compile(
     r"sections?|sec|chapter|clause|paragraph|para|article|annex|table|figure|fig|rule|ec|abschnitt|kapitel|верси[яи])"
     r"\.?( is| number| no\.?)?|§|版本|バージョン|[=<>~!]=)[\s:=\"'(]{0,3}$"
 )
+_OF_NETWORKS = re.compile(r"(?i)(address|client|from|gateway|host|ping|proxy|server|source) ")
 
 _CARD = re.compile(
     r"(?<![A-Za-z0-9_/])(?<!\d[.,-])"
@@ -102,7 +103,9 @@ def _is_version(line: str, found: re.Match[str]) -> bool:
     is_in_a_name = re.search(r"[A-Za-z][/-]$", before) and (
         is_low or found[0].endswith(".0.0")
     )  # As in Chrome/120.0.0.0
-    return bool(is_heading or is_in_a_name or _BEFORE_A_VERSION.search(before))
+    product = re.search(r"\b[A-Z][a-z]\w+ $", before)  # As in Firefox 2.0.0.16
+    follows_a_product = is_low and ".0." in found[0] and product and not _OF_NETWORKS.fullmatch(product[0])
+    return bool(is_heading or is_in_a_name or follows_a_product or _BEFORE_A_VERSION.search(before))
 
 
 def _cards(line: str) -> Found:

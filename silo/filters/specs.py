@@ -19,7 +19,7 @@ from silo.filters import FILTERS, filter_class
 from silo.filters.base import Filter
 from silo.format.health import checksum_of
 from silo.format.manifest import StoredFilter
-from silo.options import essence
+from silo.options import essence, without_defaults
 from silo.phrases import bad_option, excerpt, flag, listing
 
 _BETWEEN_OPTIONS = re.compile(r",\s*(?=[A-Za-z][\w-]*=)")
@@ -70,6 +70,10 @@ def _typed(text: str, kind: Any) -> Any:
         return text
 
 
+def described(kind: type[Filter]) -> str:
+    return " ".join((kind.__doc__ or "").partition("\n\n")[0].split())
+
+
 def with_files_found(kind: Filter) -> Filter:
     """Gives a filter whose files are downloaded, and named in a way that holds from any working directory."""
     given = {name: path for name in kind.files if (path := getattr(kind, name))}
@@ -87,7 +91,13 @@ def _found(name: str, option: str, path: str) -> str:
 def as_stored(kind: Filter) -> StoredFilter:
     options = {field.name: getattr(kind, field.name) for field in fields(kind)}
     contents = {name: _checksum(path) for name in kind.files if (path := options[name])}
-    return StoredFilter(kind.name, json.loads(json.dumps(options)), kind.revision, contents)
+    return StoredFilter(kind.name, json.loads(json.dumps(options)), kind.revision, contents, _spelled(kind, options))
+
+
+def _spelled(kind: Filter, options: dict[str, Any]) -> str:
+    given = without_defaults(kind, options).items()
+    values = (f"{name}={'+'.join(value) if isinstance(value, tuple) else value}" for name, value in given)
+    return f"{kind.name}:{','.join(values)}".removesuffix(":")
 
 
 def _checksum(name: str) -> str:

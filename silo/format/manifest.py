@@ -114,6 +114,8 @@ class StoredFilter(msgspec.Struct):
     revision: int
     contents: dict[str, str]
     """The checksum of what each option that names a file held."""
+    spec: str
+    """Its name with the options that were not at their defaults, for display."""
 
     @property
     def effect(self) -> dict[str, Any]:

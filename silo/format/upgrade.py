@@ -29,7 +29,7 @@ _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
     "chat": _OF_CHATS,
     "preference": _OF_CHATS,
 }
-_ABSENT_FROM_READING = {"sheet": None, "extra_cells": None}
+_ABSENT_FROM_READING = {"sheet": None, "extra_cells": None, "members": None}
 _ABSENT_FROM_STEPS: dict[str, dict[str, Any]] = {
     "dedup": {"threshold": None, "exact": False, "on": [], "by": None}
     | {"against": 0, "against_field": [], "run_length": None},

@@ -20,7 +20,7 @@ class Gold:
     """Its methods raise DatasetError if the records are not to be had."""
 
     def __init__(self, view: View, transform: Any) -> None:
-        self._view, self._transform, self._task = view, transform, task_of(view)
+        self._view, self._transform, self._task = view, transform, task_of(view.manifest)
         recipe = view.manifest.provenance.recipe
         # Without the known labels, so that one which was ignored has its name here.
         settled = SettledTask(

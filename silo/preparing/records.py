@@ -13,6 +13,7 @@ from silo.dataset.decoder import own_tokenizer
 from silo.dataset.view import View
 from silo.encode.spellings import Spellings
 from silo.errors import DatasetError
+from silo.format.manifest import Manifest
 from silo.preparing.reread import Rereader
 from silo.schema import WHOLE_RECORD
 from silo.sources.base import BadRecord, Record
@@ -20,15 +21,16 @@ from silo.tasks import task_class
 from silo.tasks.base import Task
 
 
-def task_of(view: View) -> Task:
-    kind = task_class(view.manifest.provenance.recipe.task)
-    return kind(**{name: value for name, value in view.options.items() if name in kind.declared})
+def task_of(manifest: Manifest) -> Task:
+    recipe = manifest.provenance.recipe
+    kind = task_class(recipe.task)
+    return kind(**{name: value for name, value in recipe.options.items() if name in kind.declared})
 
 
 class RecordsOfView:
     def __init__(self, view: View, transform: Any, heartbeat: Callable[[], None] = lambda: None) -> None:
         """Raises DatasetError if the records are not to be had."""
-        self._view, self._task = view, task_of(view)
+        self._view, self._task = view, task_of(view.manifest)
         self._rereader = (
             None if self._task.store_records else Rereader(view.stores[0], self._task, transform, heartbeat=heartbeat)
         )

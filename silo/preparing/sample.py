@@ -65,7 +65,7 @@ def first_records(
     return FirstRecords(
         read=lambda: [after for _, after in before_and_after()],
         source=first.name,
-        format=first.format,
+        format=first.format.as_written,
         columns=lambda: first.declared.columns,
         class_names=class_names,
         class_order=class_order,

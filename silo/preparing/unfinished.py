@@ -33,11 +33,13 @@ class UnfinishedInputs:
         self._decoded_bytes: int | None = 0
         self._stored_bytes: int | None = 0
         self._is_stored_as_decoded = True
+        self._parser_bytes = 0
         self._reader_bytes: dict[_Reader, int] = {}
         readers: Counter[_Reader] = Counter()
         for number, gaps in self.gaps:
             readers[reader := self._reader_of(source := resolved.inputs[number], gaps)] += 1
             self._reader_bytes[reader] = max(self._reader_bytes.get(reader, 0), source.reader_bytes)
+            self._parser_bytes = max(self._parser_bytes, source.format.memory_bytes)
             self._add_size(source, gaps, is_stream=reader != "workers")
         # Workers decode whole files themselves where there are enough of them to go round.
         are_enough = readers["either"] >= (4 if on_cluster else max(4, min(16, 2 * cpus)))
@@ -62,7 +64,7 @@ class UnfinishedInputs:
             shared_bytes=sum(len(each.content) for each in tokenizers) + tables,
             staged=bool(self._staged),
             parent_reader_bytes=in_parent,
-            worker_reader_bytes=in_workers,
+            worker_reader_bytes=in_workers + self._parser_bytes,
             parent_library_bytes=client,
             worker_library_bytes=client + sum(kind.memory_bytes for kind, _ in filters),
             isolate=resolved.provenance.recipe.transform is not None,

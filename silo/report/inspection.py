@@ -15,7 +15,7 @@ from silo.dataset.decoder import Decoder
 from silo.dataset.label_counts import label_counts
 from silo.dataset.shards.reader import Block
 from silo.dataset.view import View
-from silo.format.manifest import Duplicates, Excerpt, Shard
+from silo.format.manifest import Duplicates, Excerpt, Manifest, Shard
 from silo.format.statistics import LISTED_WORDS, PERCENTILES
 from silo.phrases import excerpt
 from silo.report.account import summary_lines
@@ -35,6 +35,7 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
     return data.summary | {
         "task": data.task,
         "options": view.options,
+        "filters": _filters(view.manifest),
         "tokenizers": [
             {"name": facts.name, "vocab_size": facts.vocab_size} | ({"commit": facts.commit} if facts.commit else {})
             for facts in view.manifest.tokenizers
@@ -62,6 +63,21 @@ def describe(data: Dataset, rows: int) -> dict[str, Any]:
         ],
         "sample": list(_sample(data, min(rows, len(data)))),
     }
+
+
+def describe_text(manifest: Manifest) -> dict[str, Any]:
+    """Describes the output of `clean`, with the keys that a dataset's description has."""
+    recipe = manifest.provenance.recipe
+    lists = ("tokenizers", "advice", "steps", "largest_groups", "conflicts", "sample")
+    nothing: dict[str, Any] = {name: [] for name in lists} | {name: {} for name in ("lengths", "labels", "ranges")}
+    own = {"task": recipe.task, "options": recipe.options, "filters": _filters(manifest)}
+    return msgspec.to_builtins(manifest.summary) | nothing | own
+
+
+def _filters(manifest: Manifest) -> list[dict[str, Any]]:
+    return [
+        {"name": each.name, "options": each.options, "spec": each.spec} for each in manifest.provenance.recipe.filters
+    ]
 
 
 def _excerpt_text(data: Dataset, start: Excerpt) -> str:
@@ -144,6 +160,8 @@ def _as_typed(value: Any) -> str:
 
 def heading_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "task", description["task"]
+    for each in description["filters"]:
+        yield "filter", each["spec"]
     for step in description["steps"]:
         settings = "".join(
             f", {name} {_as_typed(value)}" for name, value in step["options"].items() if _is_told(name, value)

@@ -6,10 +6,12 @@ from typing import Any
 
 import jinja2
 
-from silo.dataset.dataset import Dataset
 from silo.dataset.view import View
+from silo.files.paths import Folder
+from silo.format.manifest import Manifest
 from silo.format.statistics import EXACT_UP_TO, Histogram
 from silo.phrases import flag
+from silo.report import rules
 from silo.report.account import summary_lines
 from silo.report.chart import length_chart
 from silo.report.figures import percentiles_text
@@ -21,8 +23,9 @@ _FATES = {"truncate": "cut", "drop": "dropped", "turns": "shortened", "window": 
 _LIMITS = [*(2**power for power in range(3, 21)), 384]
 
 
-def page(data: Dataset, description: dict[str, Any]) -> str:
-    view, facts = data._view, summary_lines(data._view.manifest, most_words=0, with_lengths=False)
+def page(path: Folder, manifest: Manifest, description: dict[str, Any], view: View | None, texts: rules.Texts) -> str:
+    """Lays out the page. Cleaned text has no `view`. `texts` are those of the examples of rules."""
+    facts = summary_lines(manifest, most_words=0, with_lengths=False)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("silo.report", "."),
         autoescape=True,
@@ -32,11 +35,12 @@ def page(data: Dataset, description: dict[str, Any]) -> str:
     environment.filters |= {"grouped": "{:,}".format, "share": _share}
     return environment.get_template("page.html").render(
         description,
-        path=str(data.path),
+        path=str(path),
+        rules=list(rules.sections(manifest, texts)),
         facts=[*heading_lines(description), *facts, *detail_lines(description)],
-        sections=list(_lengths(view)),
+        sections=list(_lengths(view)) if view else [],
         rankings={column: _ranked(counts) for column, counts in description["labels"].items()},
-        row_lines=partial(row_lines, schema=view.schema),
+        row_lines=view and partial(row_lines, schema=view.schema),
     )
 
 

@@ -68,6 +68,21 @@ class Format(ABC):
     scans_from_anywhere: ClassVar[bool] = True
     """Whether a scanner that starts inside a record still finds only true ends."""
 
+    @property
+    def as_written(self) -> "Format":
+        """The format that its records were written in, which inside an archive is another."""
+        return self
+
+    @property
+    def memory_bytes(self) -> int:
+        """What a worker holds to parse it, beside its records."""
+        return 0
+
+    @property
+    def file_names(self) -> Literal["never", "if_named", "always"]:
+        """When its records get the fields `path` and `folder`. With "always", a transform gets them unasked."""
+        return "never"
+
     @abstractmethod
     def scanner(self) -> Scanner: ...
 
@@ -139,12 +154,15 @@ class Expectation:
     """Any field may be used, as by a transform."""
     all_columns: bool = False
     """A table's other columns are wanted too, though they do not decide how it is read."""
+    keeps_all: bool = False
+    """Records are written out whole, so they also get what their files' paths say."""
     null_is_absent: bool = False
     """Arrow gives each nested object the keys of all others, as nulls. They are to be left out."""
     takes_lists: bool = False
     """A list of objects may be one record, as a conversation is."""
     nests_questions: bool = False
     record: str = "line"
+    merges_splits: bool = False
     named_by: str = "field"
     """The option that names the required fields."""
     word_column: str | None = None

@@ -14,10 +14,10 @@ from silo.sources.readers import READERS, format_by_magic, format_by_suffix
 from silo.sources.streams import Decoding, encoding_of
 
 _OTHER_FILES = {
-    rb"PK\x03\x04": "a zip archive. Unpack it; a workbook must be a file whose name ends with .xlsx",
+    rb"PK\x03\x04": "a zip archive or a workbook. Give it as a file, uncompressed",
     rb"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
     rb"%PDF-\d": "a PDF. Extract its text first",
-    rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive. Unpack it first",
+    rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive. Give it as a file whose name has .tar",
     rb"PAR1\x15|ARROW1\0\0|\xff\xff\xff\xff": "Parquet or Arrow data. Give it as a file, uncompressed",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }

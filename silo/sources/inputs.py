@@ -13,7 +13,6 @@ from silo.sources.base import ByteStream, Expectation, Format, peek
 from silo.sources.beginning import HEAD_BYTES
 from silo.sources.declared import Declared
 from silo.sources.detect import Detected, detect
-from silo.sources.formats.text import PlainText
 from silo.sources.layouts import file_fields, partition_fields
 from silo.sources.options import ReadOptions
 from silo.sources.streams import Conversion, Decoding
@@ -99,22 +98,8 @@ class File(Input):
 
     @cached_property
     def format(self) -> Format:
-        format, wanted = self._own_format(), self._wanted
         name = self.name.encode(errors="backslashreplace").decode()
-        fields = {
-            key: value for key, value in partition_fields(name).items() if wanted.open_ended or key in wanted.names
-        }
-        if fields and not isinstance(format, PlainText):
-            # A field that records have themselves is no partition, whatever a folder above is called.
-            own = self.declared.columns or re.findall(
-                r'"([^"\\]+)"\s*:', self.head(HEAD_BYTES)[0].decode(errors="replace")
-            )
-            fields = {key: value for key, value in fields.items() if key not in own}
-        if isinstance(format, PlainText):
-            is_for_transform = wanted.open_ended and format.record == "file"
-            named = (*wanted.explicit, *wanted.optional)
-            fields |= {key: value for key, value in file_fields(name).items() if is_for_transform or key in named}
-        return replace(format, path_fields=tuple(fields.items())) if fields else format
+        return with_path_fields(self, self._own_format(), name, self._wanted)
 
     @property
     def path_fields(self) -> dict[str, str | None]:
@@ -132,6 +117,24 @@ class File(Input):
 
     def likeness(self) -> str:
         return likeness_of(self.location, self._first_stamp)
+
+
+def with_path_fields(
+    source: Input, format: Format, name: str, wanted: Expectation, is_in_archive: bool = False
+) -> Format:
+    """Gives a file's format with the fields that its records take from its `name`."""
+    partitions = partition_fields(name).items()
+    fields = {key: value for key, value in partitions if wanted.open_ended or wanted.keeps_all or key in wanted.names}
+    if fields and format.file_names == "never":
+        # A field that records have themselves is no partition, whatever a folder above is called.
+        head = source.head(HEAD_BYTES)[0].decode(errors="replace")
+        own = source.declared.columns or re.findall(r'"([^"\\]+)"\s*:', head)
+        fields = {key: value for key, value in fields.items() if key not in own}
+    if format.file_names != "never":
+        gets_both = format.file_names == "always" and (wanted.open_ended or wanted.keeps_all)
+        named = (*wanted.explicit, *wanted.optional)
+        fields |= {key: value for key, value in file_fields(name, is_in_archive).items() if gets_both or key in named}
+    return replace(format, path_fields=tuple(fields.items())) if fields else format
 
 
 @lru_cache(16)

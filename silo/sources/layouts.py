@@ -7,12 +7,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
 
-from silo.errors import InputError
-from silo.files.paths import path_at
+from silo.errors import DatasetError, InputError
+from silo.files.paged import Paged
+from silo.files.paths import folder_at, path_at
+from silo.format.health import require_whole
+from silo.format.layout import SHARD_NAME, is_datasets_own
+from silo.format.opening import is_dataset, read_manifest
 from silo.phrases import flag, listing
 
 _LEFT_BY_MAP = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
@@ -48,11 +52,40 @@ def _without_datasets_own_files(pattern: str, names: list[str]) -> list[str]:
 
 
 def without_leftovers(names: Sequence[str]) -> Sequence[str]:
-    """Leaves out the files that a map has left beside a dataset's own, which a shell's glob gives too."""
+    """Leaves out what lies beside a dataset's own files, and what a shell's glob gives too."""
+    names = _without_accounts(names)
     if not any(map(_is_left_by_map, names)):
         return names
     folders = {os.path.dirname(name) for name in names if name.endswith(".arrow") and not _is_left_by_map(name)}
     return [name for name in names if not (_is_left_by_map(name) and os.path.dirname(name) in folders)]
+
+
+def _without_accounts(names: Sequence[str]) -> Sequence[str]:
+    """Keeps only the shards among the files of silo's own folders. Refuses a folder that holds no finished text."""
+    folders = {os.path.dirname(name) for name in names if SHARD_NAME.fullmatch(os.path.basename(name))}
+    shards = {folder: own for folder in folders if (own := _cleaned_shards(folder)) is not None}
+    if not shards:
+        return names
+
+    def is_data(name: str) -> bool:
+        folder, file = os.path.split(name)
+        return folder not in shards or file in shards[folder] or not is_datasets_own(file)
+
+    return Paged(filter(is_data, names))
+
+
+def _cleaned_shards(name: str) -> set[str] | None:
+    """Names the shards of the output of `clean` in a folder, if that is one."""
+    if not is_dataset(name or "."):
+        return None
+    folder = folder_at(name or ".")
+    try:
+        manifest = read_manifest(folder)
+        if manifest.holds_text and isinstance(folder, Path):
+            require_whole(folder, manifest)
+    except DatasetError as error:
+        raise InputError(str(error)) from error
+    return {shard.file for shard in manifest.shards} if manifest.holds_text else None
 
 
 def _is_left_by_map(name: str) -> bool:
@@ -65,7 +98,7 @@ def _listed(name: str, key: str) -> list[Any] | None:
     return None
 
 
-def refuse_splits(names: Sequence[str]) -> None:
+def refuse_splits(names: Sequence[str], archive: str | None = None) -> None:
     """Refuses files that are named for different splits, since a model would be tested on what it has learnt."""
     start = os.path.commonprefix([min(names, default=""), max(names, default="")]).rfind("/") + 1  # noqa: RUF071
 
@@ -86,8 +119,13 @@ def refuse_splits(names: Sequence[str]) -> None:
         has_one_start = all(other[:its_end] == name[:end] for other, its_end in others)
         one = name[:end] if name[end : end + 1] == "/" else f"{glob.escape(name[:end])}*"
         one = one if has_one_start else f"{glob.escape(name[:start])}**/*{name[end - len(split) : end]}*"
+        what, how = (
+            (f"the files in {archive}", flag("members", f"*{name[end - len(split) : end]}*"))
+            if archive
+            else ("the inputs", repr(one))
+        )
         raise InputError(
-            f"the inputs are named for the splits {listing(splits)}. Give the files of one, as in {one!r}, or pass "
+            f"{what} are named for the splits {listing(splits)}. Give the files of one, as in {how}, or pass "
             f"{flag('merge_splits', True)} to read them as one dataset."
         )
 
@@ -98,5 +136,6 @@ def partition_fields(name: str) -> dict[str, str | None]:
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in found}
 
 
-def file_fields(name: str) -> dict[str, str | None]:
-    return {"path": name, "folder": os.path.basename(os.path.dirname(os.path.abspath(name)))}
+def file_fields(name: str, is_in_archive: bool) -> dict[str, str | None]:
+    whole = name if is_in_archive else os.path.abspath(name)
+    return {"path": name, "folder": os.path.basename(os.path.dirname(whole))}

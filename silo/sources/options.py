@@ -56,6 +56,9 @@ class ReadOptions(Options):
     )
     json_key: str | None = _reading(None, "The key of the array of records in a JSON object.", metavar="KEY")
     sheet: str | None = _reading(None, "The sheet to read, where a workbook has several.", metavar="NAME")
+    members: str | None = _reading(
+        None, "The files to read in an archive, such as train*.", unset="all", metavar="GLOB"
+    )
 
     def as_stored(self) -> dict[str, Any]:
         """Gives the options of reading alone, as a manifest stores them."""

@@ -21,10 +21,15 @@ class Reader(NamedTuple):
     is_for_some_tasks: bool = False
     """Whether a task must list it in `formats`. What the task expects then outranks the file's suffix."""
 
+    is_archive: bool = False
+    """Whether it holds other files. An option that names a format is then about those."""
+
     def load(self) -> Any:
         return pkgutil.resolve_name(f"silo.sources.formats.{self.home}")
 
 
+_TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
+_TAR_MAGIC = rb"(?s).{257}ustar(\x0000|  \0)"
 READERS = {
     "jsonl": Reader("json_layouts:open_json", (".jsonl", ".ndjson")),
     "json": Reader("json_layouts:open_json", (".json",)),
@@ -40,7 +45,11 @@ READERS = {
     "fasttext": Reader("fasttext:open_fasttext"),
     "xlsx": Reader("workbook:Workbook", (".xlsx",), opens_file=True),
     "squad": Reader("json_layouts:open_json"),
-    "wet": Reader("wet:open_pages", (".wet",), rb"WARC/\d\.\d+\r?\n"),
+    "warc": Reader("warc:open_crawl", (".warc",), rb"WARC/\d\.\d+\r?\n"),
+    "wet": Reader("warc:open_crawl", (".wet",)),
+    "html": Reader("html:open_page", (".html", ".htm", ".xhtml")),
+    "zip": Reader("archives:Archive", (".zip",), rb"PK\x03\x04", opens_file=True, is_archive=True),
+    "tar": Reader("archives:Archive", _TAR_SUFFIXES, _TAR_MAGIC, opens_file=True, is_archive=True),
 }
 MAGIC_BYTES = 512
 _BY_SUFFIX = {suffix: name for name, reader in READERS.items() for suffix in reader.suffixes}
@@ -61,3 +70,12 @@ def format_by_magic(head: bytes, *, opens_file: bool) -> str | None:
         if reader.magic and reader.opens_file == opens_file and re.match(reader.magic, head):
             return name
     return None
+
+
+def reader_of_file(name: str, head: bytes, given: str | None) -> str | None:
+    """Names the reader of a file as far as its stored start, its name or the `given` format tells."""
+    by_magic, by_suffix = format_by_magic(head, opens_file=True), format_by_suffix(name)
+    if by_magic == "zip" and "xlsx" in (by_suffix, given):
+        return "xlsx"
+    found = by_magic or by_suffix
+    return found if not given or (found and READERS[found].is_archive and not READERS[given].is_archive) else given

@@ -21,7 +21,7 @@ from silo.sources.inputs import Input, TextFile
 from silo.sources.layouts import data_among, refuse_splits, without_leftovers
 from silo.sources.options import ReadOptions
 from silo.sources.read_once import AlignedFiles, Objects, Pipe, RestOfFile
-from silo.sources.readers import MAGIC_BYTES, READERS, format_by_magic, format_by_suffix
+from silo.sources.readers import MAGIC_BYTES, READERS, format_by_suffix, reader_of_file
 
 _AS_TEXT = "If these strings are texts and not paths, pass them as dicts: {'text': …}."
 _MOST_LISTED_PATHS = 10**6
@@ -75,6 +75,7 @@ def resolve_inputs(
     if names.count("-") > 1:
         raise OptionError("standard input (-) can be read only once")
     aligned = aligned and len(given) == 2
+    wanted = replace(wanted, merges_splits=merges_splits)
     opened = each_file(lambda name: _open(name, addresses.get(name, name), options, wanted, aligned), names, str)
     # A pipe cannot be put away and taken up again.
     inputs = Paged(map(_looked_at, opened)) if len(names) > PAGE_ITEMS and not any(map(is_pipe, names)) else [*opened]
@@ -146,8 +147,7 @@ def _looks_like_data_file(name: str) -> bool:
 def _file(name: str, options: ReadOptions, wanted: Expectation) -> Input:
     if options.format == "squad":  # It names a layout, which Parquet and Arrow may have too.
         options, wanted = replace(options, format=None), replace(wanted, nests_questions=True)
-    kind = options.format or format_by_magic(b"".join(file_blocks(name, 0, MAGIC_BYTES)), opens_file=True)
-    kind = kind or format_by_suffix(name)
+    kind = reader_of_file(name, b"".join(file_blocks(name, 0, MAGIC_BYTES)), options.format)
     if kind and READERS[kind].opens_file:
         return READERS[kind].load()(name, kind, options, wanted)
     return TextFile(name, options, wanted)

@@ -1,51 +1,46 @@
 """Iterators of byte blocks: from files, looked ahead in, and turned into UTF-8 with line feeds."""
 
 import codecs
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 from silo.errors import InputError
 from silo.files.paths import file_blocks
-from silo.phrases import flag
+from silo.phrases import excerpt, flag
 from silo.sources.base import ByteStream
 from silo.sources.compression import decompress
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+"""What Python's detection gives for a byte order mark. Its other answers are guesses."""
 
 
 def encoding_of(head: bytes, given: str | None, name: str) -> str | None:
     """Gives what to transcode from, or None for UTF-8. A byte order mark outranks the option."""
-    encoding = next((encoding for mark, encoding in _MARKS if head.startswith(mark)), given)
-    start = head[:2000]
-    line_feeds = start.count(b"\n")
-    every_line_feed_is_wide = line_feeds > 1 and line_feeds == max(start.count(b"\n\0"), start.count(b"\0\n"))
-    if encoding is None and (start.count(0) * 4 > max(8, len(start)) or every_line_feed_is_wide):
-        likely = "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-        remedy = f"If it is UTF-16, pass {flag('encoding', likely)}."
+    marked = json.detect_encoding(head)
+    encoding = marked if marked in _MARKED else given
+    if encoding is None and _is_too_wide(head[:2000]):
+        remedy = f"If it is UTF-16, pass {flag('encoding', 'utf-16-le')}, or else utf-16-be."
         raise InputError(f"{name}: expected UTF-8 text, got many zero bytes. {remedy}")
     return None if encoding in ("utf-8", "utf-8-sig") else encoding
 
 
+def _is_too_wide(start: bytes) -> bool:
+    """Tells whether bytes have the zeros of UTF-16, which is often valid as UTF-8 and would be misread in silence."""
+    line_feeds = start.count(b"\n")
+    has_wide_line_feeds = line_feeds > 1 and line_feeds in (start.count(b"\n\0"), start.count(b"\0\n"))
+    return has_wide_line_feeds or start.count(0) * 4 > max(8, len(start))
+
+
 def transcode(blocks: ByteStream, encoding: str, name: str) -> ByteStream:
-    decoder, lines = codecs.getincrementaldecoder(encoding)(), 1
     try:
-        for block in chain(filter(None, blocks), [b""]):
-            text = decoder.decode(block, final=not block)
-            lines += text.count("\n")
-            yield text.encode()
+        yield from map(str.encode, codecs.iterdecode(blocks, encoding))
     except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            lines += error.object[: error.start].decode(encoding, "replace").count("\n")
+        near = error.object[max(0, error.start - 40) : error.start] if isinstance(error, UnicodeDecodeError) else b""
+        after = f" after {excerpt(near.decode(encoding, 'replace'))}" if near else ""
         remedy = f"Name the encoding with {flag('encoding')}."
-        raise InputError(f"{name}, line {lines}: expected {encoding} text ({error}). {remedy}") from error
+        raise InputError(f"{name}: expected {encoding} text, but it is not so{after} ({error}). {remedy}") from error
 
 
 class Conversion(NamedTuple):

@@ -47,7 +47,7 @@ class Cleaning(SeparateTexts, Task):
 
     def expectation(self) -> Expectation:
         shape: Any = "text" if self.field == "text" else "table"
-        return Expectation(shape=shape, required=((self.field,),), record=self.record, all_columns=True)
+        return Expectation(shape=shape, required=((self.field,),), record=self.record, all_columns=True, keeps_all=True)
 
     def columns(self, settled: SettledTask) -> list[Column]:
         return [Column(COLUMN, "kept")]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from silo.sources.base import BadRecord, Format, Parsed, Record, Scanner, not_utf8
 from silo.sources.beginning import Beginning
@@ -65,6 +66,10 @@ def without_later_marks(chunk: bytes) -> bytes:
 class PlainText(Format):
     record: str = "line"
     field: str = "text"
+
+    @property
+    def file_names(self) -> Literal["if_named", "always"]:
+        return "always" if self.record == "file" else "if_named"
 
     def scanner(self) -> Scanner:
         if self.record == "file":

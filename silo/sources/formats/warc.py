@@ -1,7 +1,11 @@
-"""Common Crawl's extracted text, a WARC file of conversion records, as a line of JSON for each page."""
+"""A crawl's WARC or WET file, as a line for each page.
+
+Records are framed here, which is quick and needs no library. Workers extract the text of those that are responses.
+"""
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 
 from silo.errors import InputError
@@ -9,33 +13,51 @@ from silo.files.reading import BLOCK_BYTES
 from silo.phrases import KIB, excerpt
 from silo.sources.base import ByteStream
 from silo.sources.beginning import Beginning
-from silo.sources.formats.jsonl import JsonLines
+from silo.sources.formats import web_pages
+from silo.sources.formats.envelopes import Enveloped, for_page
 from silo.sources.streams import Conversion
 
 _FIELDS = {"warc-target-uri": "url", "warc-record-id": "id", "warc-date": "date"}
 _MOST_HEADER_BYTES = 64 * KIB
+_TELLING_BYTES = 16 * KIB
 _HEADER = re.compile(rb"\s*(.+?)\r?\n\r?\n", re.DOTALL)
 
 
-def open_pages(file: Beginning) -> JsonLines:
+def open_crawl(file: Beginning) -> Enveloped:
+    has_pages = bool(re.search(rb"(?im)^WARC-Type:\s*(request|response)\s*$", file.head[:_TELLING_BYTES]))
+    if has_pages:
+        web_pages.require_libraries(file.name)
     file.convert(Conversion(_page_lines))
-    return JsonLines(unit="document")
+    return Enveloped(unit="document", has_pages=has_pages)
 
 
 def _page_lines(blocks: ByteStream, name: str) -> ByteStream:
     reader, lines = _WarcRecords(blocks, name), bytearray()
     while headers := reader.headers():
-        is_page, content = headers.get("warc-type") == "conversion", reader.content(int(headers["content-length"]))
-        if is_page:
-            fields = {field: headers[header] for header, field in _FIELDS.items() if header in headers}
-            lines += json.dumps(fields | {"text": ""}).removesuffix('"}').encode()
-        for piece in content:
-            lines += _escaped(piece) if is_page else b""
+        for piece in _line_of(headers, reader.content(int(headers["content-length"]))):
+            lines += piece
             if len(lines) >= BLOCK_BYTES:
                 yield bytes(lines)
                 lines.clear()
-        lines += b'"}\n' if is_page else b""
     yield bytes(lines)
+
+
+def _line_of(headers: dict[str, str], content: Iterator[bytes]) -> Iterator[bytes]:
+    """Yields a record's line in pieces, or nothing for a record that is no page, such as a request."""
+    fields = {field: headers[header] for header, field in _FIELDS.items() if header in headers}
+    if "url" in fields:
+        fields["url"] = fields["url"].removeprefix("<").removesuffix(">")
+    kind, media = headers.get("warc-type"), headers.get("content-type", "application/http").lower()
+    if kind == "conversion":
+        yield json.dumps(fields | {"text": ""}).removesuffix('"}').encode()
+        yield from map(_escaped, content)
+        yield b'"}\n'
+    elif kind == "response" and media.startswith("application/http"):
+        yield for_page(content, fields, "text", web_pages.RESPONSE)
+    elif kind == "resource" and media.startswith(web_pages.HTML_TYPES):
+        yield for_page(content, fields, "text", web_pages.HTML)
+    else:
+        deque(content, 0)
 
 
 def _escaped(piece: bytes) -> bytes:
@@ -57,14 +79,10 @@ class _WarcRecords:
             if rest := self._data[self._at :].strip():
                 raise self._fault(f"expected a WARC header, got {excerpt(rest[:60].decode(errors='replace'))}")
             return {}
-        version, *lines = found[1].decode(errors="replace").splitlines()
-        headers = {key.lower(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+        version, *lines = re.split(r"\r?\n(?![ \t])", found[1].decode(errors="replace"))
+        headers = {key.lower(): " ".join(value.split()) for key, _, value in (line.partition(":") for line in lines)}
         if not (version.startswith("WARC/") and re.fullmatch(r"[0-9]{1,15}", headers.get("content-length", ""))):
             raise self._fault(f"expected a WARC header with a Content-Length, got {excerpt(version)}")
-        if headers.get("warc-type") in ("response", "resource"):
-            raise InputError(
-                f"{self._name}: holds pages as they were served. Give the crawl's WET files, with their text."
-            )
         self._at = found.end()
         return headers
 
