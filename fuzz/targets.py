@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import sys
+from collections import Counter
 
 import atheris
 
@@ -13,6 +14,11 @@ with atheris.instrument_imports(include=["silo"]):
     from silo import SiloError, _loops, loops
     from silo.encode import _kernel
     from silo.encode.config import read_config
+    from silo.filters import _native
+    from silo.filters.identifiers import KINDS, replaced
+    from silo.filters.lines import with_lines_rewritten
+    from silo.filters.specs import parse as parse_filter
+    from silo.filters.verdict import TextBatch
     from silo.sources.base import BadRecord, Expectation
     from silo.sources.chunks import Chunker
     from silo.sources.detect import detect
@@ -21,6 +27,7 @@ with atheris.instrument_imports(include=["silo"]):
     from silo.sources.options import ReadOptions
     from silo.texts import Texts
 
+from support import filtering
 from support.encoders import assert_exact, assert_same_as_records, both_encoders, reference_panics
 from support.pipelines import made_up_tokenizer
 
@@ -151,8 +158,44 @@ def vocabulary(data):
         assert count <= size and all(len(table) % 8 == 0 for table in tables)
 
 
+def rules(data):
+    """Any text is judged in any language. One of the pieces that the reference knows gets the reference's measures."""
+    texts = [text for text in data.decode(errors="ignore").split("\1") if text.strip()]
+    for judge in map(judge_of, ("fineweb:language=en", "fineweb:language=zh", "c4:language=en,min_words_per_line=0")):
+        left = judge(TextBatch(Texts.of(texts), None, lambda size: None)).texts
+        assert left is None or len(list(left)) == len(texts)
+    text = "x" + "".join(filtering.PIECES[byte % len(filtering.PIECES)] for byte in data[:300])
+    assert filtering.native_measures(text, len(data) % 2) == filtering.reference_measures(text, len(data) % 2)
+
+
+def suspects(data):
+    """The quick scan finds every line that has an identifier, and mended text is text."""
+    texts = Texts.of(data.decode(errors="ignore").split("\1"))
+    expected = ["\n".join(replaced(line, KINDS, Counter()) for line in text.split("\n")) for text in texts]
+    assert list(judge_of("pii")(TextBatch(texts, None, lambda size: None)).texts or texts) == expected
+    lines = _native.lines_with_mojibake(texts.data, texts.bounds)
+    assert len(list(with_lines_rewritten(texts, lines, str.swapcase) or texts)) == len(texts)
+
+
+def fasttext(data):
+    """Any dictionary and any sizes give a finite row for any text, or a ValueError."""
+    (width, words, buckets, longest, ngrams), content = data[:5].ljust(5), data[5:] + bytes(32)
+    texts, kept = Texts.of(content.decode(errors="ignore").split("\1")), content * (buckets % 2)
+    with contextlib.suppress(ValueError):
+        table, _ = _native.index_words(content, 0, words % 8)
+        sizes = width % 5, words % 8, buckets, longest % 3, longest % 7, ngrams % 40, buckets % 2
+        means = _native.average_rows(texts.data, texts.bounds, (bytes(999), table, kept, bytearray(200), *sizes))
+        assert means == bytes(8 * len(texts) * (width % 5))
+
+
+@functools.cache
+def judge_of(spec):
+    return parse_filter(spec).start(())
+
+
 TARGETS = {"csv": csv_rows} | {
-    target.__name__: target for target in (readers, json_array, scanners, json_field, kernel, vocabulary)
+    target.__name__: target
+    for target in (readers, json_array, scanners, json_field, kernel, vocabulary, rules, suspects, fasttext)
 }
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ build() {
 }
 build _loops native
 build encode/_kernel encode/native
+build filters/_native filters/native
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 export LD_PRELOAD PYTHONPATH=$work PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 python -P -c "import silo.encode._kernel as kernel; assert kernel.__file__.startswith('$work'), kernel.__file__"
 python -P -m pytest -q -n 2 tests/encode/test_kernel.py tests/encode/test_loops.py tests/encode/test_made_up.py \
-  tests/encode/test_text_loops.py \
-  -k "not portable or not test_made_up"
+  tests/encode/test_text_loops.py tests/filters/test_{rules,languages,rewriting,fasttext}.py \
+  -m "not datatrove" -k "not portable or not test_made_up"

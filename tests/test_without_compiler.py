@@ -41,3 +41,17 @@ def test_dedup_leaks_and_splits_are_the_same(tmp_path, bert):
             commands.run(job[0], data, *job[1:], "-o", tmp_path / f"{name}{number}", **settings)
             lists.append(next(tmp_path.glob(f"{name}{number}/**/duplicates.jsonl")).read_text())
         assert lists[0] == lists[1] != ""
+
+
+def test_the_compiled_filters_say_what_they_need_and_the_others_work(tmp_path):
+    shutil.copytree(Path(silo.__file__).parent, tmp_path / "bare" / "silo", ignore=shutil.ignore_patterns("*.so"))
+    bare = {"env": {"PYTHONPATH": str(tmp_path / "bare")}, "cwd": tmp_path}
+    job = (
+        "clean",
+        write(tmp_path / "in.jsonl", ["The heron waits by the river.", "Der Reiher wartet am Fluss."]),
+        "-o",
+        "out",
+    )
+    for name in ("fineweb", "pii", "mojibake"):
+        assert "needs silo's compiled extension" in commands.run(*job, "--filter", name, status=2, **bare).stderr
+    assert commands.summary(*job, "--filter", "language:keep=de", **bare)["kept"] == 1

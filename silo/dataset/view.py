@@ -51,7 +51,7 @@ class View:
             return cls(stores, Subset(np.concatenate([view._stored_mask() for view in views])))
         starts = offsets_of([len(store) for store in stores])
         rows = [part + start for view, start in zip(views, starts, strict=False) for part in view._stored_in_parts()]
-        return cls(stores, np.concatenate(rows))
+        return cls(stores, np.concatenate([np.empty(0, np.int64), *rows]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.stores, self.index)

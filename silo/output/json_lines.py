@@ -12,8 +12,8 @@ import msgspec
 
 from silo.lazy import zstd_module
 
-_GZIP_LEVEL = 2
-"""It is three times as fast as the usual 6, and its files are a tenth larger."""
+_GZIP_LEVEL = 3
+"""It is nearly twice as fast as the usual 6, and its files are 4% larger."""
 _encode = msgspec.json.Encoder().encode
 
 

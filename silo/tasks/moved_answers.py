@@ -7,7 +7,9 @@ from itertools import accumulate
 
 from silo.tasks.fields import nearest
 
-_PIECES = re.compile(r"\w+|\W")
+_PIECES = re.compile(r"(?:\w+|\W)\s*")
+_MANY_PIECES = 5000
+"""From so many on, the commonest pieces anchor no match, or the time would grow as the square of their number."""
 
 
 def follow_answers(answers: list[tuple[str, int]], old: str, new: str) -> list[tuple[str, int]]:
@@ -17,7 +19,7 @@ def follow_answers(answers: list[tuple[str, int]], old: str, new: str) -> list[t
         text = text.strip()
         found = nearest(old, text, start)
         start, end = (0, 0) if found is None else alignment.of_range(found, found + len(text))
-        followed.append((new[start:end], start) if new[start:end].strip() else (text, -1))
+        followed.append((new[start:end].rstrip(), start) if new[start:end].strip() else (text, -1))
     return followed
 
 
@@ -27,9 +29,10 @@ class _Alignment:
     def __init__(self, old: str, new: str) -> None:
         before, after = _PIECES.findall(old), _PIECES.findall(new)
         old_starts, new_starts = (list(accumulate(map(len, pieces), initial=0)) for pieces in (before, after))
+        matcher = SequenceMatcher(None, before, after, autojunk=len(after) > _MANY_PIECES)
         self._stretches = [
             (old_starts[first], kind == "equal", new_starts[new_first], new_starts[new_last])
-            for kind, first, last, new_first, new_last in SequenceMatcher(None, before, after).get_opcodes()
+            for kind, first, last, new_first, new_last in matcher.get_opcodes()
             if last > first
         ]
 

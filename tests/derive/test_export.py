@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -6,7 +7,8 @@ import pytest
 
 import silo
 from silo.dataset import interleaving
-from silo.derive.export import base
+from silo.derive.export import base, run
+from silo.output.exported_files import ExportedFiles
 from support import commands, needs
 from support.commands import Running, wait_for
 from support.reference import GPT2, XLMR
@@ -166,8 +168,32 @@ def test_a_killed_export_leaves_nothing_that_looks_whole(prepare, tmp_path):
     data, folder = prepare(sentences(200, most=400) * 300, tokenizer=GPT2), tmp_path / "exports"
     job = "export", data.path, "-o", folder / "corpus", "--to", "parquet"
     with Running(*job) as running:
-        wait_for(lambda: list(folder.glob(".corpus.silo/*.tmp")))
+        wait_for(lambda: list(folder.glob(".corpus.silo/.silo/*.tmp")))
         running.process.kill()
         assert running.finish() == -9 and [path.name for path in folder.iterdir()] == [".corpus.silo"]
     assert commands.summary(*job)["rows"] == pq.read_table(folder / "corpus").num_rows == len(data)
     assert not list(folder.glob("**/*.tmp"))
+
+
+@pytest.mark.parametrize("to", ["megatron", "bin", "parquet"])
+def test_pieces_join_to_the_same_export_and_outlast_a_failure(prepare, tmp_path, monkeypatch, to):
+    task = silo.Text(max_length=12, overflow="window", overlap=2)
+    parts = {name: prepare(sentences(90, seed), task, GPT2) for seed, name in enumerate("ab")}
+    mixed = silo.mix(
+        parts | {"b": parts["b"][::-1].select(np.arange(len(parts["b"]))[::-1])}, weights={"a": 1, "b": 3}, rows=900
+    )
+    monkeypatch.setattr(interleaving, "_SLAB_TURNS", 16)
+
+    def content(name):
+        files = silo.export(mixed, tmp_path / name, to=to)["files"]
+        return pq.read_table(files).to_pylist() if to == "parquet" else [Path(file).read_bytes() for file in files]
+
+    whole = content("whole")
+    monkeypatch.setattr(base, "_MOST_TOKENS", 1000)
+    with monkeypatch.context() as failing, pytest.raises(ZeroDivisionError):
+        failing.setattr(ExportedFiles, "publish", lambda *_: 1 / 0)
+        content("pieces")
+    assert len(list(tmp_path.glob(".pieces.silo/.silo/interim-*"))) > 5
+    monkeypatch.setattr(run.PieceWriter, "__call__", None)
+    assert content("pieces") == whole
+    assert not list(tmp_path.glob(".pieces.silo/.silo/interim-*"))

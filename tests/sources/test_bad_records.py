@@ -93,7 +93,7 @@ def test_too_large_a_share_still_fails(prepare, tmp_path):
         ("a.json", '[{"text": "a"},,{"text": "b"}]', "got a comma"),
         ("a.json", '[{"text": "a"}] [{"text": "b"}]', "expected nothing after the array"),
         ("a.json", '[{"text": "a"},\n', "cut off"),
-        ("a.zip", b"PK\x03\x04....", "a zip archive. Unpack it"),
+        ("a.zip", b"PK\x03\x04....", "expected a whole archive"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

@@ -201,8 +201,7 @@ def test_only_a_real_archive_is_taken_for_tar(tmp_path):
     for layout in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         with tarfile.open(tmp_path / "in.tar", "w", format=layout) as archive:
             archive.add(tmp_path / "in.txt", "in.txt")
-        with pytest.raises(silo.InputError, match="a tar archive"):
-            texts(tmp_path / "in.tar")
+        assert texts((tmp_path / "in.tar").rename(tmp_path / "unnamed")) == [line]
 
 
 @pytest.mark.parametrize("value", [b"\xff", datetime.timedelta(1), [b"\xff"]], ids=repr)

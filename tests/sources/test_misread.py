@@ -27,9 +27,9 @@ def test_a_crawls_text_is_one_record_for_each_page(tmp_path, name, pack):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(warc_record("conversion", "a page")[:-8], "ends inside it"), (warc_record("response", "<p>"), "WET files")],
+    [(warc_record("conversion", "a page")[:-8], "ends inside it"), (b"WARC/1.0\r\nA: b\r\n\r\n", "Content-Length")],
 )
-def test_a_crawl_that_is_cut_or_holds_no_text(tmp_path, content, message):
+def test_a_crawl_that_is_cut_or_damaged(tmp_path, content, message):
     with pytest.raises(silo.InputError, match=message):
         list(silo.read(write(tmp_path / "a.warc", content)))
 

@@ -99,3 +99,7 @@ def turn_a_signal_into_an_interrupt(record):
         signal.raise_signal(signal.SIGTERM)
     except BaseException:
         raise KeyboardInterrupt from None
+
+
+def shout(record):
+    return record | {"text": record["text"].upper()}

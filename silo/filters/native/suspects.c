@@ -66,7 +66,7 @@ static int may_be_continuation(uint32_t code) {
 static int may_be_mojibake(uint32_t code, uint32_t next) {
     if (code <= 0x9F) return 1; /* No text has these controls on purpose. */
     if (code == 0xC3 && next == ' ') return 1; /* An à whose second byte has become a plain space. */
-    if (code == 0x221A || code == 0x201A) return next >= 0xA1 && next != 0x2026; /* As Mac OS reads UTF-8. */
+    if (code == 0x221A || code == 0x201A) return next >= 0xA1; /* As Mac OS reads UTF-8. */
     int is_lead = (code >= 0xC2 && code <= 0xF4) || code == 0x102 || code == 0x420 || code == 0x421 || code == 0x432;
     return is_lead && may_be_continuation(next);
 }

@@ -41,8 +41,9 @@ static int starts_with_host(Text text) {
 int looks_like_url(Text text) {
     if (starts_with_host(text)) return 1;
     const uint8_t *scheme = text.start;
-    while (scheme < text.end && (is_alphanumeric(*scheme) || (*scheme && strchr("_+-.", *scheme)))) scheme++;
-    if (scheme - text.start >= 2 && text.end - scheme > 3 && !memcmp(scheme, "://", 3) &&
+    while (scheme < text.end && (kind_at(scheme) & (LETTER | DECIMAL) || (*scheme && strchr("_+-.", *scheme))))
+        read_character(&scheme);
+    if (count_characters((Text){text.start, scheme}) >= 2 && text.end - scheme > 3 && !memcmp(scheme, "://", 3) &&
         starts_with_host((Text){scheme + 3, text.end}))
         return 1;
     for (const uint8_t *at = text.start + 1; at < text.end; at++)
