@@ -76,9 +76,7 @@ def against_datatrove(options, folder, our_seconds):
     seconds = float(measure([options.datatrove, peer, part, folder / "theirs.jsonl"]).printed)
     theirs = part.stat().st_size / seconds * len(os.sched_getaffinity(0))
     ours = Path(options.corpus).stat().st_size / our_seconds
-    print(
-        f"\ndatatrove: {theirs / 1e6:.3f} MB/s. silo, with tokenizing: {ours / 1e6:.0f} MB/s, {ours / theirs:,.0f} times."
-    )
+    print(f"\ndatatrove: {theirs / 1e6:.3f} MB/s. silo: {ours / 1e6:.0f} MB/s, which is {ours / theirs:,.0f} times.")
     run(folder, ["clean", part], ["fineweb:language=en"])
     expected = list(silo.read(folder / "theirs.jsonl"))
     reasons = {entry["origin"][1]: entry["reason"] for entry in silo.read(folder / "out/removed.jsonl")}
@@ -130,10 +128,10 @@ def score(options, folder):
 def speed_of(spec, texts):
     """Gives the MB that a filter judges in a second of one core, from a cold cache."""
     kind, packed = parse(spec), Texts.of(texts)
-    judge, start = kind.start(kind.load()), time.process_time()
+    judge, start = kind.start(kind.load()), time.thread_time()
     for first in range(0, len(texts), 128):
         judge(TextBatch(packed[first : first + 128], None, lambda size: None))
-    return packed.size / (time.process_time() - start) / 1e6
+    return packed.size / (time.thread_time() - start) / 1e6
 
 
 def large(options, folder):

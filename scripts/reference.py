@@ -13,6 +13,7 @@ import click
 import silo
 from silo.cli.main import command
 from silo.engine.options import RunOptions
+from silo.filters import FILTERS, filter_class
 from silo.format import counts
 from silo.options import Options, essence
 from silo.preparing.request import Request
@@ -23,7 +24,7 @@ SOURCE = Path(silo.__file__).parent
 INTRODUCTION = """# Reference
 
 This page is written by `scripts/update_docs.py` from the source. It lists the [commands](#commands), the
-[Python API](#python), the keys of [the summary](#the-summary) and the
+[filters](#filters), the [Python API](#python), the keys of [the summary](#the-summary) and the
 [environment variables](#environment-variables)."""
 
 
@@ -71,7 +72,11 @@ def commands():
     ]
     yield "## Commands"
     yield "In Python and in a recipe, an option has the name of its flag, with underscores."
-    yield from ("### Every job", "These are flags of the tasks, `dedup`, `split` and `export`.", flag_table(of_jobs))
+    yield from (
+        "### Every job",
+        "These are flags of the tasks, `clean`, `dedup`, `split` and `export`.",
+        flag_table(of_jobs),
+    )
     yield from ("### Every task", flag_table(row for row in of_tasks if row not in of_jobs))
     yield from ("Tasks that read tables also have these:", flag_table(of_tables))
     for name, each in every.items():
@@ -81,6 +86,21 @@ def commands():
         yield f"`{' '.join(['silo-prep', name, *arguments])}`: {each.help.splitlines()[0]}"
         if own := [row for row in rows[name] if row not in shared]:
             yield flag_table(own)
+
+
+def filters():
+    yield "## Filters"
+    yield "Write `--filter NAME` or `--filter NAME:OPTION=VALUE,OPTION=VALUE`. [The manual](filters.md) explains them."
+    for name in FILTERS:
+        kind = filter_class(name)
+        yield from (f"### {name}", without_options(kind.__doc__))
+        parts = [base for base in kind.__bases__ if getattr(base, "name", None) in FILTERS]
+        if parts:
+            yield "It has the options and the reasons of all four, but `filter_no_terminal_punct` is false by default."
+            continue
+        yield table(["option", "meaning", "default"], option_rows(kind))
+        if kind.reasons:
+            yield table(["reason", "meaning"], ((f"`{reason}`", text) for reason, text in kind.reasons.items()))
 
 
 def call(name, function):
@@ -186,4 +206,4 @@ def variables():
 
 
 def reference():
-    return "\n\n".join([INTRODUCTION, *commands(), *python(), *summary(), *variables()]) + "\n"
+    return "\n\n".join([INTRODUCTION, *commands(), *filters(), *python(), *summary(), *variables()]) + "\n"

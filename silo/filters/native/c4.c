@@ -17,8 +17,9 @@ static int phrases_in(Text line) {
     int found = 0;
     for (const uint8_t *at = line.start; at < line.end;) {
         Bytes first = load16(at) | 0x20, second = load16(at + 1) | 0x20;
-        Bytes pairs = (Bytes)(((first == 'j') & (second == 'a')) | ((first == 'k') & (second == 'i')) |
-                              ((first == 'c') & (second == 'y')) | (((first == 'p') | (first == 'm')) & (second == 's')));
+        Bytes pairs =
+            (Bytes)(((first == 'j') & (second == 'a')) | ((first == 'k') & (second == 'i')) |
+                    ((first == 'c') & (second == 'y')) | (((first == 'p') | (first == 'm')) & (second == 's')));
         unsigned skipped = first_set(pairs);
         at += skipped;
         if (skipped == 16 || at >= line.end) continue;
@@ -98,6 +99,7 @@ static size_t count_sentences(const uint8_t *flags, size_t count) {
 
 /* The first token from `first` on that starts at a byte or after it. */
 static size_t token_from(const Tokens *tokens, size_t first, size_t byte) {
+    while (first + 8 < tokens->count && tokens->items[first + 8].start < byte) first += 8;
     while (tokens->items[first].start < byte) first++;
     return first;
 }

@@ -1,7 +1,7 @@
 /* The part of a fastText classifier that reads the text: it averages the rows of its words and n-grams. */
 #include "filters.h"
 
-enum { MOST_NGRAM_WORDS = 32, WORDS_A_SUM = 256 };
+enum { MOST_NGRAM_WORDS = 32, WORDS_AT_ONCE = 64 };
 
 /* A slot of the dictionary, and the head of one in the cache. Both are read from memory that need not be aligned. */
 typedef struct __attribute__((packed)) {
@@ -55,32 +55,58 @@ static inline uint32_t with_byte(uint32_t hash, uint8_t byte) { return (hash ^ (
 static const uint32_t FNV_START = 2166136261u;
 
 static inline void add_floats(float *restrict sum, const void *restrict row, int width) {
-    for (int column = 0; column < width; column++) {
-        float value;
-        memcpy(&value, (const char *)row + 4 * column, 4);
-        sum[column] += value;
-    }
+    typedef float Unaligned __attribute__((aligned(1)));
+    const Unaligned *values = row;
+    if (width == 2) sum[0] += values[0], sum[1] += values[1]; /* Most classifiers have two labels. */
+    else
+        for (int column = 0; column < width; column++) sum[column] += values[column];
 }
 
-/* Each of these adds to `sum`, and returns the number of rows that it has added. */
+/* Each of these gives where a row's floats are, or NULL if the model has no such row. */
 
-static inline uint32_t add_row(const Model *model, size_t row, float *sum) {
+static inline const void *row_at(const Model *model, size_t row) {
     size_t bytes = 4 * (size_t)model->width;
-    if ((row + 1) * bytes > (size_t)model->matrix.len) return 0;
-    add_floats(sum, (const char *)model->matrix.buf + row * bytes, model->width);
-    return 1;
+    return (row + 1) * bytes <= (size_t)model->matrix.len ? (const char *)model->matrix.buf + row * bytes : NULL;
 }
 
-static inline uint32_t add_bucket(const Model *model, uint64_t hash, float *sum) {
-    if (!model->buckets) return 0;
+static inline const void *row_of_bucket(const Model *model, uint64_t hash) {
+    if (!model->buckets) return NULL;
     int32_t bucket = (int32_t)(hash % (uint64_t)model->buckets);
     if (model->is_pruned) memcpy(&bucket, (const char *)model->kept_buckets.buf + 4 * (size_t)bucket, 4);
-    return bucket < 0 ? 0 : add_row(model, (size_t)model->words + (size_t)bucket, sum);
+    return bucket < 0 ? NULL : row_at(model, (size_t)model->words + (size_t)bucket);
 }
 
-static uint32_t add_character_ngrams(const Model *model, Text word, float *sum) {
+static const void *row_of_word(const Model *model, uint64_t key) {
+    const Entry *entries = model->dictionary.buf;
+    size_t slots = (size_t)model->dictionary.len / sizeof(Entry), slot = key % slots;
+    for (size_t tried = 0; tried < slots && entries[slot].key; tried++, slot = (slot + 1) % slots)
+        if (entries[slot].key == key) return row_at(model, entries[slot].row);
+    return NULL;
+}
+
+/* Rows that are on their way from memory. Fetching many at once takes hardly longer than fetching one. */
+typedef struct {
+    const void *rows[WORDS_AT_ONCE];
+    size_t waiting, added;
+    float *sum;
+    int width;
+} Adder;
+
+static inline void add_waiting(Adder *adder) {
+    for (size_t row = 0; row < adder->waiting; row++) add_floats(adder->sum, adder->rows[row], adder->width);
+    adder->added += adder->waiting;
+    adder->waiting = 0;
+}
+
+static inline void add_soon(Adder *adder, const void *row) {
+    if (!row) return;
+    if (adder->waiting == WORDS_AT_ONCE) add_waiting(adder);
+    __builtin_prefetch(row);
+    adder->rows[adder->waiting++] = row;
+}
+
+static void add_character_ngrams(const Model *model, Text word, Adder *adder) {
     size_t size = size_of(word) + 2; /* It is wrapped in angle brackets. */
-    uint32_t rows = 0;
     for (size_t start = 0; start < size; start++) {
         if (start && start < size - 1 && is_continuation(word.start[start - 1])) continue;
         uint32_t hash = FNV_START;
@@ -89,31 +115,34 @@ static uint32_t add_character_ngrams(const Model *model, Text word, float *sum) 
             do hash = with_byte(hash, at == 0 ? '<' : at == size - 1 ? '>' : word.start[at - 1]);
             while (++at < size - 1 && is_continuation(word.start[at - 1]));
             int is_lone_bracket = n == 1 && (start == 0 || at == size);
-            if (n >= model->shortest && !is_lone_bracket) rows += add_bucket(model, hash, sum);
+            if (n >= model->shortest && !is_lone_bracket) add_soon(adder, row_of_bucket(model, hash));
         }
     }
-    return rows;
 }
 
-static uint32_t add_own_row(const Model *model, uint64_t key, float *sum) {
-    const Entry *entries = model->dictionary.buf;
-    size_t slots = (size_t)model->dictionary.len / sizeof(Entry), slot = key % slots;
-    for (size_t tried = 0; tried < slots && entries[slot].key; tried++, slot = (slot + 1) % slots)
-        if (entries[slot].key == key) return add_row(model, entries[slot].row, sum);
-    return 0;
+/* A word of a text, with its place in the cache. */
+typedef struct {
+    Text text;
+    uint64_t key;
+    Cached *entry;
+} Word;
+
+static inline int ends_text(Text word) {
+    return *word.start == '<' && size_of(word) == 4 && !memcmp(word.start, END_OF_TEXT, 4);
 }
 
-/* Finds a word's hash and the sum of its rows in the cache, where it puts them first if need be. */
-static inline const Cached *cached(const Model *model, size_t slots, Text word, int ends_text) {
-    uint64_t key = key_of(word);
-    size_t slot = (size_t)((unsigned __int128)key * slots >> 64);
-    Cached *entry = (Cached *)((char *)model->cache.buf + slot * (sizeof(Cached) + 4 * (size_t)model->width));
-    if (entry->key == key) return entry;
-    float *sum = memset((char *)entry + sizeof(Cached), 0, 4 * (size_t)model->width);
-    *entry = (Cached){key, FNV_START, add_own_row(model, key, sum)};
-    for (const uint8_t *at = word.start; at < word.end; at++) entry->hash = with_byte(entry->hash, *at);
-    if (model->longest && !ends_text) entry->rows += add_character_ngrams(model, word, sum);
-    return entry;
+/* Puts a word's hash and the sum of its rows into the cache. */
+static void fill(const Model *model, const Word *word) {
+    Adder adder;
+    adder.waiting = adder.added = 0;
+    adder.width = model->width;
+    adder.sum = memset((char *)word->entry + sizeof(Cached), 0, 4 * (size_t)model->width);
+    add_soon(&adder, row_of_word(model, word->key));
+    if (model->longest && !ends_text(word->text)) add_character_ngrams(model, word->text, &adder);
+    uint32_t hash = FNV_START;
+    for (const uint8_t *at = word->text.start; at < word->text.end; at++) hash = with_byte(hash, *at);
+    add_waiting(&adder);
+    *word->entry = (Cached){word->key, hash, (uint32_t)adder.added};
 }
 
 static inline int is_separator(uint8_t byte) { return byte == ' ' || byte == 0 || (byte >= '\t' && byte <= '\r'); }
@@ -134,28 +163,47 @@ static inline Text take_word(Text *rest) {
     }
 }
 
+/* Takes the next words, up to the one that ends the text, and starts to fetch their places in the cache. */
+static size_t take_words(const Model *model, Text *rest, Word *words, int *has_ended) {
+    size_t entry_bytes = sizeof(Cached) + 4 * (size_t)model->width, count = 0;
+    size_t slots = (size_t)model->cache.len / entry_bytes;
+    for (; count < WORDS_AT_ONCE && !*has_ended; count++) {
+        Text text = take_word(rest);
+        uint64_t key = key_of(text);
+        char *entry = (char *)model->cache.buf + (size_t)((unsigned __int128)key * slots >> 64) * entry_bytes;
+        __builtin_prefetch(entry);
+        __builtin_prefetch(entry + entry_bytes - 1);
+        words[count] = (Word){text, key, (Cached *)entry};
+        *has_ended = ends_text(text);
+    }
+    return count;
+}
+
 static void average(const Model *model, Text text, float *sum, double *mean) {
-    size_t slots = (size_t)model->cache.len / (sizeof(Cached) + 4 * (size_t)model->width), rows = 0;
     uint64_t ngrams[MOST_NGRAM_WORDS] = {0}; /* the hashes of the last word, of the last two, and so on */
     int width = model->width, longest = 0;
-    for (size_t words = 1, has_ended = 0; !has_ended; words++) {
-        Text word = take_word(&text);
-        has_ended = *word.start == '<' && size_of(word) == 4 && !memcmp(word.start, END_OF_TEXT, 4);
-        const Cached *entry = cached(model, slots, word, (int)has_ended);
-        add_floats(sum, entry + 1, width);
-        rows += entry->rows;
-        uint64_t hash = (uint64_t)(int64_t)(int32_t)entry->hash;
-        for (int n = longest; n > 0; n--) {
-            ngrams[n] = ngrams[n - 1] * 116049371 + hash;
-            rows += add_bucket(model, ngrams[n], sum);
+    Adder adder = {.sum = sum, .width = width};
+    Word words[WORDS_AT_ONCE];
+    for (int has_ended = 0; !has_ended;) {
+        size_t count = take_words(model, &text, words, &has_ended);
+        add_waiting(&adder);
+        for (const Word *word = words; word < words + count; word++) {
+            if (UNLIKELY(word->entry->key != word->key)) fill(model, word);
+            add_floats(sum, word->entry + 1, width);
+            adder.added += word->entry->rows;
+            uint64_t hash = (uint64_t)(int64_t)(int32_t)word->entry->hash;
+            for (int n = longest; n > 0; n--) {
+                ngrams[n] = ngrams[n - 1] * 116049371 + hash;
+                add_soon(&adder, row_of_bucket(model, ngrams[n]));
+            }
+            ngrams[0] = hash;
+            longest += longest + 1 < model->ngram_words;
         }
-        ngrams[0] = hash;
-        longest += longest + 1 < model->ngram_words;
-        if (words % WORDS_A_SUM && !has_ended) continue;
+        if (has_ended) add_waiting(&adder);
         for (int column = 0; column < width; column++) mean[column] += sum[column]; /* Floats alone would drift. */
         memset(sum, 0, 4 * (size_t)width);
     }
-    for (int column = 0; rows && column < width; column++) mean[column] /= (double)rows;
+    for (int column = 0; adder.added && column < width; column++) mean[column] /= (double)adder.added;
 }
 
 static int is_sound(const Model *model) {

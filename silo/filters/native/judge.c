@@ -46,7 +46,8 @@ PyObject *count_tokens(PyObject *module, PyObject *args) {
 PyObject *token_starts(PyObject *module, PyObject *args) {
     (void)module;
     Tokens tokens = {0};
-    PyObject *starts = split_first(args, &tokens) ? PyBytes_FromStringAndSize(NULL, 4 * (Py_ssize_t)tokens.count) : NULL;
+    PyObject *starts =
+        split_first(args, &tokens) ? PyBytes_FromStringAndSize(NULL, 4 * (Py_ssize_t)tokens.count) : NULL;
     for (size_t token = 0; starts && token < tokens.count; token++)
         memcpy(PyBytes_AsString(starts) + 4 * token, &tokens.items[token].start, 4);
     free_tokens(&tokens);
@@ -100,7 +101,8 @@ static int judge_all(const Texts *texts, const Profile *profiles, const int64_t 
     results->bounds[0] = 0;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t number = 0; number < texts->count && trial.outcome != NO_MEMORY; number++)
-        judge_text(&trial, chosen[number] < 0 ? NULL : profiles + chosen[number], text_at(texts, number), number, results);
+        judge_text(&trial, chosen[number] < 0 ? NULL : profiles + chosen[number], text_at(texts, number), number,
+                   results);
     Py_END_ALLOW_THREADS
     free_tokens(&trial.tokens);
     free_tokens(&trial.tokens_of_line);
@@ -115,7 +117,8 @@ static PyObject *results_of(const Texts *texts, const Profile *profiles, const i
     Py_ssize_t sizes[] = {count, count * RULES * 8, data_bytes, (count + 1) * 8};
     PyObject *parts[4], *found = NULL;
     int has_all = 1;
-    for (int part = 0; part < 4; part++) has_all &= (parts[part] = PyBytes_FromStringAndSize(NULL, sizes[part])) != NULL;
+    for (int part = 0; part < 4; part++)
+        has_all &= (parts[part] = PyBytes_FromStringAndSize(NULL, sizes[part])) != NULL;
     if (has_all) {
         Results results = {(uint8_t *)PyBytes_AsString(parts[0]), (double *)PyBytes_AsString(parts[1]),
                            rewrites ? (uint8_t *)PyBytes_AsString(parts[2]) : NULL,

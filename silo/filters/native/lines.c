@@ -42,7 +42,9 @@ Text take_any_line(Text *rest) {
     Text line = *rest;
     for (const uint8_t *at = rest->start; at < rest->end;) {
         Bytes bytes = load16(at);
-        unsigned skipped = first_set((Bytes)((bytes < 0x1F) | (bytes == 0xC2) | (bytes == 0xE2)));
+        Bytes is_wide = (Bytes)((bytes == 0xC2) & (load16(at + 1) == 0x85));
+        is_wide |= (Bytes)((bytes == 0xE2) & ((load16(at + 2) | 1) == 0xA9));
+        unsigned skipped = first_set(is_wide | (Bytes)((Bytes)(bytes - '\n') < 0x1F - '\n'));
         at += skipped;
         if (skipped == 16 || at >= rest->end) continue;
         unsigned size = break_size(at, rest->end);

@@ -21,7 +21,8 @@ static int may_be_iban(Text text, const uint8_t *at) {
 static int may_be_ipv6(Text rest) {
     const uint8_t *at = rest.start;
     if (size_of(rest) < 7 || (at[0] != '2' && at[0] != '3') || at[4] != ':') return 0;
-    return is_hexadecimal(at[1]) && is_hexadecimal(at[2]) && is_hexadecimal(at[3]) && (is_hexadecimal(at[5]) || at[5] == ':');
+    return is_hexadecimal(at[1]) && is_hexadecimal(at[2]) && is_hexadecimal(at[3]) &&
+           (is_hexadecimal(at[5]) || at[5] == ':');
 }
 
 /* Moves past a number and its separators. Tells whether it may be an IPv4 address or a card's number. */
@@ -83,7 +84,8 @@ static const uint8_t *find_mojibake(Text text, Text rest) {
     return NULL;
 }
 
-/* Takes (data, bounds). Returns three int64 for each such line: its text's number, and its start and end in the data. */
+/* Takes (data, bounds). Returns three int64 for each such line: its text's number, and its start and end in the data.
+ */
 static PyObject *lines_with(PyObject *args, Finder find) {
     Texts texts;
     if (!PyArg_ParseTuple(args, "y*y*", &texts.data, &texts.bounds) || !open_texts(&texts)) return NULL;
@@ -97,7 +99,8 @@ static PyObject *lines_with(PyObject *args, Finder find) {
             while (start > rest.start && start[-1] != '\n') start--;
             rest = (Text){start, text.end};
             int64_t line[] = {number, start - data, take_line(&rest).end - data};
-            if ((has_room = make_room(&found, bytes + sizeof line))) memcpy((char *)found.items + bytes, line, sizeof line);
+            if ((has_room = make_room(&found, bytes + sizeof line)))
+                memcpy((char *)found.items + bytes, line, sizeof line);
             bytes += sizeof line;
         }
     }

@@ -129,7 +129,8 @@ static int starts_with(Text text, const char *opening) {
 
 static size_t prefix_size(Text text) {
     uint32_t code = character_at(text.start);
-    if (kind_of(code) & (AFFIX | SYMBOL | CURRENCY) || code == 0xA7 || code == '%' || code == '=') return utf8_size(code);
+    if (kind_of(code) & (AFFIX | SYMBOL | CURRENCY) || code == 0xA7 || code == '%' || code == '=')
+        return utf8_size(code);
     if (code == '+') return size_of(text) == 1 || !is_digit(text.start[1]);
     if (code == '.') return dots_from(text.start, text.end) > 1 ? dots_from(text.start, text.end) : 0;
     if (code == 'U') return starts_with(text, "US$") ? 3 : 0;
@@ -137,9 +138,10 @@ static size_t prefix_size(Text text) {
 }
 
 static int is_unit(Text text) {
-    static const char units[] = " km km² km³ m m² m³ dm dm² dm³ cm cm² cm³ mm mm² mm³ ha µm nm yd in ft kg g mg µg t lb oz"
-                                " m/s km/h kmh mph hPa Pa mbar mb MB kb KB gb GB tb TB T G M K % + US$ C$ A$"
-                                " км м см мм кг г мг ";
+    static const char units[] =
+        " km km² km³ m m² m³ dm dm² dm³ cm cm² cm³ mm mm² mm³ ha µm nm yd in ft kg g mg µg t lb oz"
+        " m/s km/h kmh mph hPa Pa mbar mb MB kb KB gb GB tb TB T G M K % + US$ C$ A$"
+        " км м см мм кг г мг ";
     char spaced[16] = " ";
     memcpy(spaced + 1, text.start, size_of(text));
     spaced[size_of(text) + 1] = ' ';
@@ -320,7 +322,8 @@ int split_words(Text text, const Exceptions *exceptions, Tokens *tokens) {
             int has_mark = (*end == ',' || (*end == '.' && end[-1] >= 'a')) && is_gap(end[1]);
             if (has_mark && is_plain && !may_be_exception(exceptions, short_hash(at, size + 1))) {
                 push(&splitter, at, hash, size, IS_WORD | HAS_LETTER);
-                push(&splitter, end, *end == ',' ? comma : period, 1, IS_PUNCTUATION | (*end == '.' ? ENDS_SENTENCE : 0));
+                push(&splitter, end, *end == ',' ? comma : period, 1,
+                     IS_PUNCTUATION | (*end == '.' ? ENDS_SENTENCE : 0));
                 at = end + 2;
                 continue;
             }

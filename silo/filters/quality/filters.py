@@ -50,7 +50,7 @@ def _reasons(applied: tuple[rules.Definition, ...]) -> dict[str, str]:
 class _Rules(Filter):
     applied: ClassVar[tuple[rules.Definition, ...]]
     files = ("thresholds",)
-    memory_bytes = 8 * MIB
+    memory_bytes = 16 * MIB
 
     language: str | None = option(
         None, "Judge all texts by this language's thresholds.", unset="each text's own", read=checked_code

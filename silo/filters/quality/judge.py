@@ -21,7 +21,7 @@ NO_LANGUAGE = "no_language"
 OFF = "off"
 _ARE_UPPER = bytes(rule.is_upper for rule in RULES)
 _PASSED = len(OUTCOMES) - 1
-_LARGE_BYTES = 64 * KIB
+_LARGE_BYTES = 256 * KIB
 _BYTES_A_TOKEN, _BYTES_A_LINE = 56, 32
 
 

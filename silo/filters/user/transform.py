@@ -68,7 +68,7 @@ def keeps_state() -> OptionError:
     return OptionError(
         "the transform changed a value that it refers to. Each worker has a copy of its own and may see a record "
         "twice, so the rows would depend on the workers. Make it keep no state, and use dedup to remove repeats. If "
-        f"that value is only a cache, or a model that it loads once, pass {flag('transform_caches', True)}."
+        f"that value is only a cache, pass {flag('transform_caches', True)}. Load a model in a silo.Transform's setup."
     )
 
 
