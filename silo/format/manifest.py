@@ -36,6 +36,8 @@ class Part(msgspec.Struct, omit_defaults=True, gc=False):
     records: int
     lines: int
     last: bool = False
+    in_rows: bool = False
+    """Whether `start` and `end` count the rows of a Parquet file instead."""
 
 
 class PageChecks(msgspec.Struct, array_like=True, gc=False):

@@ -45,9 +45,11 @@ class RawInputs:
         if all(part.stamp == source.stamp() for part in parts):
             return
         try:
-            is_same = len(list(unchanged_parts(source, parts))) == len(parts)
-            if isinstance(source, ColumnarFile):  # Its hashes cover only the columns that were read.
-                is_same &= source.likeness() == self._provenance.inputs[number].likeness
+            # Of a table, the hashes cover only the columns that were read, and earlier releases made them otherwise.
+            is_table = isinstance(source, ColumnarFile)
+            is_same = not is_table or source.likeness() == self._provenance.inputs[number].likeness
+            if is_same and (not is_table or parts[0].in_rows):
+                is_same = len(list(unchanged_parts(source, parts))) == len(parts)
         except InputError:
             is_same = False
         if not is_same:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import astuple, replace
@@ -65,6 +67,8 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, skip_bad:
     confirmed = {astuple(part) for at, parts in pieces.items() for part in unchanged_parts(resolved.inputs[at], parts)}
 
     def holds(part: Part) -> bool:
+        if (part.start or not part.last) and part.in_rows != resolved.inputs[part.input].counts_rows:
+            return False
         if not _was_touched(part, resolved):
             return part.stamp == resolved.stamps[part.input]
         if part.start or not part.last:
@@ -116,6 +120,9 @@ def _was_touched(part: Part, resolved: ResolvedRequest) -> bool:
 
 def unchanged_parts(source: Input, parts: list[Part]) -> Iterator[Part]:
     """Yields the parts, up to the first edit, whose bytes are as they were and still lie between records."""
+    if source.counts_rows:
+        yield from takewhile(partial(_has_same_rows, source), sorted(parts, key=lambda part: part.start))
+        return
     cursor = Cursor(source.blocks(), source.format)
     hashes: dict[tuple[int, int, bool], str] = {}
     for part in sorted(parts, key=lambda part: part.start):
@@ -130,6 +137,16 @@ def unchanged_parts(source: Input, parts: list[Part]) -> Iterator[Part]:
         # The journal and the manifest may both know a range.
         if hashes.get((part.start, part.end, part.last)) == part.hash:
             yield part
+
+
+def _has_same_rows(source: Input, part: Part) -> bool:
+    assert source.decoding is not None
+    if not part.in_rows or part.last != (part.end == source.row_layout.rows[-1]):
+        return False
+    hasher = source.format.hasher()
+    for block in source.decoding.read(source.location, source.name, part.start, part.end):
+        hasher.update(block)
+    return hasher.hexdigest() == part.hash
 
 
 def ends_as_before(cursor: Cursor, part: Part) -> bool:

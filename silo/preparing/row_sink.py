@@ -24,7 +24,6 @@ from silo.sources.weight import Weight
 from silo.tasks.ledger import Ledger
 from silo.tasks.rows import RowMaker
 from silo.tasks.survey import Survey
-from silo.texts import Texts
 
 _INPUT_BYTES_PER_ITEM = 96
 """Short records weigh more as Python objects than as text, so a batch is limited by count too."""
@@ -72,7 +71,7 @@ class RowSink:
         if must_flush or self._read_bytes >= self._reader.chunk_bytes() // 2:
             self.flush()
 
-    def write_texts(self, texts: Texts, origins: Array) -> None:
+    def write_texts(self, texts: Sequence[Any], origins: Array) -> None:
         self.expect(one_by_one=False)
         for start in range(0, len(texts), self._most_items):
             self._write(texts[start : start + self._most_items], origins[start : start + self._most_items])

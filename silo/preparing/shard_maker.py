@@ -30,6 +30,7 @@ from silo.preparing.span_reader import Appetite, Portion, SpanReader
 from silo.resources.planner import TOKENIZER_CALL_BYTES
 from silo.sources.base import BadRecord, FieldTexts, Parsed, PassedOver
 from silo.tasks.base import RawText
+from silo.tasks.kept import TextsWithKept
 from silo.tasks.ledger import EMPTY, Dropped
 from silo.tasks.rows import RowMaker
 
@@ -84,7 +85,9 @@ class _SpanToShard:
         self, maker: ShardMaker, order: WorkOrder, staged: int | None, report: Report, pending: PendingShard[Any]
     ) -> None:
         self._maker, self._order, self._pending = maker, order, pending
-        bare_field = None if maker.filters.needs_records else maker.rows.text_field
+        # A filter that rewrites the text does so in a kept field of that name too.
+        keeps_filtered = maker.filters and maker.rows.text_field in maker.stage.settled.task.keep
+        bare_field = None if maker.filters.needs_records or keeps_filtered else maker.rows.text_field
         self._reader = SpanReader(maker.stage, order, staged, report, maker.memory, maker.appetite, bare_field)
         self._books = Books(maker.stage, order, pending, lambda: self._reader.bytes_done)
         self._sink = RowSink(maker.stage, maker.rows, pending, self._reader, self._books, maker.memory)
@@ -123,9 +126,8 @@ class _SpanToShard:
     def _take_texts(self, found: FieldTexts, place: Place) -> None:
         self._sink.flush()
         counts = self._books.counts
-        lines, numbers = (
-            np.frombuffer(found.places, np.int64).reshape(-1, 2) + np.array([place.line, counts.records])
-        ).T
+        first = counts.records
+        lines, numbers = (np.frombuffer(found.places, np.int64).reshape(-1, 2) + np.array([place.line, first])).T
         counts.records += found.records
         counts.drop(EMPTY.reason, found.records - len(found.texts))
         batch = BareTexts(self._order.stretches[place.stretch].name, found.texts, lines, numbers)
@@ -135,7 +137,9 @@ class _SpanToShard:
                 text = found.texts[int(numbers.searchsorted(number))] if self._books.lists_texts(place.stretch) else ""
                 self._books.remove(Origin(place.stretch, line, number, number), reason, text)
             stretches = np.full(len(passed.lines), place.stretch)
-            self._sink.write_texts(passed.texts, np.stack([stretches, passed.lines, passed.numbers, passed.numbers], 1))
+            kept = [list(map(values.__getitem__, (passed.numbers - first).tolist())) for values in found.kept]
+            items = TextsWithKept(passed.texts, kept) if kept else passed.texts
+            self._sink.write_texts(items, np.stack([stretches, passed.lines, passed.numbers, passed.numbers], 1))
 
     def _take_records(self, parsed: Parsed, place: Place) -> None:
         """Takes from each record what the task needs."""

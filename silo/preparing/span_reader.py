@@ -13,9 +13,10 @@ from silo.files.reading import descriptor_blocks
 from silo.format.manifest import Part
 from silo.phrases import KIB, MIB, size_text
 from silo.preparing.shard_stage import ShardStage, Stretch, changed_input
-from silo.sources.base import ByteStream, FieldTexts, Format, Parsed
+from silo.sources.base import BadRecord, ByteStream, FieldTexts, Format, Parsed
 from silo.sources.chunks import Chunk, Chunker, too_large
 from silo.sources.weight import Weight
+from silo.tasks.kept import kept_column
 from silo.tasks.rows import RowMaker
 
 SUSPECT_CHUNK_BYTES = 16 * KIB
@@ -104,9 +105,9 @@ class SpanReader:
     def part(self, index: int, records: int) -> Part:
         """Describes the stretch that was read last."""
         stretch = self.order.stretches[index]
-        end = stretch.start + self.bytes_done - self._bytes_before
-        digest, lines = self._hasher.hexdigest(), self._chunker.lines
-        return Part(stretch.input, stretch.start, end, digest, stretch.stamp, records, lines, stretch.last)
+        digest, lines, in_rows = self._hasher.hexdigest(), self._chunker.lines, stretch.decoding.counts_rows
+        end = stretch.start + (lines if in_rows else self.bytes_done - self._bytes_before)
+        return Part(stretch.input, stretch.start, end, digest, stretch.stamp, records, lines, stretch.last, in_rows)
 
     def out_of_room(self, place: Place, what: str, needs_bytes: int, record: Weight | None = None) -> Stopped:
         record = record or self.large
@@ -140,7 +141,15 @@ class SpanReader:
         is_small = chunk.size < self.chunk_bytes() // 4  # It shares a batch with the next ones.
         if is_small or not self._can_hold(chunk.size if self.large else 0):
             return None
-        return format.field_texts(chunk.data, self._bare_field)
+        found, fields = format.field_texts(chunk.data, self._bare_field), tuple(self._stage.settled.task.keep)
+        if not (found and fields):
+            return found
+        if not (columns := format.field_values(chunk.data, fields)):
+            return None
+        try:
+            return found._replace(kept=list(map(kept_column, columns, fields)))
+        except BadRecord:
+            return None
 
     def _parsed(self, format: Format, chunk: Chunk, place: Place) -> Parsed:
         if chunk.data is None and chunk.size > self._stage.max_record_bytes:

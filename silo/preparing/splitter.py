@@ -60,11 +60,14 @@ class Splitter:
                 if left.is_staged(source, gaps):
                     known = {shard.parts[0].start: shard for shard in unconfirmed if shard.parts[0].input == number}
                     yield from self._stage(gaps, known)
-                elif source.decoding == _PLAIN:
+                elif source.counts_rows or source.decoding == _PLAIN:
+                    divide = self._divide_rows if source.counts_rows else self._divide
                     for gap in gaps:
-                        yield from self._divide(gap, number == last_input and gap == gaps[-1])
+                        yield from divide(gap, number == last_input and gap == gaps[-1])
                 else:
-                    self._add(0, None, True, source.stored_size() or 0, decoding=source.decoding or _PLAIN)
+                    self._add(
+                        0, None, True, source.stored_size() or 0, source.estimated_size(), decoding=source.decoding
+                    )
                 if stands_alone or self._room() <= 0:
                     yield from self._close()
                 if self._gave_up:
@@ -94,6 +97,23 @@ class Splitter:
             if cut < stop or end is not None:
                 yield from self._close()
             if (start := cut) >= stop or self._gave_up:
+                return
+
+    def _divide_rows(self, gap: Gap, is_last_work: bool) -> Iterator[Span]:
+        """Cuts a table between its row groups, or inside one that is larger than a span."""
+        layout, (start, end) = self._source.row_layout, gap
+        stop = layout.rows[-1] if end is None else end
+        while True:
+            cut, before = stop, layout.bytes_before(start)
+            left = layout.bytes_before(stop) - before
+            room = self._tapered(left) if is_last_work else self._room()
+            if left > room * 1.1:
+                cut = min(stop, max(start + 1, layout.row_at(before + room, within=room // 4)))
+            size = layout.bytes_before(cut) - before
+            self._add(start, cut, cut == layout.rows[-1], size, size, decoding=self._source.decoding)
+            if cut < stop or end is not None:
+                yield from self._close()
+            if (start := cut) >= stop:
                 return
 
     def _divide_roughly(self, first: int, stop: int, last: bool, is_last_work: bool) -> Iterator[Span]:
@@ -174,11 +194,14 @@ class Splitter:
     def _room(self) -> int:
         return self._plan().span_bytes - self._span.size if len(self._span.stretches) < MAX_STRETCHES else 0
 
-    def _add(self, start: int, end: int | None, last: bool, stored: int, **reading: Any) -> None:
+    def _add(
+        self, start: int, end: int | None, last: bool, stored: int, size: int | None = None, **reading: Any
+    ) -> None:
+        """Adds a stretch of the input in hand. `size` is given if its offsets do not count decoded bytes."""
         source = self._source
         file = source.name, source.location, self._stamp, source.format
         self._span.stretches.append(Stretch(self._number, *file, start, end, last, **reading))
-        self._span.size += (source.estimated_size() or 0) if end is None else end - start
+        self._span.size += (size or 0) if end is None or size is not None else end - start
         self._span.stored_size += stored
 
     def _new_staged_file(self, size: int) -> StagedFile:

@@ -85,7 +85,7 @@ class UnfinishedInputs:
 
         A file that a worker decodes becomes one shard, so a very large one is rather left to the parent.
         """
-        if (decoding := source.decoding) == _PLAIN:
+        if (decoding := source.decoding) == _PLAIN or source.counts_rows:
             return "workers"
         is_whole = decoding and gaps == _WHOLE
         return "either" if is_whole and (self._on_cluster or (source.estimated_size() or 0) <= 2 * GIB) else "parent"
@@ -97,6 +97,10 @@ class UnfinishedInputs:
             self._decoded_bytes, self._is_stored_as_decoded = None, False
             return
         self._is_stored_as_decoded &= stored == size
+        if source.counts_rows and gaps != _WHOLE:
+            before = source.row_layout.bytes_before
+            self._decoded_bytes += sum(before(end) - before(start) for start, end in gaps)
+            return
         # The size of a stream is a guess, and must not make what is left of it look small.
         is_guess = is_stream or stored != size
         self._decoded_bytes += size if is_guess else sum((end or size) - start for start, end in gaps)

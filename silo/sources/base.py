@@ -1,7 +1,7 @@
 """What every format provides, and what a reader is told about the job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -44,6 +44,8 @@ class FieldTexts(NamedTuple):
     places: bytes
     """Two int64 for each: the line feeds and the records before it in its chunk."""
     records: int
+    kept: Sequence[Sequence[str]] = ()
+    """For each kept field, every record's value as JSON."""
 
 
 class Lenient(dict[str, Any]):
@@ -104,6 +106,10 @@ class Format(ABC):
 
     def field_texts(self, chunk: bytes, field: str) -> FieldTexts | None:
         """Takes `field` from a chunk without parsing its records, if every record is sound and has text there."""
+        return None
+
+    def field_values(self, chunk: bytes, fields: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
+        """Gives the values of each field, in a chunk that `field_texts` has taken, if every record has them all."""
         return None
 
     def hasher(self) -> xxhash.xxh3_128:

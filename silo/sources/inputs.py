@@ -15,6 +15,7 @@ from silo.sources.declared import Declared
 from silo.sources.detect import Detected, detect
 from silo.sources.layouts import file_fields, partition_fields
 from silo.sources.options import ReadOptions
+from silo.sources.row_layout import RowLayout
 from silo.sources.streams import Conversion, Decoding
 
 SMALL_STREAM_BYTES = 2 * MIB
@@ -28,6 +29,12 @@ class Input(ABC):
     """The same from any working directory."""
     while_waiting: Callable[[], None] = staticmethod(lambda: None)
     """Called while a pipe is silent. It may raise."""
+    counts_rows = False
+    """Whether offsets in it count rows, and not decoded bytes. It then has a `row_layout`."""
+
+    @property
+    def row_layout(self) -> RowLayout:
+        raise NotImplementedError
 
     @property
     def declared(self) -> Declared:

@@ -38,9 +38,9 @@ READERS = {
     "tsv": Reader("dialect:open_table", (".tsv", ".tab"), is_for_some_tasks=True),
     "conll": Reader("conll:open_conll", (".conll", ".iob", ".bio"), is_for_some_tasks=True),
     "conllu": Reader("conll:open_conll", (".conllu",), is_for_some_tasks=True),
-    "parquet": Reader("columnar_file:ColumnarFile", (".parquet",), rb"PAR1\x15", opens_file=True),
+    "parquet": Reader("columnar_file:ParquetFile", (".parquet",), rb"PAR1\x15", opens_file=True),
     "arrow": Reader(
-        "columnar_file:ColumnarFile", (".arrow", ".arrows", ".feather"), rb"ARROW1\0\0|\xff{4}", opens_file=True
+        "columnar_file:ArrowFile", (".arrow", ".arrows", ".feather"), rb"ARROW1\0\0|\xff{4}", opens_file=True
     ),
     "fasttext": Reader("fasttext:open_fasttext"),
     "xlsx": Reader("workbook:Workbook", (".xlsx",), opens_file=True),

@@ -49,9 +49,9 @@ class Conversion(NamedTuple):
     function: Callable[..., ByteStream]
     arguments: tuple[Any, ...] = ()
 
-    def of(self, source: ByteStream | str, name: str) -> ByteStream:
+    def of(self, source: ByteStream | str, name: str, *bounds: int | None) -> ByteStream:
         """Calls it on a stream or a path. `name` is for its messages."""
-        return self.function(source, name, *self.arguments)
+        return self.function(source, name, *self.arguments, *bounds)
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,14 @@ class Decoding:
     """The steps that the reader has added after those."""
     of_path: Conversion | None = None
     """The only step, for a file that is not read as a stream of bytes."""
+    counts_rows: bool = False
+    """Whether that step reads a range of rows, so that offsets in the file count rows and not bytes."""
 
     def read(
         self, path: str, name: str, start: int = 0, end: int | None = None, *, drop_cache: bool = False
     ) -> ByteStream:
         if self.of_path:
-            return self.of_path.of(path, name)
+            return self.of_path.of(path, name, *((start, end) if self.counts_rows else ()))
         return self.apply(file_blocks(path, start, end, drop_cache=drop_cache), name)
 
     def apply(self, blocks: ByteStream, name: str) -> ByteStream:

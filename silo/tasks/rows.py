@@ -1,6 +1,5 @@
 """Records to rows for any task: the task's own columns, then the label and the kept fields."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,21 +7,19 @@ import numpy as np
 
 from silo.arrays import Lists
 from silo.encode.encoder import Encoder
-from silo.phrases import excerpt, flag
 from silo.schema import WHOLE_RECORD
-from silo.sources.base import BadRecord, Lenient, Record
-from silo.sources.formats.objects import PLACEHOLDER, encode_json
+from silo.sources.base import Lenient, Record
+from silo.sources.formats.objects import encode_json
 from silo.sources.weight import Weight
 from silo.tasks import spans
 from silo.tasks.base import SettledTask
-from silo.tasks.fields import MISSING, check_is_text, lookup, missing_field
+from silo.tasks.fields import check_is_text
+from silo.tasks.kept import TextsWithKept, kept_value
 from silo.tasks.labelling import labels
 from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.labelling.record_label import UNKNOWN, RecordLabel
 from silo.tasks.ledger import Dropped, Ledger, Rows
 from silo.tasks.windows import BYTES_A_WINDOW
-
-_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=lambda value: value.tolist()).encode
 
 
 class RowMaker:
@@ -33,7 +30,8 @@ class RowMaker:
         self._label = RecordLabel(task, settled) if isinstance(task, Labelled) and task.label else None
         self._stored = [*task.keep, *[WHOLE_RECORD.name] * task.store_records]
         self._has_extras = bool(self._label or self._stored)
-        self.text_field = None if self._has_extras else self._builder.text_field
+        self.text_field = None if self._label or task.store_records else self._builder.text_field
+        """The one field that it reads beside the kept ones, if there is no other."""
         self.made_bytes = self._size_of if self._builder.expands else None
 
     def memory_for(self, record: Weight) -> int:
@@ -62,7 +60,7 @@ class RowMaker:
             label = self._label.of(record) if self._label else None
             if label is None and self._label and self._label.is_needed:
                 return Dropped("no_label")
-            kept = [self._kept(record, field) for field in self._settled.task.keep]
+            kept = [kept_value(record, field) for field in self._settled.task.keep]
             item = (item, label, [*kept, _whole(record)] if self._settled.task.store_records else kept)
         if type(record) is Lenient:
             check_is_text(item)
@@ -73,24 +71,14 @@ class RowMaker:
             self._builder.size_of(item[0]) + sum(map(len, item[2])) if self._has_extras else self._builder.size_of(item)
         )
 
-    @staticmethod
-    def _kept(record: Record, field: str) -> str:
-        if (value := lookup(record, field)) is MISSING:
-            raise missing_field(record, f"the field {excerpt(field)}", f"Name the right one with {flag('keep')}")
-        try:
-            kept = _as_json(value)
-        except (AttributeError, TypeError, ValueError):
-            raise BadRecord(f"field {excerpt(field)}: expected a JSON value to keep, got {excerpt(value)}") from None
-        if f'{{"{PLACEHOLDER}":' in kept:
-            problem = f"field {excerpt(field)}: expected values that JSON can hold, got {excerpt(value)}"
-            raise BadRecord(f"{problem}. Cast the column to text, or leave it out of {flag('keep')}", fatal=True)
-        return kept
-
     def build(self, items: Sequence[Any], ledger: Ledger) -> Iterator[Rows]:
         counts = ledger.counts
         rows_of = np.zeros(len(items), np.int64)
-        for rows in self._builder.build([item[0] for item in items] if self._has_extras else items, ledger):
-            if self._has_extras:
+        for rows in self._builder.build(self._for_builder(items), ledger):
+            if isinstance(items, TextsWithKept):
+                for field, values in zip(self._stored, items.kept, strict=True):
+                    rows.columns[field] = list(map(values.__getitem__, rows.items.tolist()))
+            elif self._has_extras:
                 owners = [items[at] for at in rows.items.tolist()]
                 if self._label:
                     rows.columns["label"] = self._label.column([label for _, label, _ in owners])
@@ -113,6 +101,12 @@ class RowMaker:
             are_whole = [label.is_integer() for label in stored if type(label) is float]
             counts.whole_labels += sum(are_whole)
             counts.fractional_labels += len(are_whole) - sum(are_whole)
+
+    def _for_builder(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Leaves of each item what the task's own builder has extracted."""
+        if isinstance(items, TextsWithKept):
+            return items.texts
+        return [item[0] for item in items] if self._has_extras else items
 
     def note_labels(self, rows: Rows, seen: dict[str, set[str]]) -> None:
         """Adds the class names in `rows` to `seen`."""

@@ -1,8 +1,14 @@
 """Parquet and Arrow files, and tables in memory, as rows for `objects.json_lines`."""
 
+import math
+import re
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import repeat
 from typing import Any
+
+import msgspec
 
 from silo import loops
 from silo.errors import InputError
@@ -11,18 +17,16 @@ from silo.phrases import MIB, flag
 from silo.sources.base import Expectation
 from silo.sources.declared import Declared, has_own_transform, ordered_columns
 from silo.sources.formats.arrow_sizes import (
-    BATCH_BYTES,
     in_steps,
-    longest_in_dictionary,
     offsets_of_texts,
-    written_out,
 )
 from silo.sources.formats.objects import Lines, encode_json
+from silo.sources.formats.row_groups import batches_between
+from silo.sources.row_layout import RowLayout
 
 ARROW_READER_BYTES = 64 * MIB
 """Arrow itself and a batch."""
-_VALUES_A_PAGE = 1024
-"""Writers look at a page's size only after so many values."""
+_PLAIN_TYPES = re.compile(r"(large_)?string|u?int\d+|bool|null|float|double")
 
 
 def is_table(source: object) -> bool:
@@ -70,28 +74,16 @@ def release_memory() -> None:
     pa.default_memory_pool().release_unused()
 
 
-def parquet_sizes(path: str, wanted: Expectation) -> tuple[int, int]:
-    """Gives the bytes of the used columns by the footer, and those of the pages that are open at one time."""
+def parquet_layout(path: str, wanted: Expectation) -> RowLayout:
+    """Reads from a Parquet file's footer where its row groups start, and how large their used columns are."""
     import pyarrow.parquet as pq
 
     try:
         with arrow_file(path) as file:
             footer = pq.read_metadata(file)
-        return _sizes_by_footer(footer, set(_used(footer.schema.to_arrow_schema().names, wanted)))
+        return RowLayout.of_footer(footer, set(_used(footer.schema.to_arrow_schema().names, wanted)))
     except _faults() as error:
         raise _not_whole(path, "parquet", error) from error
-
-
-def _sizes_by_footer(footer: Any, used: set[str]) -> tuple[int, int]:
-    total = pages = 0
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        chunks = [
-            one for one in map(group.column, range(group.num_columns)) if one.path_in_schema.split(".")[0] in used
-        ]
-        sizes = [(chunk.total_uncompressed_size, max(_VALUES_A_PAGE, chunk.num_values)) for chunk in chunks]
-        total += sum(size for size, _ in sizes)
-        pages = max(pages, sum(size * _VALUES_A_PAGE // values for size, values in sizes))
-    return total, pages
 
 
 def _faults() -> tuple[type[Exception], ...]:
@@ -137,18 +129,23 @@ def _is_stream(file: Any) -> bool:
     return start != b"ARROW1"
 
 
-def file_rows(path: str, kind: str, wanted: Expectation) -> Iterator[Any]:
+def arrow_rows(path: str, wanted: Expectation) -> Iterator[Any]:
     import pyarrow as pa
 
     try:
-        with arrow_file(path, mapped=kind == "arrow") as file:
-            if kind == "parquet":
-                yield from _rows(_parquet_batches(file, wanted), wanted, path)
-            else:
-                schema = (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
-                yield from _rows(_arrow_batches(file, _used(schema.names, wanted)), wanted, path)
+        with arrow_file(path, mapped=True) as file:
+            schema = (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
+            yield from _rows(_arrow_batches(file, _used(schema.names, wanted)), wanted, path)
     except _faults() as error:
-        raise _not_whole(path, kind, error) from error
+        raise _not_whole(path, "arrow", error) from error
+
+
+def parquet_rows(path: str, wanted: Expectation, start: int, end: int | None) -> Iterator[Any]:
+    """Yields the rows from the number `start` up to `end`, or else to the last."""
+    try:
+        yield from _rows(batches_between(path, partial(_used, wanted=wanted), wanted, start, end), wanted, path)
+    except _faults() as error:
+        raise _not_whole(path, "parquet", error) from error
 
 
 def _arrow_batches(file: Any, columns: list[str]) -> Iterator[Any]:
@@ -161,30 +158,6 @@ def _arrow_batches(file: Any, columns: list[str]) -> Iterator[Any]:
         batch.validate()
         (batch := batch.select(columns)).validate(full=True)
         yield batch
-
-
-def _parquet_batches(file: Any, wanted: Expectation) -> Iterator[Any]:
-    import pyarrow.parquet as pq
-
-    # With a buffer, pages are read one by one and not a whole row group at once.
-    settings = {"buffer_size": MIB, "pre_buffer": False, "page_checksum_verification": True}
-    table = pq.ParquetFile(file, **settings)
-    columns = _used(table.schema_arrow.names, wanted)
-    leaves = map(table.schema.column, range(len(table.schema)))
-    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-    unexpanded = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=texts, **settings)
-    for group in range(table.num_row_groups):
-        # The footer's sizes say nothing of values that a dictionary repeats, so its longest is looked up.
-        first = next(unexpanded.iter_batches(4, [group], columns, use_threads=False), None)
-        longest = max(map(longest_in_dictionary, first.columns), default=0) if first else 0
-        expands = first is not None and written_out(first) > 4 * BATCH_BYTES
-        del first
-        if longest > BATCH_BYTES or expands:  # Each row is then measured before it is written out.
-            yield from unexpanded.iter_batches(256, [group], columns, use_threads=False)
-            continue
-        first = next(table.iter_batches(4, [group], columns, use_threads=False), None)
-        row_bytes = max(1, longest // 8, first.nbytes // 4 if first else 0)
-        yield from table.iter_batches(min(256, max(1, BATCH_BYTES // row_bytes)), [group], columns, use_threads=False)
 
 
 def _used(columns: list[str], wanted: Expectation) -> list[str]:
@@ -200,7 +173,7 @@ def _rows(batches: Iterable[Any], wanted: Expectation, name: str) -> Iterator[An
             if wanted.null_is_absent:
                 yield from ({name: _without_nulls(cell) for name, cell in row.items()} for row in rows.to_pylist())
             else:
-                yield from _text_lines(rows) or rows.to_pylist()
+                yield from _text_lines(rows) or _plain_lines(rows) or rows.to_pylist()
 
 
 def _without_nulls(value: Any) -> Any:
@@ -228,3 +201,17 @@ def _text_lines(rows: Any) -> list[Lines]:
             Lines(loops.write_json_field(opening, chunk.buffers()[2] or b"", array("q", offsets_of_texts(chunk))))
         )
     return lines
+
+
+def _plain_lines(rows: Any) -> list[Lines]:
+    """Writes rows as JSON Lines in one call, if they have only values that every JSON encoder writes alike."""
+    columns = []
+    for column in rows.columns:
+        kind = str(getattr(column.type, "value_type", "") if hasattr(column, "indices") else column.type)
+        if not _PLAIN_TYPES.fullmatch(kind):
+            return []
+        columns.append(values := column.to_pylist())
+        if kind in ("float", "double") and not all(map(math.isfinite, filter(None, values))):
+            return []
+    records = map(dict, map(zip, repeat(rows.schema.names), zip(*columns, strict=True)))
+    return [Lines(msgspec.json.Encoder().encode_lines(records))] if columns else []

@@ -5,6 +5,7 @@ import gc
 import io
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -91,6 +92,20 @@ class JsonLines(Format):
     def field_texts(self, chunk: bytes, field: str) -> FieldTexts | None:
         found = loops.read_json_field(chunk, field) if field.isprintable() else None
         return found and FieldTexts(*found)
+
+    def field_values(self, chunk: bytes, fields: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
+        try:
+            records = _decoder_of(fields).decode_lines(chunk)
+        except (ValueError, RecursionError):
+            return None
+        return list(zip(*map(msgspec.structs.astuple, records), strict=True))
+
+
+@lru_cache(4)
+def _decoder_of(fields: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """Makes a decoder that skips all other fields. It raises ValueError for a name that JSON has to escape."""
+    names = {f"field_{at}": field for at, field in enumerate(fields)}
+    return msgspec.json.Decoder(msgspec.defstruct("Fields", list(names), rename=names, gc=False))
 
 
 def _plain_records(lines: list[bytes]) -> list[Record] | None:
