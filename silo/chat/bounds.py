@@ -15,11 +15,17 @@ _SECONDS_BETWEEN_LOOKS = 0.005
 
 
 class PastBounds(BaseException):
-    """A template has taken too much. It is no Exception, so that nothing inside Jinja takes it for a failed look-up."""
+    """Raised when a template takes too much time or memory.
+
+    It is no Exception, so that nothing inside Jinja takes it for a failed look-up.
+    """
 
 
 class Bounds:
-    """An ordinary record is rendered before anything is measured, and costs only readings of the clock."""
+    """Limits the time and memory that a template takes for one record.
+
+    An ordinary record is rendered before anything is measured, and costs only readings of the clock.
+    """
 
     def start(self, variables: dict[str, Any]) -> None:
         self._variables = variables

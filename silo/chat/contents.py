@@ -17,31 +17,34 @@ from silo.schema import Turn
 from silo.sources.base import BadRecord
 
 Located = tuple[int, int, Turn]
-"""The start and the end of some characters, and what they are."""
+"""A stretch of the rendered text: its start, its end, and the kind of turn that it belongs to."""
 
 _DISTINCTIVE = 32
-"""A text of fewer characters may also stand in a template's own words."""
+"""The least length of a text that is unlikely to occur by chance in a template's own words."""
 _LEAST_INSIDE_A_WORD = 4
 _MOST_TRIES = 100
 _SWITCHES = re.compile(r"(</?think>|\[/?THINK\]|</?tool_response>|/(?:no_?)?think\b|/system_override\b)")
-"""What templates read in a message, and then rewrite or remove."""
+"""Finds the tags and switches that templates read in a message, and then rewrite or remove."""
 _RESULTS = ("tool", "ipython")
 
 
 class Loss(NamedTuple):
     message: int | None
-    """The number of the message that has it."""
+    """The number of the message that the lost text is from, or None if it is from no message."""
     what: str
     text: str
     kind: str | None
-    """Its name for `leave_out`, if that can remove it."""
+    """The value of `leave_out` that removes such content, or None if none does."""
 
 
 class Contents(NamedTuple):
     turns: list[Located]
-    """A later one outranks an earlier one. All the rest is the system's."""
+    """Where each kind of turn stands in the text.
+
+    Where two overlap, the later in the list counts. Text that none covers is the system's.
+    """
     extents: dict[int, Span]
-    """By a message's number, all that is known to have been written for it."""
+    """The span of the text that is known to have been written for each message, by the message's number."""
     losses: list[Loss]
 
 
@@ -65,11 +68,14 @@ class _Search:
         self.calls: list[Located] = []
         self.losses: list[Loss] = []
         self._taken: list[Span] = []
-        """The characters that some text has been found at, in order."""
+        """The spans at which a text has been found already, sorted. No other text may be found there."""
         self._before = len(self._text)
 
     def finds_in_place(self, number: int) -> bool:
-        """Looks for a message in its own stretch. An answer that is not whole there is lost."""
+        """Looks for a message in what the template wrote at it, and tells whether the search for it is over.
+
+        An answer that is not whole there counts as lost. Any other message may still be found elsewhere.
+        """
         if (extent := self.extents.get(number)) is None:
             return False
         message = self._chat.messages[number]
@@ -96,7 +102,10 @@ class _Search:
         return True
 
     def find_anywhere(self, number: int) -> None:
-        """Looks before the message that follows, where a template keeps the order, and then in the whole text."""
+        """Looks for a message that was not in its own stretch, and notes its extent or its losses.
+
+        It looks first before the message that follows, as most templates keep the order, and then in the whole text.
+        """
         before, said = (0, self._before), len(self.said)
         if list(self._find(number, before)):
             self._forget(said)
@@ -172,7 +181,7 @@ class _Search:
         del self.said[count:]
 
     def _place(self, text: str, within: Span) -> Span | None:
-        """Finds a text as it is, or quoted, or with other white space."""
+        """Finds where a text stands unclaimed: as it is, or quoted, or with other white space."""
         for form in _forms(text):
             if found := self._last_free(form, within):
                 return found
@@ -184,7 +193,10 @@ class _Search:
         return None
 
     def _last_free(self, form: str, within: Span) -> Span | None:
-        """Passes over what is taken, over the "d" in a special token, and over the "a" in a role's name."""
+        """Finds the last place of `form` that no other text has taken.
+
+        It passes over chance matches, such as the "d" in a special token or the "a" in a role's name.
+        """
         inside_a_word, end = None, within[1]
         for _ in range(_MOST_TRIES + len(self._taken)):
             if (start := self._text.rfind(form, within[0], end)) < 0:
@@ -211,7 +223,10 @@ class _Search:
 
 
 def _extents(rendered: Rendered) -> dict[int, Span]:
-    """Gives each message's stretch: of the loops that write something at it, that of the one which writes most."""
+    """Gives the span of the text that was written for each message, by the message's number.
+
+    If several loops write something at a message, the longest span counts.
+    """
     of_visits: dict[Visit, Span] = {}
     for stretch in rendered.stretches:
         if (visit := stretch.visit) is not None:

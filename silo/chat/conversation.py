@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]
-"""In OpenAI's layout. Its content is text, and its `weight` is 0 if it is not to be trained."""
+"""A message in OpenAI's layout. Its content is text, and its `weight` is 0 if it is not to be trained."""
 
 REASONING = "reasoning_content"
 OTHER_CONTENT = {
@@ -22,7 +22,7 @@ class Conversation(NamedTuple):
     tools: list[Any] | None = None
     documents: list[Any] | None = None
     variables: dict[str, Any] | None = None
-    """The record's own, for the template."""
+    """The variables that the record itself passes to the template."""
 
     def trained_turns(self) -> list[int]:
         """Gives the numbers of the messages that the model must learn to write."""
@@ -31,7 +31,7 @@ class Conversation(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """Plain text, to which no template is applied."""
+    """A prompt and its completion as plain text, to which no template is applied."""
 
     prompt: str
     completion: str

@@ -13,14 +13,17 @@ from silo.sources.base import BadRecord, Record
 
 LISTS = ("messages", "conversations", "conversation")
 ASKING = ("instruction", "problem", "question", "query", "input", "context")
-"""They make one prompt together, in this order."""
+"""The fields that together make one prompt, in the order in which they are joined."""
 ANSWERS = ("completion", "output", "response", "solution", "answer")
 CHOSEN, REJECTED = ("chosen", "preferred_output"), ("rejected", "non_preferred_output")
 VERDICTS = ("label", "kto_tag")
 SETTINGS = ("system", "system_prompt", "system_message", "tools", "functions", "documents", "chat_template_kwargs")
 _NEVER_READ = ("image", "images", "choices", "options", "passage", "instructions", "thinking_trajectories")
 _MUST_BE_READ = {*LISTS, *ASKING, *ANSWERS[:3], *SETTINGS, *REASONING_KEYS, *_NEVER_READ, "prompt", "history"}
-"""A `solution` or an `answer` beside another answer is only a reference."""
+"""The fields that get a record refused if its layout has no place for them.
+
+`solution` and `answer` are not among them, since beside another answer they are only a reference.
+"""
 KNOWN = (*sorted(_MUST_BE_READ), *ANSWERS[3:], *CHOSEN, *REJECTED, *VERDICTS, *FLAGS)
 ANSWERED_LAYOUTS = (
     *((name,) for name in LISTS),
@@ -65,7 +68,10 @@ class Fields:
         return self.unread.pop(next((name for name in present if self.unread[name] not in ("", [])), present[0]))
 
     def take_bare_list(self) -> list[Any] | None:
-        """Gives the items of a record that is a list, which readers number from 1."""
+        """Takes the items of a record that was a bare list, or gives None.
+
+        Readers name such items "1", "2" and so on.
+        """
         if not isinstance(self.unread.get("1"), dict):
             return None
         return [self.unread.pop(name) for name in list(self.unread) if name.isdecimal()]

@@ -26,7 +26,7 @@ def truth_of(value: Any) -> bool | None:
 
 
 def refuse_flagged_record(record: dict[str, Any], kept: Collection[str]) -> None:
-    """Refuses a record that has a turn's flag itself, and may mean by it that it is not to be trained."""
+    """Refuses a record whose own top-level flag, such as `weight: 0`, may mean that it is not to be trained."""
     for name in record.keys() & _TRAINS_IF.keys():
         if truth_of(record[name]) == (not _TRAINS_IF[name]) and name not in kept:
             problem = f"its {name!r} is {excerpt(record[name])}, which may mean that it is not to be trained"
@@ -45,7 +45,7 @@ def take_flags(turn: dict[str, Any]) -> bool:
 
 
 def refuse_unknown_flags(turn: dict[str, Any], template: str) -> None:
-    """Refuses whatever else may say that a turn is not to be trained, unless the template reads it."""
+    """Refuses a turn with an unknown key that may keep it out of the loss, unless the template reads that key."""
     for name, value in turn.items():
         is_yes_or_no = str(value).lower() in ("true", "false") or (value in (0, 1) and not _IS_A_COUNT(name))
         if name in _ONLY_DESCRIBING:

@@ -9,13 +9,16 @@ from silo.sources.base import Record
 
 TRL_NAMES = ("prompt", "completion", "chosen", "rejected", "label", "tools", "documents", "chat_template_kwargs")
 _OF_ANOTHER_LAYOUT = ("messages", "conversations", "prompt")
-"""TRL would go by these, though they only repeat what the record says."""
+"""The fields that are left out of a record for TRL. It would go by them, though they only repeat the conversation."""
 
 InForm = Callable[[Conversation], list[Message]]
 
 
 def in_trl_layout(read: Read, answer_names: tuple[str, ...], in_form: InForm) -> Record:
-    """Gives a record's conversation, and then its other fields. `answer_names` has a name for each side's answer."""
+    """Builds a record in TRL's layout: its conversation first, and then its other fields.
+
+    `answer_names` has the field for each side's answer, such as "chosen" and "rejected".
+    """
     prompts, answers = zip(*(_divided(side, in_form) for side in read.sides), strict=True)
     record: Record = {"prompt": prompts[0], **dict(zip(answer_names, answers, strict=False))}
     if prompts == ([],) and read.is_desirable is None:

@@ -23,12 +23,15 @@ _READ_BY_TEMPLATES = {
     *("object", "array", "string", "number"),
 }
 _BROKEN_OFF = r"(?=\s*(?:<|\Z))"
-"""Where a template may go on with what a text has begun: at its end, or at a tag that it removes."""
+"""Matches where a template may complete a token that a text has begun: at the text's end, or at a tag it removes."""
 
 
 class Guard:
     def __init__(self, control: Collection[str], tags: Collection[str]) -> None:
-        """`tags` are the template's other tokens. They stay text in tools, calls and results, which they enclose."""
+        """Compiles the patterns that find spellings of the `control` tokens in a record.
+
+        `tags` are the template's other tokens. They stay text in tools, calls and results, which they enclose.
+        """
         tokens = {*control, *tags}
         self.tokens = re.compile(any_of(tokens))
         self._suspect = _suspects(tokens, ())
@@ -36,10 +39,13 @@ class Guard:
         self._suspect_in_answer = _suspects(control, [*tags, *filter(WRITABLE.search, control)])
         self._first_characters = {token[0] for token in (*tokens, *_BARS)}
         self._cores = {token[1:-1] for token in tokens if token[1:-1]} - _READ_BY_TEMPLATES
-        """A template may put a key between brackets."""
+        """The tokens without their brackets. A template may put a key between brackets, and so make a token of it."""
 
     def spoilt(self, chat: Conversation) -> Conversation | None:
-        """Gives a copy of the same length that spells no control token, or None if it spells none anyway."""
+        """Gives a copy in which each spelling of a control token is altered, or None if the conversation has none.
+
+        Every text keeps its length.
+        """
         is_only_text = not (chat.tools or chat.documents or chat.variables) and max(map(len, chat.messages)) == 2
         if is_only_text:
             said = "".join([message.get("content", "<") for message in chat.messages])
@@ -66,7 +72,10 @@ class Guard:
         return own
 
     def _may_spell(self, value: Any) -> bool:
-        """Rules out most values without a look at their parts."""
+        """Tells quickly whether a value may spell a control token.
+
+        This rules out most without a look at their parts.
+        """
         is_a_text = isinstance(value, dict) and len(value) == 2 and "role" in value and "content" in value
         text = value["content"] if is_a_text and isinstance(value["content"], str) else repr(value)
         if any(map(text.__contains__, self._first_characters)):

@@ -30,34 +30,43 @@ from silo.sources.base import BadRecord, Record
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
 _UNDESIRABLE, _MAYBE_A_CLASS = ("false", "undesirable"), ("0", "0.0", "-1")
 _BESIDE_MESSAGES = {*KNOWN} - {"messages"}
-"""A record without any of these is only its messages, and is read the short way."""
+"""The known fields other than `messages`. A record with none of them is read the short way."""
 _CALLS = ("tool_calls", "function_calls")
 _FIELDS_OF_KINDS = {"tools": ("tools", "functions"), "reasoning": REASONING_KEYS, "documents": ("documents",)}
 
 
 class Read(NamedTuple):
-    """What a record says."""
+    """A record after reading: its conversation, or the two of a preference, and its other fields."""
 
     sides: Sequence[Conversation | Completion]
     others: Record
-    """The fields that are no part of them."""
+    """The record's fields that are no part of its conversations."""
     is_desirable: bool | None = None
     is_reduced: bool = False
-    """Whether something was left out on request."""
+    """Whether `leave_out` has removed something from the conversation."""
 
 
 @dataclass(frozen=True)
 class Layouts:
-    """Reads records. `named` holds the values of the fields that the user has named, which outrank any others."""
+    """Reads a record of any known layout as a conversation, a prompt or a preference.
+
+    In its methods, `named` holds the values of the fields that the user has named, which outrank any others.
+    """
 
     template: str = ""
     """The text of the templates, if there are any."""
     plain: bool | None = False
-    """None for data of version 2, which joined the texts of just those records that had nothing else."""
+    """Whether a prompt and its answer are joined as plain text, without a template.
+
+    It is None for data of version 2, which joined the texts of just those records that had nothing else.
+    """
     leave_out: Sequence[str] = ()
     keep: Sequence[str] = ()
     refuses: bool = True
-    """False for records that have been prepared already, perhaps by a release that let more pass."""
+    """Whether a record is refused for a flag or an unread field.
+
+    It is False for records that have been prepared already, perhaps by a release that let more pass.
+    """
 
     def chat(self, record: Record, named: Sequence[Any] = ()) -> Read:
         is_usual = type(record.get("messages")) is list and _BESIDE_MESSAGES.isdisjoint(record)
@@ -105,7 +114,7 @@ class Layouts:
         return self._finished(fields, [Conversation(messages, len(messages))], named, (*ANSWERS, *REASONING_KEYS))
 
     def pair(self, record: Record, named: Sequence[Any] = ()) -> Read:
-        """Reads the chosen side and the rejected one."""
+        """Reads a preference as two conversations: the chosen one and the rejected one."""
         fields = Fields(record)
         sides = [if_messages(side) for side in named[1:] or (fields.take(*CHOSEN), fields.take(*REJECTED))]
         if None in sides:
@@ -153,7 +162,7 @@ class Layouts:
         return fields.take_bare_list()
 
     def _asked(self, fields: Fields) -> Any:
-        """Takes the prompt: its own field, or else all that a record asks, a line each."""
+        """Takes the prompt from its own field, or else joins all the fields that ask something, a line each."""
         if fields.has("prompt") and not fields.has("instruction"):
             return if_messages(fields.take("prompt"))
         if not fields.has(*ASKING):
@@ -184,7 +193,10 @@ class Layouts:
         return read_messages(value, role, self.template)
 
     def _is_joined(self, fields: Fields, may_be_plain: bool, *values: Any) -> bool:
-        """Tells whether these values are joined as they are. Unasked, they are only where there is no template."""
+        """Tells whether these values are joined as plain text.
+
+        Without `plain`, that happens only where there is no template.
+        """
         if not all(isinstance(value, str) for value in values):
             return False
         if self.plain:

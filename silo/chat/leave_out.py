@@ -10,7 +10,10 @@ KINDS = ("tools", "reasoning", "documents")
 _INLINE_REASONING = re.compile(
     r"(?sm)^[ \t]*<think>.*?(?:</think>\s*|\Z)|\A(?:(?!<think>).)*?(?:^</think>|</think>$)\s*"
 )
-"""A block that starts a line, or one whose opening tag was the prompt's. A tag inside a sentence is only a word."""
+"""Finds reasoning inside an answer: a block that starts a line, or one whose opening tag was the prompt's.
+
+A tag inside a sentence is only a word.
+"""
 _INLINE_CALL = re.compile(r"(?sm)\s*^<tool_call>.*?</tool_call>")
 
 

@@ -23,12 +23,16 @@ class Markers:
         special: Collection[str],
         are_the_tokenizers: bool,
     ) -> None:
-        """A model's makers may have left its roles as text, so of its own template only the stop must be a token."""
+        """Finds the templates' markers by rendering made-up conversations, and notes those that the tokenizer lacks.
+
+        A model's makers may have left its roles as text, so in the tokenizer's own template only the stop must be a
+        token.
+        """
         self.control = {*special}
         """The special tokens, and any others with which a text could open or close a turn."""
         sources = " ".join(template.traced.source for template, _ in templates)
         self.tags = {token for token in added if _TAG.fullmatch(token) and token in sources}
-        """The templates' other tokens, such as those around a call."""
+        """The tokens that the templates write and that are not control tokens, such as those around a call."""
         markers: set[str] = set()
         for template, stops in templates:
             trials = [template.attempt(messages) for messages in ([_SYSTEM, ASKED, ANSWERED], [ASKED, ANSWERED, ASKED])]

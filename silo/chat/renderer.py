@@ -23,9 +23,12 @@ from silo.sources.base import BadRecord
 
 _USED = frozenset(("default", "tool_use"))
 MOST_CHARACTERS = 2**24
-"""Of all the rows that one conversation becomes, if it becomes several."""
+"""The most characters that the rows of one conversation may have together, if it becomes several."""
 _LONGEST_SETTING = 20
-"""A longer value of a variable is a text for the model, and does not change how a template frames an answer."""
+"""The most characters in a variable's value that counts as a setting of the template.
+
+A longer value is a text for the model, and does not change how a template frames an answer.
+"""
 
 
 class Sample(NamedTuple):
@@ -35,9 +38,9 @@ class Sample(NamedTuple):
     spans: list[Span]
     turns: Sequence[Located]
     own_tokens: list[tuple[int, str]] | None = None
-    """If the record spells control tokens, the start and spelling of those that are to be tokens."""
+    """The start and spelling of each control token that the template wrote, or None if the record spells none."""
     is_plain: bool = False
-    """No template has put special tokens in it."""
+    """Whether the text was made without a template, so that none has put special tokens in it."""
 
 
 class Vocabulary(NamedTuple):
@@ -61,7 +64,11 @@ class Renderer:
     def __init__(
         self, settings: ChatSettings, variables: dict[str, Any], train_on: str, vocabulary: Vocabulary, guards: bool
     ) -> None:
-        """`train_on` is "nothing" for prompts. With `guards`, text stays text. Raises OptionError."""
+        """Compiles the templates and tries them on made-up conversations. Raises OptionError.
+
+        `train_on` is "nothing" for prompts.
+        With `guards`, a control token that a record spells is encoded as plain text.
+        """
         self._train_on, self._variables = train_on, settings.tokens | variables
         self._traced = {name: traced(settings.templates[name]) for name in settings.templates.keys() & _USED}
         self._others = settings.templates.keys() - _USED
@@ -104,7 +111,10 @@ class Renderer:
         return samples
 
     def _contents(self, chat: Conversation, rendered: Rendered) -> Contents:
-        """Finds what a conversation says. Reasoning that is not trained may go, as it will when the model is used."""
+        """Finds a conversation's messages in its rendered text, and what the template has lost.
+
+        Reasoning that is not trained is no loss, since it also goes when the model is used.
+        """
         contents = find_contents(chat, rendered, self._guard.tokens)
         if not contents.losses:
             return contents
@@ -115,7 +125,10 @@ class Renderer:
     def _starts(
         self, frame: _Frame, chat: Conversation, rendered: Rendered, contents: Contents
     ) -> list[tuple[Conversation, int, Rendered, Contents]]:
-        """Gives ever shorter starts of a conversation, each with the first message from which it has lost nothing."""
+        """Cuts a conversation ever shorter, until the template loses nothing of it. Raises BadRecord.
+
+        Each version comes with the first message from which on nothing is lost, its text and its contents.
+        """
         starts, characters = [], 0
         while losses := contents.losses:
             answers = {at for at, turn in enumerate(chat.messages[:-1]) if turn["role"] == "assistant"}
@@ -136,7 +149,10 @@ class Renderer:
     def _sample(
         self, frame: _Frame, chat: Conversation, rendered: Rendered, contents: Contents, repeated: int
     ) -> Sample:
-        """Makes a row. An earlier one has its first `repeated` messages."""
+        """Makes the text of one row, with its trained spans.
+
+        Its first `repeated` messages are in an earlier row too.
+        """
         text, turns, new = rendered.text, contents.turns, 0
         if repeated:
             new = min((start for at, (start, _) in contents.extents.items() if at >= repeated), default=len(text))
@@ -210,7 +226,7 @@ def _all_but_flagged(chat: Conversation, contents: Contents, start: int, end: in
 
 
 def _lost(losses: list[Loss]) -> BadRecord:
-    """Names the first loss of each sort."""
+    """Makes the error for what a template has left out. It names the first loss of each sort."""
     firsts = {loss.what: loss for loss in sorted(losses, key=lambda loss: -(loss.message or 0))}
     named = [
         f"{loss.what} {excerpt(loss.text)}" + ("" if loss.message is None else f" in message {loss.message + 1}")

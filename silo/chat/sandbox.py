@@ -74,7 +74,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return bounded
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Short cuts for what is always safe, since Jinja's checks of it are much of a template's time."""
+        """Looks up an attribute for a template. It skips Jinja's checks, which are slow, for what is always safe."""
         if type(obj) is dict and attribute not in _OF_DICTS:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         if type(obj) is str and attribute in _HARMLESS and attribute not in _OF_DICTS:
@@ -85,7 +85,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _size_of_result(operation: str, value: Any, arguments: list[Any]) -> int:
-    """Gives a rough upper bound, before the result is made."""
+    """Estimates an upper bound for the size of an operation's result, before the result is made."""
     numbers = [abs(each) for each in arguments if isinstance(each, int)]
     if operation in ("*", "**") and isinstance(value, int):
         if not numbers:
@@ -110,7 +110,7 @@ def _size_of_result(operation: str, value: Any, arguments: list[Any]) -> int:
 def _to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
-    """Jinja's own escapes HTML."""
+    """Writes a value as JSON, in place of Jinja's own `tojson`, which escapes HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
@@ -119,14 +119,14 @@ def _refuse(message: str) -> NoReturn:
 
 
 class _DictMaker:
-    """The class itself would let a template call methods that change its arguments."""
+    """Stands in for `dict` in a template. The class itself would offer methods that change their arguments."""
 
     __call__ = staticmethod(lambda *arguments, **keywords: dict(*arguments, **keywords))
     fromkeys = staticmethod(lambda *arguments: dict.fromkeys(*arguments))
 
 
 class _Namespace(jinja2.utils.Namespace):
-    """A name with a leading underscore could stand in for one of Python's own."""
+    """Jinja's `namespace`, but it refuses names with a leading underscore, which could stand in for Python's own."""
 
     def __init__(self, /, *arguments: Any, **keywords: Any) -> None:
         super().__init__()

@@ -24,13 +24,16 @@ class Stops:
         at_the_end, is_outside = self._after(Conversation([ASKED, ANSWERED]), ANSWER)
         self._is_outside |= is_outside
         self._to_add: tuple[str, str] | None = None
-        """What the last turn lacks if it is an answer, and if it is a call."""
+        """The stop tokens to add after a last answer and after a last call, or None if the template writes its own."""
         if not at_the_end and (stop := self.in_the_middle or template.eos):
             self._to_add = stop, self._after(Conversation([ASKED, *CALLED]), "")[0] or stop
         self.tokens = {*filter(None, [self.in_the_middle, at_the_end]), *(self._to_add or ())}
 
     def ended(self, chat: Conversation, text: str, spans: list[Span]) -> tuple[str, list[Span]]:
-        """Adds the stop tokens that the spans lack, and the last one to the text too. Raises BadRecord."""
+        """Gives the text and its trained spans so that each span ends with a stop token. Raises BadRecord.
+
+        The text grows only if the template has not ended its last answer.
+        """
         if not spans:
             return text, spans
         if not self.in_the_middle and (not self.tokens or chat.trained_turns() != [len(chat.messages) - 1]):

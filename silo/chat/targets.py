@@ -23,7 +23,7 @@ _BEFORE_A_TURN: dict[object, tuple[list[Message], str]] = {
     "tool": ([ASKED, *CALLED], RESULT),
     "assistant": ([ASKED, ANSWERED | {"content": _EARLIER}], _EARLIER),
 }
-"""By the role that precedes the assistant: a conversation that ends with it, and that message's words."""
+"""A made-up conversation for each role that may precede the assistant, with the words of its last message."""
 
 
 def how_to_mark() -> str:
@@ -46,7 +46,7 @@ class Targets:
         self._template, self._has_marks = template, template.traced.has_marks
         self._openings = {role: found for role, probe in _BEFORE_A_TURN.items() if (found := self._opening(*probe))}
         self._ends_its_turn, self.refusal = True, ""
-        """Why it would not render the simplest conversation."""
+        """Why the template would not render the simplest conversation, or "" if it did."""
         self.are_known = self._has_marks or self._passes_a_trial()
 
     def spans(self, chat: Conversation, rendered: Rendered) -> list[Span]:
@@ -105,14 +105,17 @@ class Targets:
 
     @cached_property
     def _call_tags(self) -> list[str]:
-        """Those in a turn that calls a tool."""
+        """The tags that the template writes in a turn that calls a tool."""
         if not ((found := self._template.attempt([ASKED, *CALLED])) and (turns := _turns(found))):
             return []
         call = found.stretches[turns[0][0]]
         return _TAG.findall(found.text, call.start, call.end)
 
     def _opening(self, before: list[Message], last_words: str) -> _Opening | None:
-        """Gives what the generation prompt holds of the next turn. The two texts are compared from `last_words` on."""
+        """Finds what the template writes to open an answer after the messages `before`, or None if that is unclear.
+
+        It compares the generation prompt with a finished conversation, from `last_words` on.
+        """
         attempt = self._template.attempt
         prompt, whole = attempt(before, as_prompt=True), attempt([*before, ANSWERED])
         if not (prompt and whole and last_words in prompt.text and (turns := _turns(whole))):
@@ -153,7 +156,10 @@ class Targets:
         return all(self._only_ends(text.partition(words)[2]) for text in written for words in (_EARLIER, ANSWER))
 
     def _only_ends(self, ending: str) -> bool:
-        """Words after an answer, or anything after its eos, belong to the next turn."""
+        """Tells whether the text after an answer does nothing but end the turn.
+
+        Words there, or anything after its eos, belong to the next turn.
+        """
         eos = self._template.eos
         goes_on = eos and eos in ending and not ending.endswith(eos)
         return not goes_on and not re.search(r"\w", re.sub(r"<[^<>]*>|\[[^][]*\]", "", ending.replace(eos or "", "")))

@@ -22,20 +22,23 @@ CALLED: list[Message] = [
     {"role": "tool", "content": RESULT},
 ]
 _MISSPELLED = "{'a':", "{'type':", '\\"a\\"'
-"""Python's spelling of what should have been JSON, and JSON that was quoted twice."""
+"""Signs that a template got a call in the wrong form: Python's spelling in place of JSON, and JSON quoted twice."""
 
 
 class _Form(NamedTuple):
     content_in_parts: bool = False
     needs_call_ids: bool = False
     needs_content: bool = False
-    """Even in a message that only calls a tool."""
+    """Whether the template needs `content` even in a message that only calls a tool."""
     arguments_as_text: bool = False
 
 
 class ChatTemplate:
     def __init__(self, traced: TracedTemplate, variables: dict[str, Any]) -> None:
-        """Raises BadRecord if the template does not stay within its bounds."""
+        """Finds the form of messages that the template takes.
+
+        Raises BadRecord if it does not stay within its bounds.
+        """
         self.traced, self._variables = traced, {"tools": None, "documents": None} | variables
         self.eos = variables.get("eos_token")
         self._form = self._first_showing([_Form(), _Form(True)], [ASKED, ANSWERED], QUESTION, ANSWER) or _Form()

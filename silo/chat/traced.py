@@ -18,10 +18,10 @@ from silo.chat.bounds import MOST_BYTES, Bounds
 from silo.chat.sandbox import Sandbox
 
 _BUFFERED = nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock
-"""What these write reaches the text later, or never."""
+"""The kinds of block whose output reaches the text later, or never."""
 
 _BYTES_TO_ENCODE = 8
-"""The least that each character of the text takes later."""
+"""The least memory that each character of the rendered text takes later, when it is encoded."""
 
 Span = tuple[int, int]
 
@@ -38,7 +38,7 @@ class TracedText(msgspec.Struct, gc=False):
     start: int
     end: int
     visit: Visit | None
-    """None outside the loops over messages."""
+    """The visit during which the text was written, or None outside the loops over messages."""
 
     @property
     def role(self) -> object:
@@ -48,11 +48,11 @@ class TracedText(msgspec.Struct, gc=False):
 class Rendered(NamedTuple):
     text: str
     stretches: list[TracedText]
-    """None is empty, and together they are the text."""
+    """The text, divided by the visit that wrote each stretch. No stretch is empty."""
     marked: list[Span]
-    """What stands between generation marks."""
+    """The spans that stand between `generation` marks."""
     messages: list[Any]
-    """As the template got them."""
+    """The messages, as the template got them."""
 
 
 class _GenerationMarks(Extension):
@@ -66,7 +66,7 @@ class _GenerationMarks(Extension):
 
 class TracedTemplate:
     def __init__(self, source: str) -> None:
-        """Raises jinja2.TemplateError, or PastBounds."""
+        """Compiles a template with the hooks that trace it. Raises jinja2.TemplateError, or PastBounds."""
         self._bounds = Bounds()
         self._bounds.start({})
         sandbox = Sandbox(self._bounds, _GenerationMarks)
@@ -111,7 +111,7 @@ class TracedTemplate:
     def _add_hooks(self, parent: nodes.Node, counting: int | None) -> None:
         """Adds calls to the template's loops that note each message visited.
 
-        `counting` is the loop around, if that goes over numbers and so may look its message up.
+        `counting` is the number of the enclosing loop, if that goes over a range and so may look its message up.
         """
         for field in ("body", "elif_", "else_"):
             hooked = []

@@ -5,7 +5,7 @@ from silo.lazy import np
 
 
 def runs_of_turns(turns: Ragged) -> Ragged:
-    """Shortens a turn for each id to a turn and a length for each stretch, as they are stored."""
+    """Run-length encodes the turn of each id as pairs of a turn and a length, which is how they are stored."""
     is_start = np.ones(len(turns.values), bool)
     is_start[1:] = turns.values[1:] != turns.values[:-1]
     is_start[turns.offsets[:-1][turns.lengths > 0]] = True

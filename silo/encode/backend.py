@@ -16,14 +16,17 @@ from silo.encode.spec import TokenizerSpec
 from silo.errors import TokenizerError
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-"""True from tokenizers 1.0."""
+"""Whether the installed `tokenizers` compiles its tokenizers, as it does from version 1.0."""
 
 
 class Backend:
     def __init__(
         self, source: Path | bytes, spec: TokenizerSpec, owns_process: bool = False, specials_as_text: bool = False
     ) -> None:
-        """The batch calls start threads unless the whole process is set not to, so a guest makes single calls."""
+        """Loads a tokenizer, with truncation and padding switched off.
+
+        The batch calls start threads unless the whole process is set not to, so they are used only with `owns_process`.
+        """
         if isinstance(source, Path) and not str(source).isprintable():  # `tokenizers` takes only UTF-8 paths.
             source = source.read_bytes()
         if specials_as_text and spec.model == "unigram":
@@ -50,7 +53,7 @@ class Backend:
         self._batch = batch if owns_process else None
 
     def encode(self, texts: Sequence[str]) -> Ragged:
-        """uint32 ids, without special tokens."""
+        """Encodes texts as uint32 ids, without special tokens."""
         encodings = self._batch(texts) if self._batch else list(map(self.encode_one, texts))
         offsets = offsets_of(np.fromiter(map(len, encodings), np.int64, len(encodings)))
         if COMPILES and offsets[-1] > 64 * len(encodings):
@@ -69,7 +72,10 @@ class Backend:
         return self.memory_for(len(text.encode()), len(text) - letters)
 
     def memory_for(self, size: int, signs: int) -> int:
-        """Gives the peak of encoding `size` bytes in one call, from the worst measured for each kind of model."""
+        """Estimates the peak memory of encoding `size` bytes in one call, from the worst measured for each model.
+
+        `signs` counts the characters that are no ASCII letters or digits.
+        """
         model = self._spec.model
         if COMPILES:
             return size * {"wordpiece": 45, "bpe": 55, "unigram": 100}[model]

@@ -20,7 +20,7 @@ class AddedToken(msgspec.Struct, frozen=True):
     normalized: bool = False
     special: bool = False
     control: bool = False
-    """Only tokenizers 1.0 knows it."""
+    """Whether it is marked as a control token, which only tokenizers 1.0 does."""
 
 
 class ModelConfig(msgspec.Struct):
@@ -48,7 +48,7 @@ class ModelConfig(msgspec.Struct):
 
     @property
     def kind(self) -> str:
-        """Older files have no "type"."""
+        """The kind of model, such as "BPE". Older files have no "type", so there it is told from the other fields."""
         by_words = "WordLevel" if self.max_input_chars_per_word is None else "WordPiece"
         return self.type or ("Unigram" if self.is_unigram else "BPE" if len(self.merges) else by_words)
 
@@ -81,7 +81,7 @@ class TokenizerConfig(msgspec.Struct):
         return list(map(_named_by_its_fields, steps(self.post_processor)))
 
     def pieces(self) -> dict[str, int]:
-        """Gives the model's own ids."""
+        """Gives the id of each piece in the model's vocabulary, without the added tokens."""
         if not self.model.is_unigram:
             return msgspec.json.decode(self.model.vocab, type=dict[str, int])
         scored = msgspec.json.decode(self.model.vocab, type=list[tuple[str, float]])

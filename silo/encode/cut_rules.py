@@ -39,10 +39,13 @@ LETTER = Class.UPPER | Class.LOWER | Class.CASELESS
 ASCII_SIGN = Class.APOSTROPHE | Class.SLASH | Class.ASCII_PUNCTUATION
 SIGN = ASCII_SIGN | Class.PUNCTUATION | Class.SYMBOL | Class.METASPACE
 WORD_START = Class.UPPER | Class.LOWER | ASCII_SIGN
-"""Solid, and not split off by an earlier step for digits or Han."""
+"""The classes that surely start a word: no white space, and nothing that a step for digits or Han splits off."""
 
 Cut = tuple[int, int, int]
-"""The classes before the cut, after it, and after that. The last may be narrowed only if the middle is one byte."""
+"""A safe cut, as the classes of the character before it, of the one after it, and of the one after that.
+
+The last may be narrowed only if the middle character is one byte.
+"""
 
 # Every pattern leaves the last space of a run to the word that follows.
 _LAST_SPACE = (WHITE, Class.SPACE, WORD_START)
@@ -72,7 +75,7 @@ _BY_SPLITTER = {
     "metaspace": [(WHITE | SOLID, Class.SPACE, ANY)],
 }
 _RUNS = ("numeric", "digits", "han_and_kana")
-"""These split off runs of some characters, and a pattern after them keeps its cuts."""
+"""The splitters that only split off runs of some characters. A pattern after them keeps its cuts."""
 
 
 def cuts_of_splitters(splitters: list[PreTokenizer]) -> list[Cut]:

@@ -29,7 +29,7 @@ _KEEPS_PUNCTUATION = {"BertNormalizer", "Lowercase", "NFD", "StripAccents"}
 
 
 class Rule(msgspec.Struct, frozen=True):
-    """Text is cut between two characters if they match the two classes of any pair."""
+    """A rule for safe cuts: text is cut between two characters if they match the two classes of any pair."""
 
     pairs: tuple[tuple[str, str], ...] = ()
     guards: tuple[str, ...] = ()
@@ -40,7 +40,10 @@ class Rule(msgspec.Struct, frozen=True):
 
 
 def holds(rule: Rule, encode: Callable[[list[str]], list[int]]) -> bool:
-    """Tries the rule, for what the configuration does not show: a compiled normalizer's table, say."""
+    """Tells whether cutting a probe text by the rule leaves its ids unchanged.
+
+    This catches what the configuration does not show, such as a compiled normalizer's table.
+    """
     with contextlib.suppress(TokenizerError):
         return bool(rule.pairs) and encode(rule.pattern().split(_PROBE)) == encode([_PROBE])
     return False
@@ -48,9 +51,9 @@ def holds(rule: Rule, encode: Callable[[list[str]], list[int]]) -> bool:
 
 class Cuts(msgspec.Struct, frozen=True):
     spaces: Rule = Rule()
-    """Cuts only between words."""
+    """The rule that cuts only between words."""
     fine: Rule = Rule()
-    """Also cuts at punctuation, say, for text that has no spaces."""
+    """The rule that also cuts at punctuation and the like, for text that has no spaces."""
     separator: AddedToken | None = None
     """A token between which words are encoded as they are alone, so that many fit in one call."""
 

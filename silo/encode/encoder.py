@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from silo.encode.reference import ReferenceEncoder
 
 _ORDINARY_BYTES = 4 * MIB
-"""The plan allows for so much, so only more is worth a checkpoint."""
+"""The memory that the plan allows for texts or ids anyway. Only more than this is worth a checkpoint."""
 
 
 class Encoder:
@@ -34,8 +34,9 @@ class Encoder:
         trims_frame: bool = False,
         checkpoint: Checkpoint = lambda extra_bytes: None,
     ) -> None:
-        """With `specials_as_text`, a special token in a text is encoded as the characters that spell it.
+        """Makes an encoder: the C kernel's if `source` is compiled, and otherwise one that calls `tokenizers`.
 
+        With `specials_as_text`, a special token in a text is encoded as the characters that spell it.
         With `trims_frame`, a text loses the special tokens at its ends that the tokenizer puts there anyway.
         """
         self.facts, self.byte_level, self.added_tokens = spec.facts, spec.byte_level, spec.added_tokens
@@ -71,7 +72,10 @@ class Encoder:
         return self._inner.encode_with_offsets(self.pack(texts))
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """Gives the most that it takes to encode `size` bytes and store their ids, at one id for each byte."""
+        """Gives the most memory that it takes to encode `size` bytes and store their ids, at one id for each byte.
+
+        No run of the text without a space is longer than `unspaced`.
+        """
         id_copies = 5 if self._cap else 2.25
         id_bytes = 2 if self.facts.dtype == "uint16" else 4
         as_string = (2 if is_ascii else 8) * size if self._cap else 0

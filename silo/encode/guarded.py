@@ -20,11 +20,14 @@ _PRIVATE = 0xF0000
 
 class GuardedEncoder:
     def __init__(self, ordinary: Encoder, tokens: Collection[str]) -> None:
-        """`tokens` are added tokens of the tokenizer, and all its special ones are among them."""
+        """Builds a copy of the `ordinary` encoder in which only a token's second spelling gives that token.
+
+        `tokens` are added tokens of the tokenizer, and all its special ones are among them.
+        """
         ids = {token: number for number, token in ordinary.added_tokens.items() if token in tokens}
         self._aliases = {token: chr(_PRIVATE + at) * len(token) for at, token in enumerate(sorted(ids))}
         self._new_ids: dict[int, int] = {}
-        """For each id that `tokenizers` gives to a second spelling, that of its token."""
+        """Maps the id that `tokenizers` gives to each second spelling to the id of its token."""
         source, spec, self._dtype = ordinary.source, ordinary.spec, ordinary.facts.dtype
         if isinstance(source, Compiled):
             source = self._compiled(source, {ids[token]: alias for token, alias in self._aliases.items()})
@@ -38,7 +41,10 @@ class GuardedEncoder:
             self._new_ids = dict(zip(given, map(ids.__getitem__, self._aliases), strict=True))
 
     def encode_with_offsets(self, text: str, own: list[tuple[int, str]]) -> tuple[Array, Array]:
-        """Gives the ids and their characters. `own` has the start and the spelling of each token that is one."""
+        """Encodes a text, and gives its ids with the range of characters of each.
+
+        `own` has the start and the spelling of each special token that is to be encoded as a token.
+        """
         if max(text) >= chr(_PRIVATE) and any(alias in text for alias in self._aliases.values()):
             raise EncodingFailed("it spells a special token, and has private-use characters that stand for one")
         pieces: list[str] = []

@@ -9,7 +9,7 @@ from silo.encode.spec import Checkpoint
 from silo.texts import Texts
 
 _GROWTH = 3
-"""What normalizing does to a text beyond ASCII at most, but for runs of a few rare ligatures."""
+"""The most times that normalizing multiplies the size of a non-ASCII text, but for runs of a few rare ligatures."""
 
 
 class KernelEncoder:
@@ -27,8 +27,9 @@ class KernelEncoder:
         return self._encode(texts, wants_offsets=True)
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """Gives the most that a text of `size` bytes takes beside its ids, if no run of it without a space is
-        longer.
+        """Gives the most memory that encoding a text of `size` bytes takes, apart from its ids.
+
+        No run of the text without a space is longer than `unspaced`.
         """
         program = self._program
         growth = _GROWTH if program.normalizers and (not is_ascii or program.metaspace == " ") else 1

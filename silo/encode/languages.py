@@ -11,10 +11,10 @@ _CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")
 
 class Languages(NamedTuple):
     ids: dict[str, int]
-    """Of every added token, since people add languages under names of their own."""
+    """The id of every added token, and not only of the codes, since people add languages under names of their own."""
     source: str | None
     target: str | None
-    """Those that its settings name."""
+    """The code of the target's language, if the tokenizer's settings name one."""
     comes_last: bool
 
     @property
@@ -22,7 +22,10 @@ class Languages(NamedTuple):
         return list(filter(_CODE.fullmatch, self.ids))
 
     def template(self, facts: TokenizerFacts, language: str, comes_last: bool) -> Template:
-        """transformers builds it anew too, whatever the file has."""
+        """Builds the template that puts a language's code and the eos around a text.
+
+        transformers builds it anew too, whatever the file has.
+        """
         text, code = FramePiece(side=0), FramePiece((self.ids[language],))
         end = FramePiece(() if (eos := facts.special_ids["eos"]) is None else (eos,))
         return Template((text, end, code) if comes_last else (code, text, end))

@@ -24,17 +24,17 @@ _OLDER_FILES = (".model", ".spm", ".txt", "vocab.json")
 
 class Located(NamedTuple):
     name: str
-    """For messages."""
+    """The tokenizer's name, as messages show it."""
     content: bytes
-    """Of tokenizer.json."""
+    """The bytes of tokenizer.json."""
     settings: dict[str, Any]
-    """Those that are kept beside it."""
+    """The settings that are kept beside tokenizer.json, as in tokenizer_config.json."""
     commit: str | None = None
     beside: Callable[[str], Folder | None] = lambda name: None
-    """Finds another of its files."""
+    """Finds another of the tokenizer's files by its name, or gives None."""
 
     def chat_templates(self) -> dict[str, str]:
-        """Files outrank the settings."""
+        """Reads the chat templates, by name. Template files are preferred to a template in the settings."""
         try:
             files = {name: self.beside(file) for name, file in _TEMPLATE_FILES.items()}
             if found := {
@@ -83,7 +83,10 @@ def _from_path(name: str, path: Folder) -> Located:
 
 
 def _joined(settings: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    """Lets the older file win unless the settings list their added tokens, as transformers does."""
+    """Merges the settings with the older special_tokens_map.json.
+
+    As in transformers, the older file wins unless the settings list their added tokens.
+    """
     files = (old, settings) if "added_tokens_decoder" in settings else (settings, old)
     return {key: value for file in files for key, value in file.items() if value}
 

@@ -12,7 +12,7 @@ from typing import IO, Any, Literal, NamedTuple
 class Model(NamedTuple):
     kind: Literal["wordpiece", "bpe", "unigram"]
     unknown_id: int
-    """-1 if there is none."""
+    """The id of the unknown token, or -1 if there is none."""
     unknown_score: float = 0
     continuation: str = ""
     longest_word: int = 0
@@ -24,14 +24,14 @@ class Model(NamedTuple):
 
 class Normalizer(NamedTuple):
     kind: str
-    """One of those in native/normalize.c."""
+    """The name of the step, as native/normalize.c knows it."""
     pattern: bytes = b""
     content: str = ""
 
 
 class PreTokenizer(NamedTuple):
     kind: str
-    """One of those in native/split.c."""
+    """The name of the splitter, as native/split.c knows it."""
     most_digits: int = 0
     keeps_gaps: bool = True
     """Whether what lies between matches is a piece too."""
@@ -53,7 +53,7 @@ Prefix = Literal["none", "first", "segments", "pieces"]
 
 
 class Program(NamedTuple):
-    """native/module.c reads these tuples by position."""
+    """The steps of a compiled tokenizer. native/module.c reads these tuples by position."""
 
     model: Model
     normalizers: list[Normalizer]
@@ -67,7 +67,7 @@ class Program(NamedTuple):
 
 
 class Tables:
-    """They are at hand, or in an unnamed file whose descriptor a worker inherits."""
+    """The flat tables of a compiled tokenizer. They are in memory, or in an unnamed file that a worker inherits."""
 
     def __init__(self, parts: Sequence[Any]) -> None:
         self._parts = list(parts)
@@ -100,7 +100,7 @@ class Tables:
         return file
 
     def for_ray(self) -> "Tables":
-        """Ray keeps one copy of an array on each node, and its workers map that."""
+        """Gives the tables as NumPy arrays, of which Ray keeps one copy on each node for its workers to map."""
         import numpy as np
 
         return Tables([np.frombuffer(part, np.uint8) for part in self._parts])

@@ -34,7 +34,7 @@ class ReferenceEncoder:
         self._separator = None if specials_as_text else spec.cuts.separator
         self._check_templates()
         self._rules: list[Rule] = []
-        """From the coarsest to the finest."""
+        """The rules for cutting text that have passed their trial, from the coarsest to the finest."""
         for rule in (spec.cuts.spaces, spec.cuts.fine):
             if not holds(rule, lambda texts: self._encode_short(texts).values.tolist()):
                 break
@@ -79,8 +79,9 @@ class ReferenceEncoder:
         return 0
 
     def memory_for(self, size: int, unspaced: int, is_ascii: bool) -> int:
-        """Gives the most that a text of `size` bytes takes beside its ids, if no run of it without a space is
-        longer.
+        """Gives the most memory that encoding a text of `size` bytes takes, apart from its ids.
+
+        No run of the text without a space is longer than `unspaced`.
         """
         is_cut = bool(self._rules) and not self._rules[0].guards
         longest = unspaced if is_cut else size

@@ -9,21 +9,24 @@ from silo.errors import TokenizerError
 from silo.schema import Template, TokenizerFacts
 
 Checkpoint = Callable[[int], None]
-"""Called now and then, and with the number of bytes before much memory is taken. It may raise to stop the work."""
+"""A function that long work calls now and then, and which may raise to stop that work.
+
+Before much memory is taken, it is called with the number of bytes.
+"""
 
 
 class EncodingFailed(TokenizerError):
-    """`tokenizers` refused some text of a call."""
+    """Raised when `tokenizers` refuses one of the texts of a call."""
 
 
 class TokenizerSpec(msgspec.Struct, frozen=True):
     facts: TokenizerFacts
     cuts: Cuts
     model: str
-    """wordpiece, bpe or unigram."""
+    """The kind of model: wordpiece, bpe or unigram."""
     byte_level: bool
     footprint: int
-    """The estimated peak of loading it into `tokenizers`."""
+    """The estimated peak of memory, in bytes, while `tokenizers` loads it."""
     added_tokens: dict[int, str]
     templates: tuple[Template, Template]
-    """The file's own, for one text and for a pair. Those in `facts` are the ones in use."""
+    """The templates in tokenizer.json, for one text and for a pair. Those in `facts` are the ones in use."""

@@ -38,7 +38,10 @@ class Spellings:
         self._never_opening = {spec.added_tokens.get(roles[role] or 0) for role in _INSIDE if roles[role] is not None}
 
     def in_texts(self, texts: Texts) -> Iterator[Spelled]:
-        """Looks closely only where two bytes could start a token, so that ordinary text costs next to nothing."""
+        """Yields each special token that the texts spell.
+
+        It looks closely only where two bytes could start a token, so that ordinary text costs next to nothing.
+        """
         bounds, data = np.frombuffer(texts.bounds, np.int64), texts.data
         for start in range(bounds[0], bounds[-1], _BYTES_A_PASS):
             places = self._candidates(data, start, min(start + _BYTES_A_PASS, bounds[-1]))
@@ -49,7 +52,10 @@ class Spellings:
                     yield Spelled(number, token, is_first and token not in self._never_opening)
 
     def in_text(self, text: str) -> list[Spelled]:
-        """Does the same for one text, and without NumPy, which the main process takes long to import."""
+        """Lists the special tokens that one text spells.
+
+        It needs no NumPy, which the main process takes long to import.
+        """
         first = len(text) - len(text.lstrip())
         return [
             Spelled(0, match[0], match.start() == first and match[0] not in self._never_opening)

@@ -28,20 +28,20 @@ USUAL_SPELLINGS = {
     "cls": ("[CLS]", "<s>"),
     "sep": ("[SEP]", "</s>"),
 }
-"""By role. They stand in where neither the user nor the tokenizer's settings name a token."""
+"""The usual spellings of special tokens, by role. They are used where neither the user nor the settings name one."""
 
 
 class Tokenizer(NamedTuple):
     spec: TokenizerSpec
     content: bytes
-    """Of its tokenizer.json."""
+    """The bytes of its tokenizer.json."""
     compiled: Compiled | None
     slow_because: str | None
-    """Why it is not compiled."""
+    """Why it is not compiled, or None if it is."""
     chat_templates: Callable[[], dict[str, str]]
-    """It may ask the hub."""
+    """A function that reads its chat templates, by name. It may ask the hub."""
     named_tokens: dict[str, str]
-    """As `eos_token` and the like, which chat templates use."""
+    """The spellings of its special tokens, under the names that chat templates use, such as `eos_token`."""
     languages: Languages
 
 

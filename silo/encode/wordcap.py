@@ -39,7 +39,11 @@ class Encoded(NamedTuple):
 
 
 class WordCap:
-    """Texts are cut into stretches before spaces, where that is safe. Only one of too many ids is looked into."""
+    """Encodes texts so that no word keeps more than its first `most` pieces.
+
+    Texts are cut into stretches before spaces, where that is safe.
+    Only a stretch with too many ids is searched for long words.
+    """
 
     def __init__(
         self, most: int, spec: TokenizerSpec, encode: Callable[[Texts], Ragged], checkpoint: Checkpoint
@@ -93,7 +97,7 @@ class WordCap:
                 done = cuts[-1]
 
     def _excess(self, stretches: Texts, ids: Ragged) -> tuple[Array, Array]:
-        """Gives where the ids past each word's first start and end."""
+        """Gives the starts and the ends of the runs of ids that the cap removes from long words."""
         found = array("q")
         for row in np.flatnonzero(ids.lengths > self._most).tolist():
             own, first = ids[row], int(ids.offsets[row])
@@ -106,7 +110,7 @@ class WordCap:
         return starts, ends
 
     def _long_words(self, text: str, ids: Array) -> Iterator[tuple[int, int]]:
-        """Yields where they stand among `ids`, the encoding of `text`."""
+        """Yields the start and the end of each word that may be capped, among `ids`, the encoding of `text`."""
         if _WORD.fullmatch(text):
             yield from [(0, len(ids))] if _may_be_capped(text) else []
         elif self._are_as_alone(text, ids):
@@ -115,7 +119,10 @@ class WordCap:
             yield from _sought(ids, self._long_words_alone(text))
 
     def _alone(self, text: str) -> Iterator[tuple[int, list[str], Ragged]]:
-        """Words in steps: the number of ids before them, themselves, and the ids of each as a text of its own."""
+        """Encodes each word of a text alone, some words at a time.
+
+        Each step yields the number of ids before it, its words, and the ids of each.
+        """
         matches, before = _WORD.finditer(text), 0
         while words := [match[0] for match in islice(matches, _WORDS_A_STEP)]:
             ids = self._encode(Texts.of(words))
