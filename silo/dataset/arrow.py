@@ -23,10 +23,13 @@ _MIXED = (pa.ArrowException, OverflowError, TypeError)
 
 
 class Plain:
-    """The columns of `data[i]`. A record without a label has null."""
+    """Converts stored rows to plain Arrow batches with the columns of `data[i]`. A record without a label has null."""
 
     def __init__(self, views: list[View], kept: list[str] | None = None) -> None:
-        """The views are alike. Their kept fields, or those of them in `kept`, are read once here."""
+        """Takes views with the same columns, and reads their kept fields once to find their types.
+
+        `kept` names the kept fields to give, and by default all are given.
+        """
         self.view, schema = views[0], views[0].schema
         kept = schema.names("kept") if kept is None else kept
         self.columns = [column.name for column in schema.columns if column.name in (*schema.names(), *kept)]

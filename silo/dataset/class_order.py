@@ -15,7 +15,7 @@ ClassNames = dict[str, list[str]]
 
 
 class ClassScores(np.ndarray[Any, Any]):
-    """A model's outputs that know its classes, as do the arrays that NumPy makes of them."""
+    """An array of a model's outputs that remembers the model's classes, as do the arrays that NumPy makes of it."""
 
     classes: ClassNames | None
 

@@ -346,7 +346,10 @@ class Dataset:
         return Dataset(self._view.where(mask), self._run)
 
     def _less(self, mask: Array) -> "Dataset":
-        """Gives the same data to train on, without the rows where a mask is false."""
+        """Gives the rows where a mask is true, as data to train on.
+
+        A mix overrides it so that its parts keep their shares.
+        """
         return self._where(mask)
 
     def _at(self, rows: Array) -> "Dataset":

@@ -16,7 +16,7 @@ _LEFT = -1
 
 
 class Groups:
-    """A group is known by its first record."""
+    """Holds the groups of a view's records, and deals them into parts. A group is known by its first record."""
 
     def __init__(self, view: View, records: ShuffledRecords, field: str | None) -> None:
         self._view, self._records = view, records
@@ -59,7 +59,10 @@ class Groups:
         return folds
 
     def _take(self, parts: Array, part: int, wanted: int, most_groups: int) -> int:
-        """Gives `part` at least one of the groups that are left, with about `wanted` records. Returns how many."""
+        """Assigns to `part` at least one of the groups that are left, with about `wanted` records in all.
+
+        It returns the number of records that it assigned.
+        """
         left, mixed = self._class_counts(parts, _LEFT)
         share = wanted / left.sum()
         # Groups of several classes come first, so that the others can make up what each class then lacks.
@@ -79,7 +82,10 @@ class Groups:
         return wanted - lacking
 
     def _class_counts(self, parts: Array, part: int) -> Array:
-        """Counts the records of a part by class; and again those in mixed groups, by the class of the group's first."""
+        """Counts a part's records by class, in two rows: all of them, and those in groups of several classes.
+
+        In the second row, a record counts under the class of its group's first record.
+        """
         counts = np.zeros((2, self._records.class_count), np.int64)
         for numbers in ranges(len(parts)):
             numbers = numbers[parts[self._leaders[numbers]] == part]
@@ -89,10 +95,11 @@ class Groups:
         return counts
 
     def _fill(self, parts: Array, part: int, rooms: Array, most_groups: int, mixed: bool | None) -> int:
-        """Takes, in the seeded order, each group that still fits the room of its class. Returns how many it took.
+        """Assigns to `part` each group that still fits the room of its class, in the seeded order.
 
-        It takes from `rooms` what it fills. It looks only at the groups that are `mixed`, or only at the others, or
-        with None at all.
+        It returns the number of groups, and subtracts their records from `rooms`.
+        It looks at groups of several classes if `mixed` is true, at the others if it is false, and at all if it is
+        None.
         """
         taken = 0
         for pile in self._records.by_hash() if rooms.any() else ():
@@ -138,7 +145,7 @@ def _shared_out(weights: Array, total: int) -> Array:
 
 
 def _keys_and_origins(view: View, rule: GroupRule, count: int) -> tuple[Array, Array | None]:
-    """Reads the `count` records of a view in their stored order."""
+    """Gives the group key of each of a view's `count` records, and their origins if the rule joins variants."""
     keys = zeros(None, count, np.uint64)
     origins = zeros(None, count, np.int64) if rule.joins_variants else None
     done = 0

@@ -32,12 +32,15 @@ class Decoder:
         return [self._pieces.get(number, "?") for number in ids]
 
     def text(self, ids: Any, skip_special_tokens: bool = False) -> str:
-        """Negative ids, such as the -100 that pads labels, are left out."""
+        """Decodes ids to text. Negative ids, such as the -100 that pads labels, are left out."""
         ids = [number for number in (ids.tolist() if hasattr(ids, "tolist") else ids) if number >= 0]
         return self.tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
 
     def can_decode(self) -> bool:
-        """Another version of tokenizers may have prepared the data."""
+        """Tells whether the installed `tokenizers` can load the tokenizer.
+
+        Another version may have prepared the data.
+        """
         with contextlib.suppress(TokenizerError):
             return self.tokenizer is not None
         return False

@@ -16,7 +16,10 @@ from silo.format.manifest import Manifest
 from silo.phrases import NO_LIMIT, flag
 
 _IDS_OF_AN_ENDING = 3
-"""A chat template may write a line end after the token, and a tokenizer may put a space before that."""
+"""How many of a chat's last ids are searched for the end-of-text token.
+
+A template may write a line end after the token, and a tokenizer may put a space before that.
+"""
 
 
 class Documents(NamedTuple):
@@ -25,7 +28,7 @@ class Documents(NamedTuple):
     table: Any
     """An Arrow record batch."""
     bounds: Array
-    """Each document's first row, and the end of the last."""
+    """The index of each document's first row, followed by the end of the last."""
 
     @property
     def size(self) -> int:
@@ -83,7 +86,7 @@ class DocumentReader:
 
     @cached_property
     def _first_rows(self) -> Array:
-        """Of each document, and the end of the last."""
+        """The index of each document's first row, followed by the end of the last."""
         rows = np.flatnonzero(np.append(_starts_document(self.view), True))
         return rows.astype(narrowest(0, len(self.view)))
 
@@ -92,7 +95,10 @@ class DocumentReader:
         return self.view.ends_record()
 
     def _whole_documents(self, rows: Iterator[Any], seen: int) -> Iterator[tuple[Any, Array]]:
-        """Holds each table's last document back, since it may go on in the next table."""
+        """Yields tables of whole documents, each with its documents' bounds. `seen` is the number of the first row.
+
+        Each table's last document is held back, since it may go on in the next table.
+        """
         held: list[Any] = []
         for table in rows:
             bounds = np.array([seen, seen + len(table)], self._first_rows.dtype)
@@ -124,7 +130,7 @@ def _single_rows(rows: Iterator[Any]) -> Iterator[tuple[Any, Array]]:
 
 
 def _starts_document(view: View) -> Array:
-    """Tells for each row whether it is anything but the window that follows the row before it."""
+    """Tells for each row whether it starts a document, that is, whether it does not continue the row before it."""
     starts_record, found, before = view.whole.starts_record(), [np.zeros(0, bool)], -1
     for stored in map(view.stored_rows, ranges(len(view))):
         found.append(starts_record[stored] | (np.diff(stored, prepend=before) != 1))

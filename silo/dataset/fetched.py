@@ -18,7 +18,10 @@ class Fetched:
     def __init__(
         self, rows: Array, stored: Array, stores: list[StoredDataset], starts: Array, direct: DirectReader | None
     ) -> None:
-        """`starts` has the first row and the first record of each store."""
+        """Notes where some rows of a view are. `stored` has their numbers among the rows of all stores.
+
+        `starts` has the first row and the first record of each store.
+        """
         self.rows, self._stored, self._stores, self._starts = rows, stored, stores, starts
         self._direct = None
         if direct and len(rows) > 1:

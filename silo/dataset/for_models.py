@@ -14,7 +14,7 @@ from silo.schema import NO_LABEL
 
 
 def tag_column(view: View, given: str | None = None) -> str | None:
-    """Gives the one whose labels a tagger learns: tag, or else upos."""
+    """Names the column whose labels a tagger learns: the `given` one, or else the first with classes."""
     columns = [name for name in view.schema.names("word_label") if name in view.manifest.labels]
     if given not in (None, *columns):
         raise bad_option("column", f"a column of words' labels ({listing(columns)})", given)
@@ -28,7 +28,10 @@ def class_column(view: View) -> str:
 
 class ForModels(Plain):
     def __init__(self, views: list[View], column: str | None = None, kept: list[str] | None = None) -> None:
-        """Of the kept fields it has those in `kept`, and by default those that the user asked for."""
+        """Chooses the columns for a model. `column` has the labels that a tagger learns.
+
+        `kept` names the kept fields to give, and by default those that the user asked for.
+        """
         self._tags = tag_column(views[0], column)
         super().__init__(views, views[0].options["keep"] if kept is None else kept)
 

@@ -87,7 +87,7 @@ class Mix(Dataset):
         return Units(offsets_of(list(map(len, self.parts.values()))), list(self.counts.values()))
 
     def _drawn(self, seed: int) -> list[list[View]]:
-        """Gives each part as many times as it is drawn whole, and then the loader's sample of its records."""
+        """Gives for each part the views that the first epoch draws: one for each whole pass, and then a sample."""
         units = Units.of_records(self._view, self._units) if self._view.has_windows else self._units
         order, drawn = Order(units, epoch_key(seed, 0), shuffle=True), []
         for number, (part, first_row) in enumerate(zip(self.parts.values(), self._units.part_starts, strict=False)):
@@ -212,7 +212,7 @@ def mix(
 
 
 def _apportion(total: int, weights: Array) -> Array:
-    """Whole numbers that add up to `total`, by largest remainder."""
+    """Divides `total` into whole numbers in proportion to the weights, by largest remainder."""
     shares = np.round(weights / weights.sum() * total, 6)
     counts: Array = shares.astype(np.int64)
     counts[np.argsort(counts - shares, kind="stable")[: total - counts.sum()]] += 1

@@ -12,14 +12,15 @@ from silo.dataset.view import Figure, View
 
 # Both are part of what a saved state means.
 POOL_UNITS = 2**15
-"""Units are grouped, packed or cut within pools of this many."""
+"""The number of units in a pool. Units are grouped, packed or cut only within their pool."""
 _LEAST_POOL_UNITS = 2**11
 
 
 @dataclass(frozen=True)
 class Units:
-    """Unit u is the rows `rows[offsets[u] : offsets[u + 1]]`.
+    """The things that an epoch draws and orders: single rows, or whole records.
 
+    Unit u is the rows `rows[offsets[u] : offsets[u + 1]]`.
     Without `rows` it is that range itself, and without `offsets` it is row u.
     """
 
@@ -63,7 +64,7 @@ class Units:
 
 
 class Order:
-    """A pure function from a position in the epoch to a unit. It holds no list of them."""
+    """Maps each position in an epoch to a unit. It is a pure function, and holds no list of the units."""
 
     def __init__(self, units: Units, key: int, shuffle: bool) -> None:
         self.units, self.key, self.shuffle = units, key, shuffle
@@ -79,7 +80,7 @@ class Order:
         return self._units_of(draws)
 
     def part_at(self, part: int, start: int, stop: int) -> Array:
-        """Gives the units of one part in an order of their own."""
+        """Gives the units from `start` to `stop` in one part's own order, which is apart from the epoch's."""
         draws = np.arange(start, stop)
         if self.shuffle:
             draws = permute(key_of(self.key, "order", part), draws, self.units.draws[part])

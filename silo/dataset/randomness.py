@@ -7,7 +7,10 @@ import numpy as np
 from silo.arrays import Array, offsets_of
 
 _SORTED_UP_TO = 4096
-"""A Feistel network on very few bits reaches only some of the orders."""
+"""The largest count that is permuted by sorting hashes.
+
+A Feistel network on few bits reaches only some of the orders.
+"""
 
 
 def key_of(*parts: object) -> int:
@@ -38,7 +41,7 @@ def permute(key: int, positions: Array, count: int) -> Array:
 
 
 class Permutations:
-    """As `permute`, for many keys and counts at once."""
+    """Holds several random orders, each with its key and count, and looks positions up in them as `permute` does."""
 
     def __init__(self, keys: list[int], counts: list[int]) -> None:
         self._is_small = np.array(counts) <= _SORTED_UP_TO

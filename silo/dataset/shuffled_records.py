@@ -36,13 +36,16 @@ class ShuffledRecords:
         self.class_count = 1 + len(view.manifest.labels["label"]) if stratify else 1
 
     def classes_of(self, records: Array) -> Array:
-        """Gives 0 for a record without a label, and for every record unless the split is stratified."""
+        """Gives each record's class, counted from 1.
+
+        It is 0 without a label, and for all unless the split is stratified.
+        """
         if self._labels is None:
             return np.zeros(len(records), np.int64)
         return np.maximum(0, self._labels[records].astype(np.int64) + 1)
 
     def by_rank(self, outcome: Callable[[Array], Array], dtype: Any) -> Array:
-        """Gives each record the outcome for its place among all, when they are ordered by class first."""
+        """Gives `outcome` of each record's rank, when the records are ordered by class and then by the seeded order."""
         found = np.empty(self.count, dtype)
         for records, ranks in self._ranked():
             found[records] = outcome(ranks)

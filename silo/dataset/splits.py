@@ -49,7 +49,7 @@ def _held_count(records: ShuffledRecords, fraction: float) -> int:
 
 
 def _groups(view: View, records: ShuffledRecords, by: str | None) -> "Groups | None":
-    """Gives None if every record stands alone."""
+    """Gives the groups that a split keeps together, or None if every record stands alone."""
     from silo.dataset.contents.groups import is_by_record
     from silo.dataset.dealing import Groups
 

@@ -10,7 +10,7 @@ _ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 class Subset:
-    """It stands for an array of their numbers."""
+    """A set of rows that is held as a bit mask, and indexed like a sorted array of their numbers."""
 
     def __init__(self, mask: Array) -> None:
         self._size, bits = len(mask), np.packbits(mask, bitorder="little")
@@ -34,7 +34,10 @@ class Subset:
         return (np.flatnonzero(self.mask(part.start, part.stop)) + part.start for part in slices(self._size))
 
     def keep_in(self, values: Array) -> Array:
-        """Takes over an array with a value for each of the many, so that it is never held twice."""
+        """Shrinks an array with a value for every row to the values of this subset.
+
+        It works in place, to save memory.
+        """
         kept = 0
         for part in slices(self._size):
             found = values[part][self.mask(part.start, part.stop)]

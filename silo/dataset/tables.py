@@ -24,7 +24,7 @@ class StoredRows(NamedTuple):
     origins: Array
 
     def take(self, rows: Array) -> "StoredRows":
-        """Keeps the rows at some rising places."""
+        """Gives only the rows at these indices, which must be rising."""
         if len(rows) == len(self.records):
             return self
         return StoredRows(take_rows(self.table, rows), self.records[rows], self.origins[rows])
@@ -96,7 +96,10 @@ def concatenated(parts: list[Any]) -> Any:
 
 
 def _take(column: Any, rows: Array) -> Any:
-    """Copies a list of numbers in one piece, which is ten times as fast as Arrow's way of one number at a time."""
+    """Gives some rows of an Arrow column.
+
+    It copies a list of numbers in one piece, which is ten times as fast as Arrow's way of one number at a time.
+    """
     if not (pa.types.is_list(column.type) and pa.types.is_integer(column.type.value_type)) or column.null_count:
         return column.take(arrow_numbers(rows))
     lists = ragged_of(column)

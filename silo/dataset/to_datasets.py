@@ -22,7 +22,7 @@ _RECORDS_A_BATCH = 256
 
 
 def records_of(view: View, transform: Any) -> Any:
-    """Hands the work to the part that prepares data, which alone knows tasks and transforms."""
+    """Makes the reader of the records behind a view. It lies in `preparing`, which alone knows tasks and transforms."""
     return pkgutil.resolve_name("silo.preparing.records:RecordsOfView")(view, transform)
 
 
@@ -86,7 +86,10 @@ class _Texts:
                 self._kinds.setdefault(name, set()).update([] if value is None else [type(value)])
 
     def reader(self, with_ids: Any) -> Any:
-        """Gives the columns, beside those of another reader of the same rows if there is one."""
+        """Gives an Arrow reader of the columns.
+
+        `with_ids` is a reader of the same rows whose columns are added, or None.
+        """
         batches = self._batches(with_ids)
         first = next(batches)
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
@@ -110,7 +113,10 @@ class _Texts:
 
 
 def _column(values: list[Any], kinds: set[type]) -> Any:
-    """Stores what is nested as JSON, since Arrow would give each message and each call the keys of all the others."""
+    """Makes an Arrow column of strings or booleans, or else of JSON.
+
+    Nested values go as JSON, since Arrow would give each message and each call the keys of all the others.
+    """
     if kinds <= {str} or kinds == {bool}:
         return pa.array(values, pa.bool_() if kinds == {bool} else pa.string())
     texts = [None if value is None else json.dumps(value) for value in values]

@@ -22,8 +22,9 @@ _SAMPLE_ROWS, _SAMPLE_IDS = 500, 2000
 
 
 def check_tokenizer(view: View, tokenizer: object, number: int = 0, thoroughly: bool = True) -> None:
-    """Another file with the same ids passes, as does a tokenizer that only has more tokens.
+    """Checks that a tokenizer gives the ids that the data holds, and raises DatasetError if not.
 
+    Another file with the same ids passes, as does a tokenizer that only has more tokens.
     Unless it is checked `thoroughly`, it need only mean the same by each id.
     """
     theirs = inspect_tokenizer(tokenizer, {})
@@ -77,7 +78,10 @@ def _ids(backend: Any, text: str) -> list[int] | None:
 
 
 def _pipeline(tokenizer: Tokenizer, config: TokenizerConfig) -> dict[str, Any]:
-    """Files spell the same steps in many ways, so the compiled ones are compared where there are any."""
+    """Describes a tokenizer's steps so that two can be compared.
+
+    Files spell the same steps in many ways, so it gives the compiled ones where there are any.
+    """
     program, model = tokenizer.compiled and tokenizer.compiled.program, config.model
     merges = msgspec.json.decode(model.merges) if len(model.merges) else []
     return {

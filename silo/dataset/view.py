@@ -23,17 +23,23 @@ from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
 
 Measure = Callable[[Shard, Block], Array]
 Figure = Callable[[Array], Array]
-"""Gives an int64 for each of some rows."""
+"""A function that takes the numbers of some rows, and gives an int64 for each."""
 
 
 def figure_of(values: Array) -> Figure:
-    """Values are held in the narrowest type, in which sums would overflow."""
+    """Makes a function that looks rows up in `values`.
+
+    It widens them to int64, since sums of a narrow type overflow.
+    """
     return lambda rows: values[rows].astype(np.int64)
 
 
 class View:
     def __init__(self, stores: list[StoredDataset], index: Subset | Array | None = None) -> None:
-        """`index` selects among the rows of the first store, then of the second, and so on."""
+        """Makes a view of the rows in `index`, or of all.
+
+        Rows are numbered through the first store, the second, and so on.
+        """
         self.stores, self.index = stores, index
         self.manifest = stores[0].manifest
         self.options = self.manifest.provenance.recipe.options
@@ -65,7 +71,7 @@ class View:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Without the kept fields."""
+        """The names of the columns, without the kept fields and the traces."""
         return self.schema.names()
 
     @cached_property
@@ -82,7 +88,7 @@ class View:
 
     @property
     def record_count(self) -> int:
-        """Of its stores, whichever rows it has."""
+        """The number of records in the view's stores, whichever of their rows it has."""
         return int(self._record_starts[-1])
 
     def each_store(self) -> Iterator[tuple[StoredDataset, int, int]]:
@@ -100,7 +106,7 @@ class View:
 
     @property
     def lacks_answers(self) -> bool:
-        """Whether it holds questions of a test file."""
+        """Whether the view holds questions without answers, as a test file has them."""
         return bool(self.schema.names("position") and self.manifest.preparation.untagged)
 
     def trained_labels(self, column: str) -> list[str]:
@@ -160,7 +166,10 @@ class View:
         return [own.tolist() for own in np.split(rows, starts) if len(own)]
 
     def _has_all_windows(self, records: Array) -> Array:
-        """Takes the record of each row. A prediction from some of its windows would count as one from all."""
+        """Tells for each row, given its record, whether the view has all windows of that record. It warns if not.
+
+        A prediction from some of a record's windows would count as one from all.
+        """
         numbers, places, counts = np.unique(records, return_inverse=True, return_counts=True)
         stored = np.sort(self.whole.all_records())
         is_whole = counts == stored.searchsorted(numbers, "right") - stored.searchsorted(numbers)
@@ -201,7 +210,10 @@ class View:
     # Figures for all rows. Each reads the offsets or labels of every shard once, and is kept.
 
     def measure(self, name: str, measure: Measure, needs_ids: NeedsIds = lambda _: False) -> Array:
-        """Integers come in the narrowest type that holds them all."""
+        """Gives a value for each row, which `measure` takes from each block. The result is cached under `name`.
+
+        Integers come in the narrowest type that holds them all.
+        """
         if name not in self._measures:
             values, start, least, most = None, 0, 0, 0
             for found in (measure(shard, block) for store in self.stores for shard, block in store.blocks(needs_ids)):

@@ -30,7 +30,7 @@ class Batch(dict[str, Any]):
     documents: Array | None = None
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
     _made_of: Array
-    """As `rows`, but a filler has those that it is a copy of."""
+    """The rows that the batch was made of. Unlike `rows`, a filler has them too: those of the batch that it copies."""
 
     def copy(self) -> "Batch":
         """Another batch with the same arrays and attributes."""

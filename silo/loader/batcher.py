@@ -98,7 +98,7 @@ class Batcher:
 
     @cached_property
     def _is_for_training(self) -> bool:
-        """Data without any label is for inference, and gets no stand-ins."""
+        """Whether any row has a target. Data without any label is for inference, and its batches get no stand-in."""
         targets = self._collation.row_targets
         return targets is None or any(targets(rows).any() for rows in ranges(len(self._view)))
 

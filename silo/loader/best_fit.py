@@ -11,7 +11,10 @@ from silo.loader.epochs import PooledEpoch, Selection
 
 
 class BestFitEpoch(PooledEpoch):
-    """Long rows go first, each into the fullest sequence that has room for it."""
+    """An epoch that packs whole rows into sequences.
+
+    Long rows go first, each into the fullest sequence that has room for it.
+    """
 
     def __init__(self, order: Order, anchor: list[int], lengths: Figure, length: int, sequences: int) -> None:
         super().__init__(order, anchor)

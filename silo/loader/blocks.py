@@ -13,9 +13,9 @@ from silo.options import Options, Positive, option
 
 # Both are part of what a saved state means.
 _BLOCK_TOKENS = 2**24
-"""About a shard's."""
+"""The tokens in a block by default, which is about as many as in a shard."""
 _RUN_BLOCKS = 16
-"""So many neighbouring blocks come in successive windows, so that a shard across two of them is fetched once."""
+"""How many neighbouring blocks come in successive windows, so that a shard across two of them is fetched once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +26,16 @@ class Blocks(Options):
     at_once: Positive = option(8, "The blocks that are shuffled together.")
 
     def rows_for(self, view: View) -> int:
-        """Gives the rows of a block. A view's default block has fewer rows, since they lie further apart."""
+        """Gives the number of rows in a block. A view's default block has fewer, since its rows lie further apart."""
         tokens = sum(store.manifest.summary.tokens for store in view.stores)
         return self.rows or max(1, _BLOCK_TOKENS * len(view) // max(1, tokens))
 
 
 class BlockOrder(Order):
-    """Each part of a mix is a stream of blocks. A window takes its share of every stream, and is shuffled."""
+    """An order that shuffles only within a window of a few blocks at a time.
+
+    Each part of a mix is a stream of blocks, and a window takes its share of every stream.
+    """
 
     def __init__(self, units: Units, key: int, block: int, at_once: int) -> None:
         super().__init__(units, key, shuffle=True)
@@ -72,12 +75,18 @@ class BlockOrder(Order):
         return np.concatenate(found)
 
     def pools_of(self, part: int) -> int:
-        """Gives each window as many, so that no pool needs the blocks of two."""
+        """Gives the number of pools for a part.
+
+        Each window gets equally many, so that no pool needs the blocks of two.
+        """
         windows = len(self._taken) - 1
         return windows * -(-len(self) // (windows * POOL_UNITS))
 
     def _stream(self, part: int, positions: Array) -> Array:
-        """Pass after pass over a part, each with its blocks begun at another row and taken in another order."""
+        """Gives the units at some positions of a part's stream.
+
+        The stream is pass after pass over the part, each with its blocks begun at another row and in another order.
+        """
         first, end = self.units.part_starts[part : part + 2].tolist()
         passes, places = np.divmod(positions, end - first)
         for number in np.unique(passes).tolist():
@@ -88,7 +97,10 @@ class BlockOrder(Order):
         return first + places
 
     def _order_blocks(self, key: int, whole: int) -> Array:
-        """Runs of blocks are shuffled and dealt into lanes, which take turns. A last, short block stays last."""
+        """Gives the order of a part's blocks in one pass.
+
+        Runs of blocks are shuffled and dealt into lanes, which take turns. A last, short block stays last.
+        """
         numbers = np.arange(whole)
         by_run = np.argsort(shuffled(key, -(-whole // _RUN_BLOCKS))[numbers // _RUN_BLOCKS], kind="stable")
         turns = np.argsort(numbers % max(1, -(-whole // self._at_once)), kind="stable")

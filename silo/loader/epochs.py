@@ -15,7 +15,7 @@ class Run(NamedTuple):
 
     rows: int
     skipped: int
-    """The tokens of the first row that come before it."""
+    """How many tokens of the first row come before the run."""
     tokens: int
 
 
@@ -27,9 +27,9 @@ class Selection(NamedTuple):
     """The positions in the epoch's order that this batch and its neighbours draw from."""
     is_full: bool = True
     cells: int = 0
-    """Where rows are packed or joined, the cells that they fill."""
+    """The number of cells that the rows fill, where they are packed or joined."""
     runs: tuple[Run, ...] = ()
-    """Where rows are joined, which of their tokens the batch has."""
+    """Which of the rows' tokens the batch has, where rows are joined."""
     step: Array | None = None
     """The rows of its whole step, where a step is cut as one."""
 
@@ -47,7 +47,10 @@ class Epoch(ABC):
     def __len__(self) -> int: ...
 
     def anchor(self, number: int) -> list[int]:
-        """Gives what lets another run reach batch `number` without working out those before it."""
+        """Gives the pool that holds batch `number`, and the number of that pool's first batch.
+
+        With those, another run reaches the batch without working out the pools before it.
+        """
         return [0, 0]
 
     def _pool(self, number: int) -> Array:
@@ -55,7 +58,7 @@ class Epoch(ABC):
 
 
 class SlicedEpoch(Epoch):
-    """A fixed number of units a batch."""
+    """An epoch whose batches each have a fixed number of units."""
 
     def __init__(self, order: Order, size: int) -> None:
         super().__init__(order)
@@ -75,7 +78,7 @@ class SlicedEpoch(Epoch):
 
 
 class PooledEpoch(Epoch):
-    """Each pool of units is cut into batches on its own."""
+    """An epoch in which each pool of units is cut into batches on its own."""
 
     def __init__(self, order: Order, anchor: list[int]) -> None:
         super().__init__(order)

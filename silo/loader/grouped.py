@@ -19,7 +19,7 @@ _MOST_ROWS = 0.9
 
 @dataclass(frozen=True)
 class Grouping:
-    """How the units of a pool are cut into batches. The figures are of units."""
+    """The rules by which the units of a pool are cut into batches. Its functions measure units, and not rows."""
 
     batch_size: int | None
     max_tokens: int | None
@@ -35,7 +35,7 @@ class Steps(NamedTuple):
 
     size: int = 1
     earlier: tuple[tuple[int, int], ...] = ()
-    """For each run that began this pool with another size: that size, and the batches that the run took."""
+    """The step size and the number of batches taken, for each earlier run that began this pool with another size."""
 
 
 class GroupedEpoch(PooledEpoch):
@@ -67,11 +67,11 @@ class GroupedEpoch(PooledEpoch):
 class _Cut(NamedTuple):
     places: Array
     step: Array | None
-    """Those of its whole step, if that has other batches."""
+    """The places of all units in the batch's step, or None if the step has no other batch."""
 
 
 class _Cutter:
-    """Cuts one pool. It names units by their places in the pool, since a mix may draw one twice."""
+    """Cuts one pool into batches. It names units by their places in the pool, since a mix may draw one twice."""
 
     def __init__(self, order: Order, grouping: Grouping, units: Array, key: int) -> None:
         self._grouping, self._shuffle, self._key = grouping, order.shuffle, key

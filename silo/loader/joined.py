@@ -35,7 +35,7 @@ class _Stream:
         self._starts = [0]  # The tokens before each pool, as far as they have been needed.
 
     def pool_of(self, token: int) -> tuple[int, range]:
-        """Gives the number of the pool that holds a token, and all of its tokens."""
+        """Gives the number of the pool that holds a token, and the range of that pool's tokens."""
         while (end := self._starts[known := len(self._starts) - 1]) <= token:
             # A slice, so that the prefetching thread and the caller cannot both append.
             self._starts[known + 1 : known + 2] = [end + int(self._laid_out(known)[1][-1])]
@@ -64,7 +64,7 @@ class _Stream:
 
 
 class JoinedEpoch(Epoch):
-    """The sequences follow each other in the order of their rows."""
+    """An epoch of joined rows, whose sequences follow each other in the order of the rows."""
 
     def __init__(self, order: Order, lengths: Figure, pack: int, sequences: int) -> None:
         super().__init__(order)
@@ -91,8 +91,9 @@ class JoinedEpoch(Epoch):
 
 
 class ShuffledSequences(JoinedEpoch):
-    """Each part of a mix is cut on its own, and the parts take turns. The sequences of each pool are shuffled.
+    """An epoch of joined rows, whose sequences are shuffled within each pool.
 
+    Each part of a mix is cut on its own, and the parts take turns.
     What is left of each part after its last whole sequence is joined at the end of the epoch.
     """
 

@@ -9,11 +9,11 @@ import numpy as np
 from silo.arrays import Array
 
 Claims = Callable[[Array], Sequence[Sequence[int]]]
-"""Gives some numbers for each unit. Two units that have one in common may not share a batch."""
+"""A function that gives some numbers for each unit. Two units that have one in common may not share a batch."""
 
 
 class Line:
-    """Gives its units out in their order."""
+    """A queue of units, which gives them out in their order."""
 
     def __init__(self, places: Array) -> None:
         self._places, self._start = places, 0
@@ -31,7 +31,7 @@ class Line:
 
 
 class DistinctLine:
-    """Gives out together only units that have no claim in common.
+    """A queue of units, which gives out together only those that have no claim in common.
 
     If others `may_pass` it, a unit steps aside for a later batch. Otherwise it ends the batch.
     """
@@ -39,7 +39,10 @@ class DistinctLine:
     def __init__(self, places: Array, claims: Sequence[Sequence[int]], may_pass: bool) -> None:
         self._waiting, self._claims, self._may_pass = deque(places.tolist()), claims, may_pass
         self._aside: dict[int, deque[int]] = {}
-        """By the claim that was taken. A batch tries one of each, so a claim that many have costs no more time."""
+        """The units that have stepped aside, by the claim that was already taken.
+
+        A batch tries one unit for each claim, so a claim that many have costs no more time.
+        """
 
     def first(self) -> int | None:
         return next((line[0] for line in (*islice(self._aside.values(), 1), self._waiting) if line), None)

@@ -139,7 +139,7 @@ class Loader:
         return self._state_at(self._position)
 
     def _batches_left(self) -> int:
-        """Counts those that the next pass gives."""
+        """Counts the batches that the next pass gives."""
         steps_before = -(-self._start.step_start // (self.world_size * self.accumulate))
         return len(self) - steps_before * self.accumulate - self._start.within_step
 
@@ -234,7 +234,7 @@ class Loader:
             start, given = start + size, 0
 
     def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Counts batches as the caller gets them, however far ahead they were made."""
+        """Yields the batches, and moves the position as the caller gets each, however far ahead they were made."""
 
         def counted(position: Position, epoch: Epoch, number: int) -> Iterator[Batch]:
             size, remaining, process = self.world_size * self.accumulate, iter(batches), started_in

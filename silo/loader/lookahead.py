@@ -14,13 +14,13 @@ from silo.loader.batcher import Planned
 _DOWNLOADS = 4
 _LARGEST_SLAB = 2**16
 _CACHE_SHARE = 0.8
-"""Ranks on one machine are not quite in step, so the rest is left for the one behind."""
+"""The share of the cache that shards fetched ahead may fill. The rest is for a rank on the machine that lags behind."""
 
 _Wanted = tuple[StoredDataset, int]
 
 
 def looking_ahead(plan: Iterator[Planned], view: View, order: Order, reach: int) -> Iterator[Planned]:
-    """Passes `plan` on. `reach` is how many of the epoch's units ahead shards are wanted."""
+    """Yields the planned batches, and starts downloading the shards of the next `reach` units of the epoch."""
     slab = max(1, min(_LARGEST_SLAB, reach // 4))
 
     @lru_cache(2 * reach // slab + 2**16 // slab + 8)

@@ -9,7 +9,7 @@ from silo.phrases import MIB
 
 _GROUPS_AHEAD = 2
 _GROUP_BATCHES, _GROUP_BYTES = 16, 2 * MIB
-"""Handing over between threads costs about as much as making a small batch, so they go in groups."""
+"""The most batches and bytes that the thread hands over at once. One handover costs about as much as a small batch."""
 
 
 def prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -13,7 +13,10 @@ from silo.dataset.view import View
 
 
 class Relevance:
-    """Tells texts apart by the hashes of their ids. Rows that ask the same question share their positives."""
+    """Knows which passages are positives of which questions.
+
+    It tells texts apart by the hashes of their ids. Rows that ask the same question share their positives.
+    """
 
     def __init__(self, view: View) -> None:
         asked, hashes, counts = _hash_rows(view)
@@ -22,12 +25,12 @@ class Relevance:
         self._question_count = int(questions.max()) + 1
         del asked, questions
         self._hashes, self._owners = _distinct_pairs(hashes, np.repeat(self._questions, counts))
-        """Each positive once for each of its questions, sorted by both."""
+        """The hash and the question of each distinct pair of a positive and its question, sorted by both."""
         is_as_before = self._hashes[1:] == self._hashes[:-1]
         shared = np.flatnonzero(np.append(is_as_before, False) | np.append(False, is_as_before))
         shared = shared[np.argsort(self._owners[shared], kind="stable")]
         self._sharers, self._shared = self._owners[shared], self._hashes[shared]
-        """Each question and positive where another question has that positive too, sorted by question."""
+        """The question and the hash of each such pair whose positive another question has too, sorted by question."""
 
     @property
     def has_rivals(self) -> bool:
@@ -35,7 +38,7 @@ class Relevance:
         return len(self._shared) > 0 or self._question_count < len(self._questions)
 
     def claims(self, rows: Array) -> list[tuple[int, ...]]:
-        """Gives for each row its question, and those of the question's positives that another has too."""
+        """Gives each row's claims: its question, and those of its positives that another question has too."""
         questions = self._questions[rows]
         starts, stops = (self._sharers.searchsorted(questions, side).tolist() for side in ("left", "right"))
         shared = self._shared.data

@@ -24,7 +24,7 @@ class State(msgspec.Struct):
     version: int
     data: str
     options: dict[str, Any]
-    """Every one of them, so that the state does not depend on any default."""
+    """All the options of the batches, resolved, so that the state does not depend on any default."""
     epoch: int
     position: Position
     anchor: tuple[int, int]
@@ -33,7 +33,7 @@ class State(msgspec.Struct):
     for_this_epoch: dict[str, bool | int | float | str | None] = {}
     """The collator's options that the epoch began with, where those were the defaults of an earlier release."""
     earlier_steps: tuple[tuple[int, int], ...] = ()
-    """As in `Steps`, for the pool of the anchor."""
+    """The step size and the number of batches taken, for each earlier run in the anchor's pool. See `Steps.earlier`."""
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "State":
@@ -57,7 +57,10 @@ class State(msgspec.Struct):
             raise DatasetError(f"the loader's state was saved on other data. {remedy}")
 
     def steps_before(self, size: int) -> tuple[tuple[int, int], ...]:
-        """Gives the `earlier_steps` for a loader that cuts `size` batches together. The begun step stays as it is."""
+        """Gives the `earlier_steps` for a loader that resumes this state and cuts `size` batches together.
+
+        A step that was begun stays as it is.
+        """
         step = self.world_size * self.accumulate
         own_size = step if self.options["by_source"] and upgrade.cuts_whole_steps(self.version) else 1
         if size == own_size:

@@ -16,7 +16,7 @@ from silo.arrays import Array, Ragged
 from silo.texts import Texts
 
 WORD = 12
-"""What a word weighs."""
+"""The weight of one word in a script with spaces. The weights in UNSPACED are relative to it."""
 UNSPACED = (
     (0x0E00, 0x0EFF, 3),  # Thai and Lao
     (0x1000, 0x109F, 3),  # Myanmar
@@ -43,7 +43,7 @@ class FoldedWords(NamedTuple):
     starts: Array
     """Where each word starts in `letters`, and where the last one ends."""
     firsts: Array
-    """Each text's first word, and the number of all."""
+    """The number of each text's first word, followed by the count of all words."""
     places: Array
     """Where each word starts in the texts' own bytes, if that was asked for."""
 

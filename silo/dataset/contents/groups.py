@@ -22,7 +22,10 @@ from silo.phrases import bad_option, counted, excerpt, flag, listing
 
 _MOST_OFF = 4
 _OPENING_BYTES = 20
-"""About five words. A conversation that starts with less, such as a greeting, goes by its next turn too."""
+"""How many bytes of its opening group a conversation, which is about five words.
+
+One that starts with less, such as a greeting, goes by its next turn too.
+"""
 _NO_VALUE = ("null", '""', "NaN")
 
 
@@ -50,7 +53,10 @@ def field_values(records: Records, field: str) -> list[bytes]:
 
 @dataclass(frozen=True)
 class GroupRule:
-    """Gives records the same key if they have the same first part, and so if they are equal; or the same `field`."""
+    """Gives each record the key of its group.
+
+    Records get the same key if they have the same value of `field`, or without one, the same first part.
+    """
 
     reader: WordReader
     field: str | None
@@ -63,7 +69,7 @@ class GroupRule:
 
     @property
     def joins_variants(self) -> bool:
-        """Whether those stay together whatever their keys."""
+        """Whether records that came from one source record stay together, whatever their keys."""
         return self.has_variants and not self.field
 
     @property
@@ -77,7 +83,7 @@ class GroupRule:
         return f"the same {self.reader.readers[0].part.name}" + (" or source record" if self.joins_variants else "")
 
     def keys(self, records: Records, seed: int, words: list[PartWords] | None = None) -> Array:
-        """Gives each record's key. `words` are its parts, if they have been read already."""
+        """Gives each record's key. `words` has the words of each part, if they have been read already."""
         if not self.field:
             return hashed(seed, self._text_hashes(records, words))
         values = field_values(records, self.field)
@@ -88,7 +94,7 @@ class GroupRule:
         return np.where(list(map(bool, values)), keys, hashed(seed, own))
 
     def _text_hashes(self, records: Records, words: list[PartWords] | None) -> Array:
-        """Hashes the letters of each record's first part that has any, or else its signs."""
+        """Hashes the letters of each record's first part that has any. A record without letters goes by its symbols."""
         hashes = np.zeros(records.size, np.uint64)
         for at in range(len(self.reader.readers)):
             part = words[at] if words else self.reader.read_part(at, records)
@@ -127,7 +133,7 @@ def too_few_groups(view: View, in_common: str, sizes: Array, purpose: str, remed
 
 
 def leaders_of(scratch: Path | None, keys: Array, origins: Array | None) -> Array:
-    """Gives for each record the first of its group. Records are joined by equal keys, and by equal `origins`."""
+    """Gives for each record the number of its group's first record. Equal keys or equal `origins` make a group."""
     leaders = zeros(scratch, len(keys), np.int64)
     for numbers in ranges(len(keys)):
         leaders[numbers] = numbers

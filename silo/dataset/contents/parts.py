@@ -19,9 +19,9 @@ class PartIds(NamedTuple):
     """One part of some records. A record may have any number of texts there, such as turns or passages."""
 
     texts: Ragged
-    """As uint32."""
+    """The ids of each text, as uint32."""
     offsets: Array
-    """Each record's first text, and the end of the last."""
+    """The index of each record's first text, followed by the end of the last."""
 
     @property
     def by_record(self) -> Ragged:
@@ -29,13 +29,13 @@ class PartIds(NamedTuple):
 
     @property
     def owners(self) -> Array:
-        """Each text's record."""
+        """The index of the record that each text belongs to."""
         return np.arange(len(self.offsets) - 1).repeat(np.diff(self.offsets))
 
 
 @dataclass(frozen=True)
 class PartReader:
-    """Reads one part. It is small, so that it can be sent to workers."""
+    """Reads the ids of one part of stored records. It is small, so that it can be sent to workers."""
 
     part: TextPart
     added_ids: list[int]
@@ -44,10 +44,10 @@ class PartReader:
     types: str | None
     """The column of type ids, if those tell the sides of a pair apart."""
     has_sides: bool
-    """Whether a trace does."""
+    """Whether a stored trace tells the sides of a pair apart."""
     overlap: int
     may_repeat: bool
-    """Whether the windows may be those of another part, each of which has all of this one."""
+    """Whether a record's windows may each repeat all of this part, because another part was the one that was cut."""
     untraced: UntracedChats | None
 
     @classmethod
@@ -85,7 +85,10 @@ class PartReader:
         return PartIds(Ragged(texts.values, texts.offsets[records.bounds]), np.arange(records.size + 1))
 
     def _stored(self, records: Records) -> tuple[Segments, Array | None]:
-        """Gives its texts. Unless each row has one, it also gives each row's first."""
+        """Gives the part's texts as they are stored, and the index of each row's first text.
+
+        The second is None if each row has exactly one.
+        """
         table = records.rows.table
         ids = values_of(table[self.part.column])
         if isinstance(ids, Lists):
@@ -102,7 +105,10 @@ class PartReader:
         return ids.segments().cut(lengths) if self.part.side == self.pair.earlier_side else ids.segments().skip(lengths)
 
     def _earlier_lengths(self, ids: Ragged, table: Any) -> Any:
-        """Divides each row where the type changes, or else at the first id that the template puts between the two."""
+        """Gives the number of ids in each row that come before the second side of its pair.
+
+        Without a trace, a row is divided where the type changes, or else at the template's first id between the sides.
+        """
         if self.has_sides:
             return values_of(table[SIDES.name])
         pieces = self.pair.pieces
@@ -117,7 +123,7 @@ class PartReader:
         return np.minimum(cuts - starts, ids.lengths)
 
     def _without_repeats(self, windows: Ragged, records: Records) -> Ragged:
-        """Takes from each window what the one before it has already."""
+        """Removes from each window the ids that it repeats from the window before it."""
         if not (self.overlap or self.may_repeat):
             return windows
         skipped = np.zeros(len(windows), np.int64)

@@ -14,7 +14,7 @@ from silo.dataset.view import View
 class Records(NamedTuple):
     rows: StoredRows
     bounds: Array
-    """Each record's first row, and the end of the last."""
+    """The index of each record's first row, followed by the end of the last."""
 
     @property
     def size(self) -> int:
@@ -39,7 +39,7 @@ class Records(NamedTuple):
 
 
 def records_in(view: View, blocks: Iterable[StoredRows]) -> Iterator[Records]:
-    """Groups some of a view's rows, which are in their stored order."""
+    """Groups blocks of a view's rows into whole records. The rows must be in their stored order."""
     for rows in _with_whole_records(blocks) if view.has_windows else blocks:
         yield Records(rows, np.append(np.flatnonzero(np.diff(rows.records, prepend=-1)), len(rows.records)))
 
@@ -63,7 +63,7 @@ def with_all_windows(view: View) -> View:
 
 
 def _with_whole_records(blocks: Iterable[StoredRows]) -> Iterator[StoredRows]:
-    """Divides rows anew, since a record's windows may lie in several blocks."""
+    """Divides blocks of rows anew so that each has whole records, since a record's windows may lie in several."""
     waiting: list[StoredRows] = []
     for rows in blocks:
         last = int(rows.records.searchsorted(rows.records[-1]))

@@ -16,7 +16,7 @@ from silo.texts import Texts
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF_CHARACTER = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), 256))
-"""Byte-level BPE spells the bytes that do not print as the characters from U+0100 on."""
+"""Maps the characters from U+0100 on to the bytes that do not print, which byte-level BPE spells with them."""
 
 
 def pieces_of(view: View, facts: TokenizerFacts) -> Ragged:
@@ -44,7 +44,10 @@ def spelled(ids: Ragged, pieces: Ragged) -> Texts:
 
 
 def unknown_id(facts: TokenizerFacts) -> int | None:
-    """Gives the id of text that the tokenizer lacks. One that knows every byte often names its eos token instead."""
+    """Gives the id that stands for unknown text, or None.
+
+    A tokenizer that knows every byte often names its eos there.
+    """
     ids = facts.special_ids
     return None if ids["unk"] in (ids["eos"], ids["bos"]) else ids["unk"]
 

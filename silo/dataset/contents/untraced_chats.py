@@ -15,7 +15,10 @@ from silo.schema import Turn
 
 @dataclass(frozen=True)
 class UntracedChats:
-    """A user's turn runs from the template's header for it to the next special token. What is trained is an answer."""
+    """Works out the turns of stored conversations from their ids and their mask.
+
+    A user's turn runs from the template's header for it to the next special token. What is trained is an answer.
+    """
 
     mask: str
     header: Array
@@ -28,7 +31,7 @@ class UntracedChats:
         return cls(view.schema.mask_of(column) or "", opening[last_control:], control_ids)
 
     def turns(self, ids: Ragged, table: Any) -> Ragged:
-        """Gives what a trace would hold."""
+        """Gives each row's turns as pairs of a turn and a length, as a stored trace would hold them."""
         mask, found = ragged_of(table[self.mask]), []
         for row in range(len(ids)):
             own = ids[row]

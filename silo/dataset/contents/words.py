@@ -23,19 +23,19 @@ class PartWords(NamedTuple):
     texts: Texts
     words: FoldedWords
     offsets: Array
-    """Each record's first text, and the end of the last."""
+    """The index of each record's first text, followed by the end of the last."""
     has_unknown: Array
-    """Whether a record's text has lost something there, as the tokenizer did not know it."""
+    """For each record, whether this part has an unknown token, and so has lost some of its text."""
 
     @property
     def counts(self) -> Array:
-        """The words of each record."""
+        """The number of words that each record has in this part."""
         return np.diff(self.words.firsts[self.offsets])
 
 
 @dataclass(frozen=True)
 class WordReader:
-    """Reads the parts that are no settings. It can be sent to workers."""
+    """Reads the parts of stored records as words, by default all but the settings. It can be sent to workers."""
 
     readers: list[PartReader]
     pieces: list[Ragged]
@@ -76,7 +76,10 @@ class WordReader:
 
 
 def are_telling(parts: list[PartWords]) -> Array:
-    """Tells for each record whether its words say enough of it. Two emoji, or two unknown words, are not the same."""
+    """Tells for each record whether it has enough words to be compared by them.
+
+    Otherwise two emoji, or two unknown words, would count as the same.
+    """
     counts = np.sum([part.counts for part in parts], axis=0)
     has_unknown = np.any([part.has_unknown for part in parts], axis=0)
     return counts >= np.where(has_unknown, _WORDS_TO_TELL, 1)
@@ -89,7 +92,7 @@ def record_hashes(parts: list[PartWords]) -> Array:
 
 
 def _own_texts(reader: PartReader, records: Records) -> list[Any]:
-    """Takes each record's text from a column that has it in a first window, or as each window's list of words."""
+    """Reads each record's text from the part's trace, which has it in the first window, or as each window's words."""
     texts = []
     for windows in records.values(reader.part.trace):
         if isinstance(windows[0], list):

@@ -17,11 +17,14 @@ from silo.phrases import excerpt
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-"""Thai, Lao, Burmese, Khmer, kana and Han."""
+"""The characters of the scripts without spaces: Thai, Lao, Burmese, Khmer, kana and Han."""
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _LETTER_OR_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _LEAST_UNSPACED_SHARE = 0.2
-"""Of a context's characters. An English text that quotes a Chinese name stays English."""
+"""The share of such characters above which a context counts as written without spaces.
+
+An English text that quotes a Chinese name stays English.
+"""
 
 
 def score(view: View, answers: Mapping[Any, str], transform: Any) -> dict[str, float]:

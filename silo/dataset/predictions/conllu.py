@@ -92,7 +92,10 @@ class _Rewriter:
             raise DatasetError(f"write_conllu: {problem}. It has changed.")
 
     def _sentence(self, record: Record | BadRecord, rows: list[int], where: str) -> dict[str, Iterator[bytes]]:
-        """Gives each column's cells. A word without a prediction gets none, since its gold would be scored as right."""
+        """Gives the predicted cells of one sentence, by column, after checking that its words are unchanged.
+
+        A word without a prediction gets `_`, since its gold would be scored as right.
+        """
         words: list[str] = []
         cells: dict[str, list[bytes]] = {column: [] for column in self._predictions}
         for row, window, repeated in windows_of(self._view, rows):
@@ -109,7 +112,7 @@ class _Rewriter:
 
     @staticmethod
     def _fill(lines: list[bytes], first: int, columns: dict[str, Iterator[bytes]]) -> int:
-        """Returns the line after the sentence."""
+        """Writes the cells into the sentence that starts at the line `first`, and returns the line after it."""
         stop = next((at for at in range(first, len(lines)) if not lines[at].strip()), len(lines))
         for at in range(first, stop):
             cells = lines[at].split(b"\t")

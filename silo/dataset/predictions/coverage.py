@@ -26,7 +26,7 @@ class Original(NamedTuple):
 
 
 def is_whole(view: View) -> bool:
-    """Tells whether it stands for all of its inputs, and not for a part that the user has chosen."""
+    """Tells whether a view stands for all of its inputs, and not for a part that the user has chosen."""
     return view.index is None and not view.stores[0].derivation
 
 
@@ -41,7 +41,10 @@ def read_dropped(view: View, transform: Any) -> list[Original]:
 
 
 def dropped(view: View, transform: Any) -> list[Original]:
-    """Gives the dropped records in the order of the inputs, but for blank ones that came from Python or a pipe."""
+    """Gives the dropped records in the order of the inputs, and warns of any others that get no prediction.
+
+    Blank ones that came from Python or a pipe are left out, as they cannot be read again.
+    """
     try:
         found = read_dropped(view, transform)
     except DatasetError as error:
@@ -86,5 +89,8 @@ def _may_be_cut(view: View) -> bool:
 
 
 def _gold(view: View, transform: Any) -> Any:
-    """Hands the work to the part that prepares data, which alone knows tasks and transforms."""
+    """Makes the `Gold` that reads a view's records again.
+
+    It lies in `preparing`, which alone knows tasks and transforms.
+    """
     return pkgutil.resolve_name("silo.preparing.gold:Gold")(view, transform)

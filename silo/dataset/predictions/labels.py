@@ -18,7 +18,7 @@ class Labels(Joiner):
     def __init__(
         self, view: View, outputs: Sequence[Any], names: list[str], threshold: float, probabilities: bool
     ) -> None:
-        """`names` are the classes in the order of the outputs."""
+        """Takes an output for each row. `names` are the classes in the order of the outputs."""
         self._view, self._outputs, self._names = view, outputs, names
         self._threshold, self._are_logits = threshold, not probabilities
         self._kind = view.schema.label_kind or "class"

@@ -15,13 +15,13 @@ from silo.schema import NO_LABEL
 
 
 class Joiner(ABC):
-    """Says of each record what its gold is and what was predicted."""
+    """Pairs each record's gold with what the model predicted for it."""
 
     @abstractmethod
     def of_rows(self, rows: list[int], gold: Fields | None) -> Fields:
         """Gives one record's gold and prediction from its rows.
 
-        `gold` is the record's own, where the rows may lack some.
+        `gold` comes from the record itself, and is given where the rows may lack some of it.
         """
 
     @abstractmethod

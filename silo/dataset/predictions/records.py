@@ -36,7 +36,10 @@ def predictions(
 
 
 def classes_of(view: View, outputs: Any, labels: Any) -> ClassNames:
-    """Tells how the outputs number the classes, if not as the data does."""
+    """Gives the classes in the order that the outputs number them, by column.
+
+    It may be empty if that is the data's order.
+    """
     if labels is not None:
         column = class_column(view)
         own = view.trained_labels(column)

@@ -16,7 +16,10 @@ from silo.schema import NO_LABEL
 
 class WordJoiner(Joiner):
     def __init__(self, view: View, outputs: Any, of_model: ClassNames) -> None:
-        """`of_model` has the classes that the outputs number otherwise than the data does."""
+        """Checks the outputs, and sorts them by the column of labels that they predict.
+
+        `of_model` has the model's classes for the columns where it numbers them otherwise than the data does.
+        """
         self._view, self._own_names = view, view.manifest.training_labels | view.manifest.labels
         self._names = self._own_names | of_model
         heads = ["head"] * ("deprel" in self._names)
@@ -96,7 +99,7 @@ def _repeated(before: Fields, window: Fields, overlap: int) -> int:
 
 
 def _named(names: list[str] | None, values: list[Any]) -> list[Any]:
-    """Heads have no names."""
+    """Turns label ids into their names. Without `names`, as for heads, the values stay numbers."""
     if names is None:
         return [None if value in (NO_LABEL, None) else int(value) for value in values]
     return [name_of(names, value) for value in values]

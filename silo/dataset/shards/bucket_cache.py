@@ -26,7 +26,10 @@ _ATTEMPTS = 2
 
 @dataclass(frozen=True)
 class ShardCache:
-    """Files are named by their checksum, so that one which is there is right. The longest unused go first."""
+    """A folder of downloaded shards with a bound on its size.
+
+    Files are named by their checksum, so one that is there is right. Those unused for longest are removed first.
+    """
 
     folder: Path
     size: int
@@ -52,7 +55,10 @@ class ShardCache:
             return False
 
     def fetch(self, source: RemotePath, size: int, checksum: str) -> Path:
-        """Another process may clear the file away again before it is opened."""
+        """Gives a file's path in the cache, and downloads it if need be.
+
+        Another process may clear the file away again before it is opened.
+        """
         path = self.path_of(checksum)
         if size > self.size:
             raise ResourceError(

@@ -18,7 +18,7 @@ from silo.format.manifest import PAGE_BYTES, PageChecks
 
 
 class Descriptor:
-    """Closed when nothing refers to it, so that no thread can close it under another."""
+    """An open file descriptor. It is closed when nothing refers to it, so that no thread can close it under another."""
 
     in_use: ClassVar[weakref.WeakSet["Descriptor"]] = weakref.WeakSet()
 
@@ -34,7 +34,10 @@ class CheckedFile:
     def __init__(
         self, path: Path, size: int, checks: PageChecks | None, damaged: Callable[[str], DatasetError]
     ) -> None:
-        """Without `checks`, the caller has checked all of it. `damaged` makes the error for a fault."""
+        """Maps a file, and checks its size and its table of checksums.
+
+        Without `checks`, the caller has checked all of it. `damaged` makes the error for a fault.
+        """
         self.path, self.damaged = path, damaged
         with pa.memory_map(os.fsencode(path)) as file:
             self.buffer = file.read_buffer()
@@ -43,10 +46,10 @@ class CheckedFile:
         self._content = memoryview(self.buffer)
         self._descriptor: Descriptor | None = None
         self.checked_bytes = checks.start if checks else 0
-        """Those from the start that have a checksum for each page."""
+        """How many bytes from the file's start are covered by the checksums of pages."""
         self._is_unchecked = bytearray([1]) * -(-self.checked_bytes // PAGE_BYTES)
         self.block_table = array("Q")
-        """Where each record batch starts, and its rows."""
+        """The byte offset and the row count of each record batch, in turn."""
         if checks:
             tail, pages = self._content[checks.start :], len(self._is_unchecked)
             if xxh3_64_intdigest(tail) != int(checks.checksum, 16):
@@ -87,7 +90,7 @@ class CheckedFile:
         return found
 
     def release_pages(self) -> None:
-        """Pages that were read stay in the file cache, but no longer count as this process's."""
+        """Releases the file's resident pages. They stay in the file cache, but no longer count as this process's."""
         pages = ctypes.c_void_p(self.buffer.address), ctypes.c_size_t(self.buffer.size)
         _madvise(*pages, mmap.MADV_DONTNEED)
 

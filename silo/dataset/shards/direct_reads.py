@@ -21,7 +21,10 @@ _Tables = dict[str, Array]
 
 
 class DirectReader:
-    """What is known of some stores' blocks. It is in arrays, since thousands of objects fall out of the CPU's cache."""
+    """Remembers the layout of some stores' blocks, for reads past the mapping.
+
+    It keeps that in arrays, since thousands of objects fall out of the CPU's cache.
+    """
 
     def __init__(self, stores: list[StoredDataset]) -> None:
         self.shards = [(store, number) for store in stores for number in range(len(store.manifest.shards))]
@@ -33,15 +36,19 @@ class DirectReader:
         self.is_checked = np.zeros(self.page_starts[-1], bool)
         self.leaf_types: dict[str, Any] = {}
         self.label_ids: dict[str, Array] = {}
-        """For every row of the blocks that have been asked for them."""
+        """The class id of every row, by column. Only the blocks that have been read are filled in."""
         self.tables: _Tables = {_BOUNDS: np.array([[-1, -1, 0]], order="F")}
-        """For each block of the shards met so far: its first row, its end and its number in the shard; and by column,
-        what is known of it or zeros. They are replaced together, so that threads need no lock."""
+        """Tables with a row for each block of the shards met so far.
+
+        The table under _BOUNDS has the block's first row, its end and its number in the shard.
+        The table under a column's name has what is known of that column in the block, or zeros.
+        They are replaced together, so that threads need no lock.
+        """
 
 
 class DirectRows:
     def __init__(self, reader: DirectReader, rows: Array) -> None:
-        """Raises OSError if a file cannot be opened."""
+        """Opens the files that hold `rows`, and finds each row's block. Raises OSError if a file cannot be opened."""
         self._reader, self._rows = reader, rows
         self._shards = reader.row_starts.searchsorted(rows, "right") - 1
         numbers, self._pages = self._shards.tolist(), reader.page_starts[self._shards]
@@ -96,7 +103,7 @@ class DirectRows:
         return next(iter(self._mapped.values()))
 
     def _find_blocks(self) -> Array:
-        """Returns which rows are in none that is known."""
+        """Looks up each row's block, and returns a mask of the rows whose block is not known yet."""
         bounds = self._tables[_BOUNDS]
         self._blocks = bounds[:, 0].searchsorted(self._rows, "right") - 1
         return self._rows >= bounds[self._blocks, 1]
@@ -129,7 +136,11 @@ class DirectRows:
         return self._read(places, starts, counts, self._reader.leaf_types[column]), levels
 
     def _locate(self, column: str) -> tuple[Array, Array, Array, list[Ragged]]:
-        """Gives for each row the place of its block's values, its first among them, their count, and its offsets."""
+        """Finds where a column's values lie in the file.
+
+        For each row it gives the byte offset of its block's values, the index of its first value, and their count.
+        Last come the rows' offsets at each level of lists.
+        """
 
         def layout(block: Block, _: int) -> Sequence[int]:
             places, self._reader.leaf_types[column] = block.layout(column)

@@ -19,7 +19,7 @@ from silo.schema import NO_LABEL, ORIGIN_COLUMN, RECORD_COLUMN
 
 _DTYPES = {pa.from_numpy_dtype(dtype): np.dtype(dtype) for dtype in ("u1", "u2", "u4", "i4", "i8", "f8")}
 _READS_TO_OPEN = 16
-"""What a first look at a block counts as, since it may touch many pages."""
+"""How many reads a first look at a block counts as, since it may touch many pages."""
 
 
 class LabelIndex:
@@ -56,7 +56,7 @@ class Block:
         self._batch, self.file = batch, shard.file
         self.first_record, self._first_origin = shard.first_record, shard.first_origin
         self.record_of_first_row = shard.first_record + first_row if shard.has_a_row_a_record else None
-        """None unless each record of the shard became one row."""
+        """The number of the first row's record, or None unless each record of the shard became one row."""
         # These close over the batch and not over the block, so that a shard is unmapped as soon as it is let go.
         columns = _Columns(batch, shard.file, shard.labels)
         self._column = columns.checked
@@ -75,11 +75,11 @@ class Block:
         return Ragged(values, np.asarray(offsets))
 
     def records(self) -> Array:
-        """Counted through one dataset."""
+        """Gives the number of each row's record, counted through the whole dataset."""
         return self.values[RECORD_COLUMN] + np.int64(self.first_record)
 
     def origins(self, rows: int | slice = slice(None)) -> Array:
-        """Gives the records of the input that they came from, counted through all inputs."""
+        """Gives the number of the input record that each row came from, counted through all inputs."""
         column = ORIGIN_COLUMN if ORIGIN_COLUMN in self._batch.schema.names else RECORD_COLUMN
         return self.values[column][rows] + np.int64(self._first_origin)
 
@@ -142,7 +142,7 @@ class _Lazy(dict[str, Any]):
 
 
 class MappedShard:
-    """A block is opened when it is first needed."""
+    """One shard's file, mapped into memory. A block is opened when it is first needed."""
 
     def __init__(self, file: CheckedFile, shard: Shard, firsts: tuple[int, int], labels: dict[str, LabelIndex]) -> None:
         self.file, (self.first_record, self.first_origin), self.labels = file, firsts, labels

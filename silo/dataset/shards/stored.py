@@ -26,7 +26,7 @@ from silo.format.opening import read_manifest, require_ids, where_is
 from silo.schema import Schema
 
 MAX_MAPPED_SHARDS = 1024
-"""Far below the kernel's limit on mappings."""
+"""The most shards that a dataset keeps mapped, which is far below the kernel's limit on mappings."""
 _OUTLINES_AT_ONCE = 16
 
 NeedsIds = Callable[[Shard], object]
@@ -40,8 +40,9 @@ class StoredDataset:
         cache: ShardCache | None = None,
         labels: dict[str, list[str]] | None = None,
     ) -> None:
-        """A dataset in a bucket is read through `cache`, and each shard is checked as it is fetched.
+        """Opens a prepared folder, in the version with this `digest` if one is given.
 
+        A dataset in a bucket is read through `cache`, and each shard is checked as it is fetched.
         `labels` numbers the classes of some columns otherwise than the manifest does.
         """
         self.path, self.cache = path, cache
@@ -53,22 +54,25 @@ class StoredDataset:
         self.row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
         self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
         self.derivation = self.manifest.provenance.derivation
-        """The rows of a derived dataset have their whole number in the inputs."""
+        """How the dataset was derived from another, or None.
+
+        The rows of a derived dataset store their record's number among all inputs, and not within the shard.
+        """
         counts = [0 if self.derivation else shard.counts.input_records for shard in shards]
         self._origin_starts: list[int] = offsets_of(counts).tolist()
         self.is_numbered_as_input = self._origin_starts == self._record_starts
         self.labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
         self._mapped: dict[int, MappedShard] = {}
         self._locks: dict[int, threading.Lock] = {}
-        """By process, since a thread may hold one as its process forks."""
+        """The locks on the mapped shards, by process id. A thread may hold one as its process forks."""
         self._found_whole: set[str] = set()
         self.transform: Any = None
         """The user's function, if this process has just prepared the dataset with it."""
         self.classes_of_trainer: dict[str, list[str]] = {}
-        """Those of the last model that has predicted any of its rows, if it numbers them otherwise."""
+        """The classes of the last model that predicted any of its rows, if the data numbers them otherwise."""
 
     def _held_manifest(self, digest: str | None) -> Manifest:
-        """Reads the version with that digest, and keeps later runs from deleting its shards."""
+        """Reads the manifest, and keeps later runs from deleting its shards. `digest` chooses the version."""
         path, name = self.path, MANIFEST
         if isinstance(path, Path):
             name = retired.manifest_name(digest) if digest and (path / retired.manifest_name(digest)).exists() else name
@@ -115,7 +119,10 @@ class StoredDataset:
 
     @cached_property
     def _input_names(self) -> tuple[bytearray, Sequence[int]]:
-        """Joined, since a shuffled batch asks for any of them, and each would take twice the room as a string."""
+        """The names of all inputs joined in one buffer, and their bounds in it.
+
+        A shuffled batch asks for any of them, and each would take twice the room as a string.
+        """
         joined, ends = bytearray(), array("q", [0])
         for info in self.manifest.provenance.inputs:
             joined += info.name.encode()

@@ -29,7 +29,10 @@ class Collator(Options, ABC):
 
     @abstractmethod
     def bind(self, view: View, multiple: int) -> "Collation":
-        """Refuses data that it cannot serve. Sequences are padded to a `multiple`."""
+        """Gives the collation for one dataset, or refuses data that it cannot serve.
+
+        Sequences are padded to a `multiple`.
+        """
 
     def _require(self, view: View, column: str, what: str) -> None:
         if column not in view.columns:
@@ -55,7 +58,7 @@ class BatchOptions(Options):
 
 
 class Collation(ABC):
-    """A collator at work on one dataset."""
+    """A collator that is bound to one dataset. It measures the rows, and makes the arrays of their batches."""
 
     may_pad_left = labels_follow_ids = False
 
@@ -65,18 +68,21 @@ class Collation(ABC):
 
     @abstractmethod
     def sizes(self) -> list[Figure]:
-        """Names each dimension that padding stretches to the largest of a batch's rows."""
+        """Gives a function that measures rows for each dimension that padding stretches to the largest in a batch."""
 
     def cells(self, sizes: Sequence[Array]) -> Array:
         """Gives the id cells that one row takes in a batch whose largest dimensions are `sizes`."""
         return np.sum([self.padded(size) for size in sizes], axis=0)
 
     def targets(self) -> Figure | None:
-        """Gives how many terms each row adds to a mean loss; None for one each."""
+        """Gives a function that counts the terms that each row adds to a mean loss, or None if each adds one."""
         return None
 
     def claims(self, repeats_rows: bool) -> Claims | None:
-        """Tells which rows may not share a batch; None if any may. An epoch of a mix may repeat a row."""
+        """Gives a function that tells which rows may not share a batch, or None if any may.
+
+        `repeats_rows` says that an epoch draws some row more than once, as that of a mix may.
+        """
         return None
 
     @abstractmethod
@@ -89,10 +95,7 @@ class Collation(ABC):
     # A collation that packs rows into sequences overrides the next three.
 
     def own_epochs(self, options: BatchOptions) -> Callable[[Order, list[int]], Epoch] | None:
-        """Chooses how an epoch is cut into batches, unless each row is padded on its own.
-
-        That gets the epoch's anchor too.
-        """
+        """Gives a function that makes an epoch from its order and anchor, or None if each row is padded alone."""
         return None
 
     def target_count(self, selection: Selection) -> int:
@@ -107,7 +110,7 @@ class Collation(ABC):
         return self.targets()
 
     def add_stand_in_target(self, arrays: Arrays) -> None:
-        """Gives a batch without targets one, since a mean over none is NaN and a weight of 0 does not cancel that."""
+        """Makes up one target in a batch that has none, since a mean over none is NaN even at a weight of 0."""
         labels = np.asarray(arrays["labels"])  # A torch tensor shares its memory with this.
         labels[(0, *[slice(None) if labels.dtype.kind == "f" else -1] * (labels.ndim - 1))] = 0
 
@@ -161,7 +164,7 @@ class Collation(ABC):
 
 
 def pad(rows: Sequence[Array], fill: int = NO_LABEL, multiple: int = 1) -> tuple[Array, Array]:
-    """Rows of one type as an int64 array, and one that is 1 where they are."""
+    """Pads rows of one type into an int64 array, and also gives a mask that is 1 at their values."""
     lengths = list(map(len, rows))
     width = -(-max(1, *lengths) // multiple) * multiple
     # Filled in the stored type, where that holds `fill`, and widened once: a cast for each row takes longer.

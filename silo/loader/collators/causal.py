@@ -127,7 +127,7 @@ class _Joined(CausalRows):
         return lambda order, _: kind(order, self._lengths, self.pack, sequences)
 
     def target_count(self, selection: Selection) -> int:
-        """Nothing predicts the first token of a sequence."""
+        """Counts a batch's targets: all its tokens but the first of each sequence, which nothing predicts."""
         return selection.cells - self._sequence_count(selection)
 
     def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:

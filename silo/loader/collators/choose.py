@@ -22,7 +22,7 @@ from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
 
 _DEFAULTS = {kind.__name__: kind for kind in (Causal, Padded, Passages, Preferred, WordLabels)}
-"""By the name that a task gives, and its datasets store."""
+"""The default collators, by the name that a task gives and its datasets store."""
 
 
 def choose_collator(collate: Any, view: View) -> Collator:
@@ -57,7 +57,7 @@ class Custom(Collator):
 
 
 class CustomRows(Collation):
-    """Rows are grouped as the task's default batches would group them."""
+    """Makes batches with the user's function. Rows are grouped as the task's default batches would group them."""
 
     def __init__(self, view: View, multiple: int, options: Custom) -> None:
         super().__init__(view, multiple)

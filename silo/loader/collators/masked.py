@@ -113,7 +113,10 @@ class _Masked(Collation):
 
 
 def _favour_whole_words(draws: Array, is_text: Array, continues: Array, count: int) -> None:
-    """Puts first in `draws` whole words of `count` pieces in all, or as near below that as there are."""
+    """Lowers the `draws` of some whole words so that they are masked first.
+
+    Their pieces add up to `count`, or come as near below it as possible.
+    """
     joins_previous = is_text & continues & np.concatenate(([False], is_text[:-1]))
     starts = np.flatnonzero(is_text & ~joins_previous)
     ends = np.flatnonzero(is_text & ~np.append(joins_previous[1:], False)) + 1

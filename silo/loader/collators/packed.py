@@ -38,7 +38,7 @@ class Packed(Collator):
         return _Packed(view, multiple, self)
 
     def unpacked(self) -> Causal:
-        """Gives the same rows, each a sequence of its own."""
+        """Gives the collator that makes the same rows without packing, each a sequence of its own."""
         return Causal(eos=self.eos, eos_if_cut=self.eos_if_cut, max_length=self.length)
 
 

@@ -83,7 +83,10 @@ class _Passages(Collation):
         return self.collate(fetched, key, selection.step)
 
     def collate(self, fetched: Fetched, key: int, step: Array | None = None) -> Arrays:
-        """Ranks may gather the passages of a whole `step`, so none of its rows' positives is drawn as a negative."""
+        """Makes the arrays of a batch. `step` has the rows of its whole step.
+
+        Ranks may gather the passages of a step, so no positive of those rows is drawn as a negative.
+        """
         rows = fetched.rows if step is None else step
         is_positive = self._relevance.judge(rows) if self._options.distinct else None
         drawn = [self._draw(fetched, column, key, is_positive) for column in self._counts]
@@ -126,7 +129,10 @@ class _Passages(Collation):
 
 
 def _rows_with_only_others(view: View) -> Array | None:
-    """Marks them in the stores where they outnumber those with hard negatives. Gives None if it marks none."""
+    """Marks the rows that have other negatives but no hard ones, or gives None if it marks none.
+
+    They are marked only in stores where they outnumber the rows with hard negatives.
+    """
 
     def has_any(column: str) -> Array:
         return view.whole.measure(f"has {column}", lambda _, block: np.diff(block.offsets(column)[0]) > 0)

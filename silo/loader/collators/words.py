@@ -18,7 +18,7 @@ from silo.schema import NO_LABEL
 
 @dataclass(frozen=True)
 class WordLabels(Collator):
-    """The default: `word_starts` holds the place of each word's first piece."""
+    """The default batches of the words task, in which `word_starts` holds the place of each word's first piece."""
 
     def bind(self, view: View, multiple: int) -> Collation:
         return _WordLabels(view, multiple, view.schema.names("word_label"))
