@@ -24,7 +24,7 @@ _LIMITS = [*(2**power for power in range(3, 21)), 384]
 
 
 def page(path: Folder, manifest: Manifest, description: dict[str, Any], view: View | None, texts: rules.Texts) -> str:
-    """Lays out the page. Cleaned text has no `view`. `texts` are those of the examples of rules."""
+    """Renders the HTML page. Cleaned text has no `view`. `texts` has the records shown as examples of the rules."""
     facts = summary_lines(manifest, most_words=0, with_lengths=False)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("silo.report", "."),

@@ -16,7 +16,7 @@ class Reporter:
         _LOG.info(message)
 
     def notice(self, message: str) -> None:
-        """Something unusual that the run has dealt with. It may come from any thread."""
+        """Tells of something unusual that the run has dealt with. It may be called from any thread."""
         _LOG.warning(message)
 
     def warn(self, message: str) -> None:
@@ -28,4 +28,4 @@ class Reporter:
         yield
 
     def advance(self, count: int) -> None:
-        """Negative when a span has to start again."""
+        """Adds `count` bytes to the progress. The count is negative when a span has to start again."""

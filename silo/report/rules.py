@@ -15,7 +15,7 @@ _OTHER_STEPS = (-4, -2, -1, 0, 1, 2, 4, 8)
 
 
 def shown_spreads(manifest: Manifest) -> list[Spread]:
-    """Gives those of the commonest languages."""
+    """Picks the spreads that the report shows: those without a language, and those of the commonest languages."""
     spreads = [spread for spread in (manifest.statistics.spreads if manifest.statistics else ()) if spread.counts]
     sizes: Counter[str] = Counter()
     for spread in spreads:

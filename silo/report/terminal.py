@@ -17,12 +17,15 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 
 
 def printable(text: str) -> str:
-    """Users' text with everything that could steer a terminal spelled out."""
+    """Escapes every character in a user's text that could steer a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_one_message(text: str) -> str:
-    """silo indents its own further lines, so any other line break is a user's, as in a file's name."""
+    """Makes a text printable, and escapes the line breaks that are a user's, as in a file's name.
+
+    silo indents its own further lines, which tells them apart.
+    """
     return re.sub(r"\n(?!  )", r"\\n", printable(text))
 
 

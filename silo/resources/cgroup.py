@@ -35,7 +35,10 @@ class Level:
         return min(limits, key=lambda found: found[0], default=None)
 
     def memory_used(self) -> int:
-        """Usage less the file cache and the slab that the kernel reclaims. tmpfs pages are not on the file lists."""
+        """Gives the group's usage, less the file cache and the slab that the kernel can reclaim.
+
+        Pages of tmpfs count as used, since they are not on the file lists.
+        """
         usage = self.number("memory.current" if self.version == 2 else "memory.usage_in_bytes") or 0
         stat = self.table("memory.stat")
         prefix = "" if self.version == 2 else "total_"
@@ -84,7 +87,7 @@ def levels(controller: str, root: Path) -> list[Level]:
 
 
 def _mounts(controller: str, version: int, root: Path) -> list[tuple[str, str]]:
-    """(mounted subtree, mount point) of each mount of the controller's hierarchy."""
+    """Lists the mounted subtree and the mount point of each mount of the controller's hierarchy."""
     found = []
     for line in read_text(root / "proc/self/mountinfo").splitlines():
         before, _, after = line.partition(" - ")

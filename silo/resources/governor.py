@@ -13,7 +13,7 @@ _SECONDS_BEFORE_GROWING = 2
 
 class Governor:
     def __init__(self, limits: Limits, costs: Costs, workers: int | None, gauge: MemoryGauge | None) -> None:
-        """Without a `gauge` the memory in `limits` is taken on trust."""
+        """Makes the first plan. Without a `gauge` the memory in `limits` is taken on trust."""
         self._limits, self._costs, self._workers, self._gauge = limits, costs, workers, gauge
         self.plan = self.first_plan = make_plan(limits, costs, workers)
         self.has_measured = False
@@ -29,7 +29,7 @@ class Governor:
         return 2 if size is None else -(-size // self.plan.span_bytes)
 
     def workers_allowed(self, needs_bytes: int = 0) -> int:
-        """Gives how many may run if one of them needs `needs_bytes`; 0 if none can have so much."""
+        """Gives how many workers may run if one of them needs `needs_bytes`, or 0 if none can have so much."""
         plan = self.plan
         if needs_bytes:
             return min(plan.workers, plan.pool_bytes // needs_bytes)
@@ -65,7 +65,7 @@ class Governor:
         self._replan()
 
     def watch(self, held_by_run: int) -> None:
-        """Follows what the run could have in all: what it holds and what is free."""
+        """Plans again if the memory that the run could have has changed. That is what it holds plus what is free."""
         if self._gauge is None:
             return
         free = self._gauge.available()[0]

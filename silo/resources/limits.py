@@ -22,7 +22,7 @@ class Limits:
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where each of `memory`, `cpus`, `shm` and `container` was read."""
     oom_group: bool = False
-    """One kill for lack of memory takes every process, as on Kubernetes."""
+    """Whether one kill for lack of memory takes every process, as on Kubernetes."""
 
 
 def with_memory(limits: Limits, memory: int | None) -> Limits:
@@ -75,7 +75,10 @@ def detect_limits(root: Path = ROOT, environ: Mapping[str, str] = os.environ) ->
 
 
 def _memory_by_scheduler(environ: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-    """Slurm sites may enforce these by polling, and Lambda by the size of its machine: no cgroup shows them."""
+    """Yields each memory limit that a scheduler's variables state, with its source.
+
+    Slurm sites may enforce these by polling, and Lambda by the size of its machine, so no cgroup shows them.
+    """
     tasks = _tasks_on_node(environ)
     shared = f", shared by {tasks} tasks" * (tasks > 1)
     cpus, gpus = _number(environ, "SLURM_CPUS_PER_TASK"), _number(environ, "SLURM_GPUS_ON_NODE")
@@ -91,7 +94,7 @@ def _memory_by_scheduler(environ: Mapping[str, str]) -> Iterator[tuple[int, str]
 
 
 def _tasks_on_node(environ: Mapping[str, str]) -> int:
-    """Gives the most that srun has started on one node. A batch script is one task, whatever it has reserved."""
+    """Gives the most tasks that srun has started on one node. A batch script is one task, whatever it has reserved."""
     counts = re.findall(r"(?:^|,)(\d+)", environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     return max([1, *map(int, counts)])
 

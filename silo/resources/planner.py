@@ -9,19 +9,19 @@ from silo.phrases import KIB, MIB, counted, flag, size_option, size_text
 from silo.resources.limits import Limits
 
 PARENT_BYTES = 32 * MIB
-"""The parent's interpreter and read buffers."""
+"""The memory of the parent's interpreter and read buffers."""
 INTERPRETER_BYTES = 48 * MIB
-"""A worker with NumPy and Arrow, before it loads a tokenizer."""
+"""The memory of a worker with NumPy and Arrow, before it loads a tokenizer."""
 TOKENIZER_CALL_BYTES = 16 * MIB
 """Scratch memory of one ordinary call into `tokenizers`."""
 SAFETY_SHARE = 0.06
 OOM_GROUP_SAFETY_SHARE = 0.12
-"""Where one kill takes the parent too, no worker can be replaced."""
+"""The share of memory left unplanned where one kill takes the parent too, so that no worker can be replaced."""
 
 MIN_CHUNK, MAX_CHUNK = 64 * KIB, 1 * MIB  # Larger chunks fall out of the CPU's cache and are no faster.
 MIN_CACHE, MAX_CACHE = 2 * MIB, 64 * MIB
 SHORT_RUN_BYTES = 256 * MIB
-"""A worker that reads less than this meets too few words to gain from more than half of MAX_CACHE."""
+"""The input for each worker below which its cache is at most half of MAX_CACHE. It meets too few words for more."""
 MIN_SPAN, MAX_SPAN = 1 * MIB, 64 * MIB
 MIN_SHM_SPAN = 8 * MIB
 IN_PROCESS_BYTES = 2 * MIB
@@ -32,23 +32,23 @@ Staging = Literal["none", "shm", "disk"]
 @dataclass(frozen=True)
 class Costs:
     input_bytes: int | None
-    """Uncompressed, or None for a stream of unknown length."""
+    """The uncompressed size of the input, or None for a stream of unknown length."""
     tokenizer_bytes: int
-    """What each worker takes to load into `tokenizers` those that are not compiled."""
+    """The memory that each worker takes to load the tokenizers that are not compiled."""
     bytes_per_input_byte: float = 24.0
     staged: bool = False
     parent_reader_bytes: int = 0
     """What a decompressor or a Parquet reader holds in the parent."""
     worker_reader_bytes: int = 0
     parent_library_bytes: int = 0
-    """What a storage client or Ray takes."""
+    """The memory that a storage client or Ray takes in the parent."""
     worker_library_bytes: int = 0
     isolate: bool = False
-    """Work in worker processes however small the input is."""
+    """Whether to work in worker processes however small the input is."""
     shared_bytes: int = 0
     """The tokenizers' files and compiled tables, which a machine holds once."""
     shared_is_held: bool = False
-    """They were in memory already when the limits were read."""
+    """Whether the `shared_bytes` were in memory already when the limits were read."""
 
 
 class Budget(NamedTuple):
@@ -82,7 +82,7 @@ class Plan:
     safety_share: float = SAFETY_SHARE
 
     def memory_for_worker(self, size: int) -> int:
-        """Gives the memory with which one worker could hold `size`, with some to spare."""
+        """Gives the memory that the job would need for one worker to hold `size`, with some to spare."""
         more = size * 1.1 - min(size, self.pool_bytes) + self.margin_bytes
         return self.memory_bytes + math.ceil(more / (1 - self.safety_share))
 
@@ -187,7 +187,11 @@ def _natural_bounds(limits: Limits, costs: Costs) -> list[tuple[int, str]]:
 
 
 def span_bytes_for(input_bytes: int | None, workers: int) -> int:
-    """Equal spans in whole rounds, so that workers finish together; two rounds or more, so that a kill loses little."""
+    """Chooses the size of a span.
+
+    Spans are equal and come in whole rounds, so that workers finish together.
+    There are two rounds or more, so that a kill loses little.
+    """
     if input_bytes is None:
         return MAX_SPAN // 2
     rounds = max(2, math.ceil(input_bytes / (workers * MAX_SPAN)))

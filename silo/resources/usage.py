@@ -22,8 +22,9 @@ def held_bytes(pid: int) -> int:
 
 
 def take_peak_bytes() -> int:
-    """Gives the most that this process has held since it last asked; what it holds now, where the system does
-    not tell.
+    """Gives the most memory that this process has held since the last call, and resets that peak.
+
+    Where the system does not tell, it gives what the process holds now.
     """
     found = re.findall(r"(VmHWM|RssFile|RssShmem):\s+(\d+) kB", read_text(Path("/proc/self/status")))
     status = {name: int(size) * 1024 for name, size in found}

@@ -35,20 +35,20 @@ class FirstRecords(NamedTuple):
     """What a task may know of the inputs before the work begins."""
 
     read: Callable[[], list[Record]]
-    """Call it only if something is open, since it runs the user's transform in the parent."""
+    """Reads the first records. Call it only if something is open, since it runs the user's transform in the parent."""
     source: str
     format: Format
     columns: Callable[[], Sequence[str]]
-    """Of a Parquet or Arrow input, with those that are not read."""
+    """Gives the names of all columns of a Parquet or Arrow input, including those that are not read."""
     class_names: Callable[[str, str], list[str] | None]
-    """For a column and its field, the names that the inputs declare for its integers."""
+    """Takes a column and its field, and gives the class names that the inputs declare for its integers, if any."""
     class_order: Callable[[str], list[str] | None]
-    """For a field, the values of an ordered categorical."""
+    """Takes a field, and gives its values in their order if it is an ordered categorical."""
     inherited: dict[str, list[str]]
     """The labels of the run that `like=` names."""
     has_transform: bool
     chat: Callable[[str | None], ChatSettings]
-    """The tokenizer's, or those that `like=` passes on. It takes a template to use in their place."""
+    """Gives the chat settings: the tokenizer's, or those that `like=` passes on. It takes a template to use instead."""
     tokenizers: list[tuple[TokenizerFacts, Languages]]
     earlier: Counts
     """The account of the run that `like=` names."""
@@ -60,12 +60,12 @@ class Task(Options):
 
     name: ClassVar[str] = "unknown"
     example: ClassVar[str]
-    """Arguments of its command."""
+    """The arguments in the example that its command's help shows."""
     example_tokenizer: ClassVar[str] = "google-bert/bert-base-cased"
     formats: ClassVar[tuple[str, ...]] = ()
-    """Those that its command reads besides JSON, Parquet and Arrow."""
+    """The formats that its command reads besides JSON, Parquet and Arrow."""
     usually_cuts: ClassVar[bool] = False
-    """A little truncation of most records is no reason to warn."""
+    """Whether it is usual to truncate most records a little, so that this is no reason to warn."""
     truncated_by: ClassVar[str | None] = None
     """The option that truncates, if it is not the limit of a column."""
     writable_tokens: ClassVar[re.Pattern[str] | None] = None
@@ -112,13 +112,16 @@ class Task(Options):
 
     @classmethod
     def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
-        """Gives the options that `like=` takes from an earlier run: none that would keep records from a test."""
+        """Gives the options that `like=` takes from an earlier run.
+
+        It leaves out those that would drop a test's records.
+        """
         drops = earlier.get("overflow") == "drop"
         left_out = {"min_length", "max_ratio", *["overflow"] * drops}
         return {name: value for name, value in earlier.items() if name not in left_out}
 
     def options(self) -> dict[str, Any]:
-        """Gives all that decides its rows as JSON values, without a second tokenizer."""
+        """Gives the options that decide its rows, as JSON values. A second tokenizer is left out."""
         values = {name: getattr(self, name) for name in self.declared if not name.endswith("_tokenizer")}
         values["specials_as_tokens"] = self.reads_specials
         del values["specials_as_text"]
@@ -149,7 +152,7 @@ class Task(Options):
 
     @property
     def collator(self) -> str:
-        """The name of the one that makes its batches by default. This one follows the columns' roles."""
+        """The name of the collator that makes its batches by default. `Padded` follows the columns' roles."""
         return "Padded"
 
     def expectation(self) -> Expectation:
@@ -203,19 +206,19 @@ class Task(Options):
         return lambda record: record
 
     def gold_reader(self, settled: "SettledTask") -> Callable[[Record], Record | None]:
-        """Gives the function that finds what a record's prediction is compared with, uncut; None if it has nothing."""
+        """Gives a function that takes a record's gold from it, uncut, or gives None if the record has none."""
         return lambda record: None
 
     def for_trainer(self, record: Record, spellings: Spellings | None) -> Record:
-        """Gives such a record as a trainer needs it that tokenizes for itself."""
+        """Converts a record, as `presenter` gives it, for a trainer that does its own tokenizing."""
         return record
 
     def check_all(self, summary: Summary) -> None:
-        """Checks the account of the whole input, and raises InputError if that turns out to have two readings."""
+        """Checks the summary of the whole input, and raises InputError if the input turns out to be ambiguous."""
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
-        """Warnings that hold for this task alone."""
+        """Yields the warnings that hold for this task alone."""
         yield from ()
 
 
@@ -230,7 +233,7 @@ class RawText(Task):
 
 
 class SeparateTexts:
-    """Is mixed into a task whose records have a text in each of a few fields. Filters judge each on its own."""
+    """A mixin for a task whose records have a text in each of a few fields. Filters judge each text on its own."""
 
     @property
     def fields_with_text(self) -> Sequence[str]:
@@ -250,33 +253,33 @@ class SettledTask:
     word_fields: dict[str, str] = field(default_factory=dict)
     """The field that each column with a value for every word comes from."""
     known_labels: dict[str, list[str]] = field(default_factory=dict)
-    """The columns whose labels are fixed in advance."""
+    """The classes of each column whose labels are fixed in advance."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    """The columns whose integers, or places in a vector, stand for these names."""
+    """The names that a column's integers, or the places in its vectors, stand for."""
     training_labels: dict[str, list[str]] = field(default_factory=dict)
-    """The inherited ones of columns that this data lacks."""
+    """The classes that `like=` passes on for the columns that this data lacks."""
     kind_is_guessed: bool = False
     saw_records: bool = True
-    """False if the first record was too large for a first look."""
+    """Whether the first look saw any record. It sees none if the first was too large."""
     integer_classes: bool = False
-    """The labels were taken for classes only because the first ones were integers."""
+    """Whether the labels were taken for classes only because the first ones were integers."""
     has_numbered_classes: bool = False
-    """The classes are whole numbers, so 1.0 is 1, and NA is no label."""
+    """Whether the classes are whole numbers, so that 1.0 is 1, and NA is no label."""
     has_few_values: bool = False
-    """The first labels have no more different values than classes commonly have."""
+    """Whether the first labels have no more different values than classes commonly have."""
     minus_one_is_missing: bool = False
     starts_unlabelled: bool = False
-    """All of the first labels are -1."""
+    """Whether all of the first labels are -1."""
     dash_is_missing: bool = True
     separator: str | None = None
-    """Between the classes of a label, if the first records have one."""
+    """The mark between the classes of one label, if the first records have one."""
     implied_labels: dict[str, list[str]] = field(default_factory=dict)
-    """Those that may come beside the known ones. If they do, they get the next ids."""
+    """The labels of each column that may come beside its known ones. If they do, they get the next ids."""
     has_spans: bool = False
-    """`word_fields` name a text and its labelled spans."""
+    """Whether `word_fields` names a text and its labelled spans, and not lists with a value for each word."""
     chat: ChatSettings | None = None
     templates: tuple[Template, ...] = ()
-    """For each column of ids, in place of its tokenizer's."""
+    """The template of special tokens for each column of ids, if those replace the tokenizer's own."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -298,7 +301,7 @@ class SettledTask:
 
     @property
     def named_fields(self) -> list[str]:
-        """Those whose integers stand for the names that an input declares."""
+        """The fields whose integers stand for the class names that an input declares."""
         if self.has_spans or getattr(self.task, "label_kind", None) == "multi-hot":
             return []
         return [self.word_fields.get(column) or getattr(self.task, "label", "") for column in self.class_names]
@@ -306,7 +309,7 @@ class SettledTask:
 
 class Builder(ABC, Generic[SomeTask]):
     bytes_a_byte: ClassVar[int] = 0
-    """What it takes at worst for each byte of a record, beyond encoding that."""
+    """The most memory that the builder takes for each byte of a record, beyond what encoding takes."""
     expands: ClassVar[bool] = False
     """Whether an item may be far larger than its record. A batch is then limited by `size_of`."""
 
@@ -315,7 +318,10 @@ class Builder(ABC, Generic[SomeTask]):
 
     @property
     def text_field(self) -> str | None:
-        """The field, if an item is its text and a blank one is dropped as empty. `build` then takes `Texts` too."""
+        """The name of the field whose text is the whole item, or None if items are anything else.
+
+        With such a field, a blank text is dropped as empty, and `build` takes `Texts` too.
+        """
         return None
 
     def size_of(self, item: Any) -> int:

@@ -22,14 +22,17 @@ from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows
 from silo.tasks.marked_ids import MarkedIds, Marker, start_where_they_differ
 
 _TURNS_TRIED_PAST = 3
-"""A template may write the last turn longer than it writes an earlier one, so fewer turns are not always shorter."""
+"""How many longer versions are tried past the one that a binary search finds to fit.
+
+A template may write the last turn longer than it writes an earlier one, so fewer turns are not always shorter.
+"""
 
 
 class _Item(NamedTuple):
     samples: list[list[Sample]]
     """For each side, its rows. There are several only where there is one side."""
     chats: Sequence[Conversation | Completion]
-    """Kept only where they may be rendered again with fewer turns."""
+    """The conversation of each side. They are kept only where they may be rendered again with fewer turns."""
     spelled: list[Spelled]
     is_desirable: bool | None
     is_reduced: bool
@@ -121,7 +124,10 @@ class ConversationBuilder(Builder[Conversations]):
         return self._marker.encode([sample for own in samples for sample in own]), owners
 
     def _rows_to_keep(self, sides: list[MarkedIds], owners: Array, kept: Array, ledger: Ledger) -> Array:
-        """Drops the items whose sides are equal or have nothing to train, and leaves out any other row that has not."""
+        """Gives the rows to keep, which are those with something to train.
+
+        It drops the items whose two sides are equal, and those that have no such row.
+        """
         is_useful = np.ones(len(owners), bool)
         for marked in sides if self.task.trained != "nothing" else ():
             is_useful &= trained_counts(marked.trained) > 0
@@ -144,7 +150,10 @@ class ConversationBuilder(Builder[Conversations]):
         return columns
 
     def _fewer_turns(self, item: _Item, side: int, is_long: bool) -> list[Sample]:
-        """Gives the rows of a side's longest start that ends with an answer and fits, or else those of all of it."""
+        """Gives the rows of one side, with fewer turns if it `is_long`.
+
+        They are those of its longest start that fits and ends with an answer, or of all of it if no start does.
+        """
         if not is_long or not isinstance(chat := item.chats[side], Conversation):
             return item.samples[side]
         roles = enumerate((message["role"] for message in chat.messages), 1)

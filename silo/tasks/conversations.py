@@ -101,13 +101,13 @@ class Conversations(Task):
     example_tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct"
     writable_tokens = WRITABLE
     sides: ClassVar[dict[str, str | None]]
-    """Each column of ids, with that of its mask."""
+    """Maps each column of ids to the column of its mask, or to None if it has none."""
     layouts: ClassVar[tuple[tuple[str, ...], ...]]
-    """The sets of fields that make a record of it."""
+    """The sets of fields that each make a record for this task."""
     answer_names: ClassVar[tuple[str, ...]] = ("completion",)
     """What TRL calls the answer of each side."""
     may_take_rows: ClassVar[bool] = False
-    """Whether a conversation may become several."""
+    """Whether one conversation may become several rows."""
 
     field: Name | None = option(
         None, "The field with the list of messages.", unset="by the layout", group="Reading", metavar="FIELD"
@@ -217,7 +217,10 @@ class Conversations(Task):
         return lambda record: in_trl_layout(self.read(layouts, record), self.answer_names, renderer.in_form)
 
     def for_trainer(self, record: Record, spellings: Spellings | None) -> Record:
-        """Passes on the template and its variables, and asks transformers to keep text as text."""
+        """Gives a record as TRL's trainers take it, with the template and its variables.
+
+        If it spells a special token, it asks transformers to keep that as text, or else raises DatasetError.
+        """
         said = {name: record[name] for name in ("prompt", *self.answer_names, "label") if name in record}
         own: Any = self.template_var or {}
         variables = own | record.get("chat_template_kwargs", {})

@@ -37,7 +37,7 @@ def first_present(record: Record, fields: Iterable[str]) -> str | None:
 
 
 def field_names(record: Record) -> list[str]:
-    """Down to one level of nesting."""
+    """Lists a record's fields, with those of nested objects one level down, such as `meta.body`."""
     return [
         name
         for key, value in record.items()
@@ -66,8 +66,9 @@ def text_field(record: Record, field: str, option: str) -> str:
 
 
 def nearest(text: str, part: str, start: int) -> int | None:
-    """Finds `part` in `text`: at `start`, or else as near to it as it stands as whole words. -1 is no start at all.
+    """Finds `part` in `text`: at `start`, or else at the nearest place where it stands as whole words.
 
+    A `start` of -1 means that none was given.
     It is taken from inside a word only if it has a start or is not ASCII, since many languages join words.
     """
     if start >= 0 and text.startswith(part, start):
@@ -98,7 +99,7 @@ def _joins(text: str, at: int) -> bool:
 
 
 def character_number(field: str, value: Any) -> int:
-    """Tables spell it as text, and pandas as a float."""
+    """Reads a character's offset as an integer. Tables spell it as text, and pandas as a float."""
     text = str(value).strip().removesuffix(".0")
     if not (text.removeprefix("-").isdecimal() and len(text) < 12):
         raise wrong_type(field, "the number of a character", value)

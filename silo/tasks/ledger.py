@@ -29,7 +29,7 @@ EMPTY = Dropped("empty")
 
 class Rows(NamedTuple):
     items: Array
-    """The item that each row was made from."""
+    """The index of the item that each row was made from."""
     columns: dict[str, Values]
 
 
@@ -40,37 +40,37 @@ class Reading(NamedTuple):
     texts: Texts
     encoded: Encoded
     items: Array
-    """The item that each came from."""
+    """The index of the item that each text came from."""
     place: int
     """Which of a record's texts they are, in the order in which a builder encodes them."""
     times: int = 1
-    """How many items have each."""
+    """How many items have each of these texts."""
 
 
 class Measured(NamedTuple):
     column: str
     lengths: Array
     items: Array | None
-    """For lengths before cutting, the item of each."""
+    """The item that each length belongs to, for lengths before cutting. It is None for the lengths that are stored."""
 
 
 @dataclass
 class Ledger:
-    """The counts of one batch of items, and those of them that no row can be made from."""
+    """The account of one batch of items: its counts, the items that were rejected, and what the statistics need."""
 
     counts: Counts
     rejected: list[tuple[int, BadRecord]] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     measured: list[Measured] = field(default_factory=list)
     spelled: Counter[str] = field(default_factory=Counter)
-    """The special tokens that the texts spell."""
+    """How often the texts spell each special token."""
     spelling: dict[int, bool] = field(default_factory=dict)
-    """The items that spell one, and whether a text of theirs starts with one."""
+    """For each item that spells a special token, whether one of its texts starts with one."""
 
     def encode(self, encoder: Encoder, texts: Sequence[str], owners: Array | None = None) -> Encoded:
         """Encodes texts, and notes them for the statistics.
 
-        `owners` holds each one's item, unless each item has one.
+        `owners` holds each text's item. It may be left out if each item has one text.
         """
         owners = np.arange(len(texts)) if owners is None else owners
         packed = encoder.pack(texts)
@@ -126,7 +126,7 @@ class Ledger:
         self.counts.tokens_capped += int(tokens.sum())
 
     def framed(self, column: str, ids: Segments, tokenizer: TokenizerFacts) -> Ragged:
-        """Single texts between the tokenizer's special tokens, counted as stored."""
+        """Puts the tokenizer's special tokens around each text, and counts the result as stored."""
         return self.stored(column, apply_template(tokenizer.single, [ids]), tokenizer)
 
     def stored(self, column: str, ids: Ragged, tokenizer: TokenizerFacts) -> Ragged:

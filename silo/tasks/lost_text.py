@@ -10,7 +10,7 @@ from silo.tasks.ledger import Reading
 from silo.texts import Texts
 
 _LEAST_SHARE = 0.03
-"""A text with fewer unknown ids than this is not looked into."""
+"""The share of unknown ids that a text must exceed for its lost characters to be counted."""
 _BYTES_AT_ONCE = 2**16
 
 

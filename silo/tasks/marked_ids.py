@@ -15,7 +15,7 @@ from silo.encode.guarded import GuardedEncoder
 class MarkedIds(NamedTuple):
     ids: Ragged
     marks: Ragged
-    """The lowest bit says whether an id is trained, and the others are its turn."""
+    """A byte for each id. Its lowest bit says whether the id is trained, and the others are its turn."""
 
     @property
     def trained(self) -> Ragged:

@@ -9,7 +9,7 @@ from silo.tasks.fields import nearest
 
 _PIECES = re.compile(r"(?:\w+|\W)\s*")
 _MANY_PIECES = 5000
-"""From so many on, the commonest pieces anchor no match, or the time would grow as the square of their number."""
+"""The number of pieces above which the commonest ones anchor no match, or the time would grow as its square."""
 
 
 def follow_answers(answers: list[tuple[str, int]], old: str, new: str) -> list[tuple[str, int]]:

@@ -44,7 +44,7 @@ class Prompts(Conversations):
         return [part for part in parts_of_one_side("input_ids") if part.use != "answer"]
 
     def fields_for_trainer(self, record: Record) -> Record:
-        """Picks all, since a reward function may need any of them."""
+        """Picks all the other fields, since a reward function may need any of them."""
         return {name: value for name, value in record.items() if name == "label" or name not in TRL_NAMES}
 
     def read_layout(self, layouts: Layouts, record: Record, named: Sequence[Any]) -> Read:

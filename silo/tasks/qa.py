@@ -175,9 +175,9 @@ class Question(NamedTuple):
     question: str
     context: str
     id: str
-    """As JSON."""
+    """The question's id, as JSON."""
     answers: list[str] | None
-    """None if it has no field for them."""
+    """The texts of its answers, or None if it has no field for them."""
     span: tuple[int, int] | None
     """The characters of the first answer that was found."""
     moved: int
@@ -289,7 +289,7 @@ class QABuilder(Builder[QA]):
 
 
 def _detected(record: Record, context: str) -> list[tuple[str, int]]:
-    """Gives the places that MRQA's files list. Their ends belong to them."""
+    """Gives the text and the start of each answer in MRQA's `detected_answers`. Their spans include their ends."""
     try:
         listed = record.get("detected_answers") or ()
         if isinstance(listed, dict):  # The hub's copy has a list for each key.
@@ -339,7 +339,10 @@ def _answers(record: Record, field: str) -> list[tuple[str, int]] | None:
 
 
 def _answer_tokens(items: Sequence[Question], ids: Ragged, offsets: Array, numbers: Array) -> tuple[Array, Array]:
-    """Gives the first and the last token of its context that overlap each answer. With none, the first is the later."""
+    """Gives for each answer the first and the last token of its context that overlap it.
+
+    If none does, the first comes after the last.
+    """
     apart = np.arange(len(ids)) << 32  # So that one search serves all contexts.
     starts, ends = offsets.T + np.repeat(apart, ids.lengths)
     low, high = np.array([item.span or (0, 0) for item in items], np.int64).reshape(-1, 2).T + apart[numbers]

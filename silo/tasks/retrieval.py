@@ -36,7 +36,10 @@ PASSAGE_FIELDS = {
     "negative_ids": (*(f"negative_{name}" for name in _DPR), "negatives"),
 }
 _MINED_FIELDS = ("neg", "negative", *(f"negative_{number}" for number in range(1, 201)))
-"""FlagEmbedding's and sentence-transformers'. They are the hard negatives, unless another field has those."""
+"""The fields in which FlagEmbedding and sentence-transformers keep negatives.
+
+They are the hard negatives, unless another field has those.
+"""
 _READ_FIELDS = ("passages", *(name for names in PASSAGE_FIELDS.values() for name in names), *_MINED_FIELDS)
 _SQUAD_FIELDS = ("context", "title", "answers", "is_impossible")
 _LIKE_PASSAGES = re.compile(
@@ -85,7 +88,7 @@ class Retrieval(RawText):
 
     @property
     def text_fields(self) -> tuple[str, ...]:
-        """Where the question is sought, or the text of a corpus."""
+        """The fields in which the question, or the text of a corpus, is looked for."""
         usual = {"passages": ("text",), "queries": (*QUERY_FIELDS, "text"), None: QUERY_FIELDS}[self.only]
         if not self.fields or len(self.fields) == 1 or not self.only:
             return tuple(self.fields[:1]) if self.fields else usual
@@ -168,7 +171,7 @@ class Retrieval(RawText):
 
 class _Group(NamedTuple):
     titles: list[str]
-    """Empty where a passage is not encoded as a pair."""
+    """Each passage's title, or "" where the passage is not encoded as a pair."""
     texts: list[str]
 
 
@@ -228,7 +231,7 @@ class RetrievalBuilder(Builder[Retrieval]):
         return _Group(titles, texts)
 
     def _long_enough(self, items: Sequence[Query], ledger: Ledger) -> Array:
-        """Tells which items reach the least length: by the question, or in a corpus by the passage's text."""
+        """Gives the indices of the items that reach `min_length`: by the question, or in a corpus by the passage."""
         kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
         if self.task.min_length:
             encoder = self.encoders[-1] if is_corpus else self.encoders[0]
@@ -315,7 +318,7 @@ def _own_paragraph(record: Record) -> list[Any]:
 
 
 def _refuse_ids(first: FirstRecords) -> None:
-    """Looks at the first records for fields that name their passages, and do not hold them."""
+    """Raises InputError if a field of the first records seems to hold the ids of passages, and not their text."""
     passages: dict[str, list[Any]] = {}
     for record in first.read():
         with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.

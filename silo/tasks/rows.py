@@ -37,7 +37,7 @@ class RowMaker:
         self.made_bytes = self._size_of if self._builder.expands else None
 
     def memory_for(self, record: Weight) -> int:
-        """Gives the most that it takes to read one record and make its rows."""
+        """Gives the most memory that it takes to read one record and make its rows."""
         task, size = self._settled.task, record.size
         encoders = self._builder.encoders
         encoding = max((encoder.memory_for(size, record.unspaced, record.is_ascii) for encoder in encoders), default=0)
@@ -52,7 +52,7 @@ class RowMaker:
         return 2 * size + record.parsed_bytes + in_lists + encoding + windows + self._builder.bytes_a_byte * size
 
     def bytes_to_extract(self, record: Weight) -> int:
-        """Estimates what it takes to parse one record and take its item from it."""
+        """Estimates the memory that it takes to parse one record and take its item from it."""
         return record.parsed_bytes + spans.BYTES_A_CHARACTER * record.size * self._settled.has_spans
 
     def extract(self, record: Record) -> Any:

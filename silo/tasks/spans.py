@@ -13,19 +13,22 @@ from silo.tasks.fields import MISSING, character_number, is_blank, lookup, neare
 from silo.tasks.labelling.labels import class_name
 
 TEXT_FIELDS = ("text", "data.text", "1")
-"""The second is Label Studio's, and the third is the start of one of spaCy's pairs."""
+"""The fields that may hold the text. The second is Label Studio's, and the third is the start of a spaCy pair."""
 SPAN_FIELDS = ("entities", "ents", "spans", "annotations", "label", "labels", "ner", "2.entities")
 _WORD = re.compile(r"w[wm]*|[sm]m*")
 _WIDE = re.compile("[\U00010000-\U0010ffff]")
 BYTES_A_CHARACTER = 64
-"""The most that it takes to divide a text into words."""
+"""The most memory that it takes, for each character, to divide a text into words."""
 
 Units = Literal["characters", "utf-16"]
 _Span = tuple[int, int, str, str | None]
 
 
 class _Kinds(dict[int, str]):
-    """For `str.translate`: part of a word, a mark, a sign that stands alone, or a space."""
+    """A table for `str.translate` that maps each character to its kind.
+
+    "w" is part of a word, "m" a mark, "s" a sign that stands alone, and " " a space.
+    """
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -139,7 +142,7 @@ def _from_utf16(text: str, spans: list[_Span]) -> list[_Span]:
 
 
 def _given_bounds(record: Record, text: str) -> list[tuple[int, int]]:
-    """spaCy and Prodigy export their own tokens."""
+    """Gives the start and the end of each token that spaCy or Prodigy has exported, or [] if the record has none."""
     tokens = record.get("tokens")
     if not (isinstance(tokens, list) and all(isinstance(token, dict) for token in tokens)):
         return []

@@ -19,7 +19,10 @@ def is_in_doubt(counts: Counts) -> bool:
 
 
 def is_left_open(task: Task, earlier: Counts) -> bool:
-    """Tells whether nobody has said what they are. The run that `like=` names has, if its own input was in doubt."""
+    """Tells whether the user has not yet said if spelled special tokens are tokens or text.
+
+    The run that `like=` names has said so, if its own input was in doubt.
+    """
     return not (task.specials_as_text or task.reads_specials or is_in_doubt(earlier))
 
 

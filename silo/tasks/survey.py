@@ -19,7 +19,7 @@ from silo.texts import Texts
 
 _SHORTEST_BYTES, _LONGEST_BYTES, _SHOWN_CHARACTERS = 8, 2000, 80
 _CANDIDATES = 256
-"""Pieces are counted for only so many of a shard's words: the longest."""
+"""How many of a shard's longest words have their pieces counted."""
 _NUMBERS_IN_HAND, _IDS_A_PASS = 2**16, 2**17
 _EDGES = np.array(EDGES)
 
@@ -33,7 +33,7 @@ def histogram_of(lengths: Array) -> Histogram:
 
 
 class _Lengths:
-    """Arrays wait and are counted together, since each pass has a cost of its own."""
+    """Gathers lengths into a histogram. Arrays wait and are counted together, since each pass has a cost of its own."""
 
     def __init__(self) -> None:
         self._histogram, self._count = Histogram(), 0
@@ -53,7 +53,7 @@ class _Lengths:
 
 
 class _Words:
-    """What one tokenizer has read."""
+    """Counts the words, pieces and unknown tokens that one tokenizer has read, and keeps the longest words."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._least_bytes = encoder, _SHORTEST_BYTES

@@ -16,13 +16,16 @@ _SENTENCE_END = re.compile(
 )
 _SENTENCES_A_CALL = 2000
 BYTES_A_WINDOW = 128
-"""The index arrays that describe it, here and in the task."""
+"""The memory of the index arrays that describe one window, here and in the task."""
 
 
 def fitted(
     ids: Segments, room: Array, overflow: str, overlap: int, text_of: Callable[[int], str], encoder: Encoder
 ) -> tuple[Array, Segments]:
-    """Returns the sequence that each result is from, and the results."""
+    """Cuts sequences to their `room`, or splits them into windows, as `overflow` says.
+
+    It returns the index of the sequence that each result is from, and the results.
+    """
     if overflow == "window":
         return fixed_windows(ids, room, overlap, encoder)
     if overflow == "sentences":
@@ -31,7 +34,10 @@ def fitted(
 
 
 def fixed_windows(ids: Segments, room: Array, overlap: int, encoder: Encoder) -> tuple[Array, Segments]:
-    """Windows of `room` ids that start every `room - overlap`, up to the first that reaches the end."""
+    """Splits sequences into windows of `room` ids, and also gives the sequence that each is from.
+
+    Windows start every `room - overlap` ids, up to the first that reaches the end.
+    """
     step = np.maximum(1, room - overlap)
     counts = 1 + np.maximum(0, -((room - ids.lengths) // step))
     encoder.checkpoint(int(counts.sum()) * BYTES_A_WINDOW)
@@ -80,7 +86,10 @@ def _pack(length: int, ends: list[int], room: int, overlap: int) -> list[tuple[i
 
 
 def _sentence_ends(text: str, ids: Array, encoder: Encoder) -> list[int]:
-    """Positions in `ids`, found by encoding each sentence alone: not every encoder gives offsets."""
+    """Finds the positions in `ids` where sentences end.
+
+    It encodes each alone, since not every encoder gives offsets.
+    """
     cuts = [0, *(match.end() for match in _SENTENCE_END.finditer(text))]
     ends: list[int] = []
     position = 0

@@ -73,7 +73,7 @@ class Words(Task):
 
     @property
     def cap_in_texts(self) -> int:
-        """Its words are given, so its builder caps them."""
+        """The encoder's cap on a word, which is 0 for none. The words are given here, so the builder caps them."""
         return 0
 
     def expectation(self) -> Expectation:
@@ -198,7 +198,7 @@ class Sentence(NamedTuple):
     unknown_labels: int
     lacks_labels: bool
     span_fates: tuple[int, ...] = ()
-    """How many were moved, were dropped, and end inside a word."""
+    """How many of its spans were moved, how many were dropped, and how many end inside a word."""
 
 
 class WordsBuilder(Builder[Words]):
@@ -349,7 +349,10 @@ def _count(items: list[Sentence], counts: Counts) -> None:
 
 
 def _windows(places: list[int], first: int, stop: int, room: int, overlap: int) -> Iterator[tuple[int, int, int]]:
-    """(first word, first labelled word, end). Words that a window repeats are context, and carry no label."""
+    """Yields the first word, the first labelled word and the end of each window of a sentence.
+
+    Words that a window repeats are context, and carry no label.
+    """
     labelled = first
     while labelled < stop:
         end = bisect_right(places, places[first] + room, first, stop + 1) - 1

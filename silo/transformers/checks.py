@@ -18,9 +18,12 @@ from silo.transformers import models
 from silo.transformers.collators import Stock
 
 _SPARE_EMBEDDINGS = 1024
-"""Models round their vocabulary up, and users add tokens."""
+"""How many embeddings a model may have beyond its tokenizer's ids. Models round up, and users add tokens."""
 _LEAST_SAME_IDS = 0.98
-"""A chat model's tokenizer may add or rename a few of its base model's tokens."""
+"""The least share of tokens to which two tokenizers must give the same ids.
+
+A chat model's tokenizer may add or rename a few of its base model's tokens.
+"""
 
 
 def check_parallelism(trainer: Any) -> None:
@@ -64,7 +67,7 @@ def check_ids(view: View, model: Any, saved_tokenizer: Any, padding_tokenizer: A
 def check_lengths(view: View, model: Any, collate: Any) -> None:
     """Checks that the rows fit the model.
 
-    A function of the user's may cut rows, and a grid makes sequences of its own.
+    It checks nothing for a user's function, which may cut rows, or for a grid, which makes sequences of its own.
     """
     is_opaque = callable(collate) or (isinstance(collate, Custom | WordGrid) and not isinstance(collate, Stock))
     if is_opaque or (limit := models.most_ids(model)) is None:
@@ -81,7 +84,10 @@ def check_lengths(view: View, model: Any, collate: Any) -> None:
 
 
 def _own_tokenizer(model: Any) -> Any:
-    """Finds the one beside pretrained weights. A model that was made from a configuration has learnt no ids."""
+    """Loads the tokenizer that lies beside a model's pretrained weights, or gives None.
+
+    A model that was made from a configuration has learnt no ids, and so has none.
+    """
     if getattr(models.bare(model), "_weight_conversions", None) is not None and (name := model.config.name_or_path):
         with contextlib.suppress(Exception):  # transformers raises all kinds where there is none that it can load.
             return inspect_tokenizer(AutoTokenizer.from_pretrained(name, trust_remote_code=False), {})

@@ -36,7 +36,7 @@ def classes_for(view: View, model: Any, training: View | None, collate: Any) -> 
 
 
 def with_classes(data: Dataset, classes: ClassNames) -> Dataset:
-    """Gives the data itself where its ids are right already."""
+    """Gives the data with its labels numbered as in `classes`, or the data itself if its ids are right already."""
     own, is_multi = data.labels, data._view.schema.label_kind == "multi"
     changed = {
         column: names
@@ -65,7 +65,10 @@ def _renumbered(data: Dataset, classes: ClassNames) -> Dataset:
 
 
 def _named_classes(model: Any) -> list[str] | None:
-    """Prefers id2label, since a model that was loaded with a new one keeps its old label2id."""
+    """Gives the class names in a model's configuration, or None if it does not name all of its outputs.
+
+    It prefers id2label, since a model that was loaded with a new one keeps its old label2id.
+    """
     for mapping in filter(None, (models.setting(model, "id2label"), models.setting(model, "label2id"))):
         if not all(map(_UNNAMED.fullmatch, names := class_order.in_order(mapping))):
             return names if len(names) == models.setting(model, "num_labels") else None

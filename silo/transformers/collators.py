@@ -42,14 +42,17 @@ class Stock(Custom):
     """A Trainer's `data_collator`, which takes rows as `to_datasets` gives them."""
 
     kept: tuple[str, ...] = ()
-    """The kept fields that it gets."""
+    """The kept fields that the collator gets."""
     ends_texts: bool = False
 
     def bind(self, view: View, multiple: int) -> Collation:
         return _StockRows(view, multiple, self)
 
     def check_keeps_masks(self, view: View) -> None:
-        """Tries it on single rows, since a collator that makes its own labels may be unable to pad the given ones."""
+        """Raises OptionError if the collator overwrites a chat's mask with labels of its own.
+
+        It tries single rows, since a collator that makes its own labels may be unable to pad the given ones.
+        """
         if not view.schema.mask_of("input_ids"):
             return
         for row in _StockRows(view, 1, self).rows_at(np.arange(min(len(view), _TRIAL_ROWS))):

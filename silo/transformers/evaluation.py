@@ -15,7 +15,7 @@ from silo.schema import NO_LABEL
 
 
 class Result(NamedTuple):
-    """Of one batch. Each output is an array, or a nest of them."""
+    """What the model gave for one batch. Each output is an array, or a nest of them."""
 
     rows: Array
     targets: int
@@ -51,7 +51,10 @@ class Evaluation:
     """One pass over a dataset. Every rank adds a result in each round, or None for a filler."""
 
     def __init__(self, trainer: Any, rounds: int, keeps_outputs: bool, classes: ClassNames, is_shuffled: bool) -> None:
-        """`classes` are the model's, where they are not the data's own."""
+        """Begins a pass of `rounds` batches on each rank.
+
+        `classes` are the model's, where they are not the data's own.
+        """
         self._trainer, self._args, self._rounds = trainer, trainer.args, rounds
         self._keeps_outputs, self._classes, self._is_shuffled = keeps_outputs, classes, is_shuffled
         self._own: list[Result | None] = []
@@ -77,7 +80,10 @@ class Evaluation:
         return EvalLoopOutput(logits, labels, named, sum(len(result.rows) for result in results))
 
     def _of_all_ranks(self, own: list[Result | None]) -> list[Result]:
-        """Ranks that share a model have the same batches, so only the first of them counts."""
+        """Gathers the results of all ranks, round by round and without fillers.
+
+        Ranks that share a model have the same batches, so only the first of them counts.
+        """
         ranks = gather_object([own])[:: self._trainer.get_tp_size()]
         return [result for turn in zip(*ranks, strict=True) for result in turn if result]
 

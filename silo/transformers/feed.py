@@ -23,7 +23,7 @@ from silo.transformers.inputs import ModelInputs
 
 class Feed:
     def __init__(self, trainer: Any, given: Dataset, training: Dataset | None) -> None:
-        """Raises DatasetError or OptionError if the data does not suit the model."""
+        """Checks the data against the model, and numbers its labels to match. Raises DatasetError or OptionError."""
         self._trainer, self._given, model, view = trainer, given, trainer.model, given._view
         self._padding_tokenizer = getattr(getattr(trainer.collate, "function", None), "tokenizer", None)
         self._collate = self._collator()
@@ -54,7 +54,7 @@ class Feed:
 
     @cached_property
     def tokenizer(self) -> Any:
-        """The one to save with the model: the data collator's if that gives the data's ids, or else the data's."""
+        """The tokenizer to save with the model: the collator's if that gives the data's ids, or else the data's."""
         if hasattr(self._padding_tokenizer, "backend_tokenizer"):
             with contextlib.suppress(DatasetError):
                 check_tokenizer(self.data._view, self._padding_tokenizer)
@@ -81,7 +81,10 @@ class Feed:
         return self._batches(self._collate, batch_size, options, args.dataloader_persistent_workers)
 
     def for_evaluation(self) -> DataLoader:
-        """Questions are shuffled, since neighbours that share a passage would leave each other no negatives."""
+        """Gives the batches to evaluate on, unpacked and in the data's order.
+
+        Only retrieval's questions are shuffled, since neighbours that share a passage leave each other no negatives.
+        """
         collate = self._collate.unpacked() if isinstance(self._collate, Packed) else self._collate
         has_passages = collate is None and self.data._view.schema.collator == "Passages"
         shuffle = has_passages or (isinstance(collate, Passages) and collate.distinct)
@@ -114,7 +117,7 @@ class Feed:
 
     @property
     def _pad_id(self) -> int | None:
-        """That of the tokenizer which pads the batches, or which will pad the saved model's."""
+        """The pad id of the tokenizer that pads the batches, or that will pad the saved model's."""
         ids = (
             getattr(each, "pad_token_id", None) for each in (self._padding_tokenizer, self._trainer.processing_class)
         )

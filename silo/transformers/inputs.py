@@ -17,7 +17,10 @@ from silo.transformers.packing import unknown_boundaries
 
 class ModelInputs:
     def __init__(self, view: View, model: Any, kept: list[str], pad_id: int | None, shifts_labels: bool) -> None:
-        """It adds the `kept` fields, and pads with `pad_id` if that is given."""
+        """Finds out what the model's forward takes.
+
+        Batches will get the `kept` fields, and `pad_id` if that is given.
+        """
         self._view, self._kept, self._pad_id = view, kept, pad_id
         self._unknown = unknown_boundaries(model) if "input_ids" in models.parameters(model) else frozenset()
         self._takes_types = models.takes_type_ids(model)
@@ -44,7 +47,10 @@ class ModelInputs:
         return {name: _rows_of(value, is_labelled) for name, value in inputs.items()}
 
     def _field(self, name: str, batch: Batch) -> Any:
-        """Numbers become a tensor, and lists of them are padded with 0. Anything else stays a list."""
+        """Gives a kept field of a batch's rows.
+
+        Numbers become a tensor, and lists of them are padded with 0. Anything else stays a list.
+        """
         rows = batch._made_of.tolist()
         values = [json.loads(self._view.cell(row, name)) for row in rows]
         if not any(map(_is_numeric, values)):

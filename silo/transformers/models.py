@@ -10,7 +10,7 @@ def bare(model: Any) -> Any:
 
 
 def setting(model: Any, name: str) -> Any:
-    """Looks in the text model's part of the configuration too, where a multimodal model has one."""
+    """Gives a setting of the model's configuration, or None. It looks in a multimodal model's text part too."""
     config: Any = getattr(model, "config", None)
     if (own := getattr(config, name, None)) is None and hasattr(config, "get_text_config"):
         return getattr(config.get_text_config(), name, None)

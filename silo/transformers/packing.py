@@ -12,14 +12,23 @@ from silo.transformers import models
 
 _LENGTHS = np.array([11, 9, 6])
 _ROUNDING = 1e-6
-"""Of the largest output. Any greater change must also exceed what a later row causes, which is rounding alone."""
+"""The change in an output that counts as rounding, as a share of the largest output.
+
+Any greater change must also exceed what a later row causes, which is rounding alone.
+"""
 _OTHER_SHAPE = 0.05
-"""A row alone is computed in other kernels, which round otherwise, and much so in half precision."""
+"""How far a row's outputs alone may differ from those when it is packed, as a share of the largest output.
+
+A row alone is computed in other kernels, which round otherwise, and much so in half precision.
+"""
 BOUNDARIES = frozenset(boundaries(_LENGTHS))
 
 
 def check_keeps_rows_apart(model: Any, wrapped: Any, vocab_size: int, device: Any) -> None:
-    """Runs `wrapped`, which is the model as it is trained, and leaves its mode and the random numbers as they were."""
+    """Tries the model on packed rows, and raises OptionError if one row affects another.
+
+    It runs `wrapped`, which is the model as it is trained, and leaves its mode and the random numbers as they were.
+    """
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
         raise _refusal(model, "its learnt prompt is put before the first row only")
     try:
@@ -33,7 +42,7 @@ def check_keeps_rows_apart(model: Any, wrapped: Any, vocab_size: int, device: An
 
 
 def unknown_boundaries(model: Any) -> frozenset[str]:
-    """Names those that the model's forward cannot be given."""
+    """Names the inputs with the boundaries of packed rows that the model's forward does not take."""
     return frozenset() if models.takes_any_keyword(model) else BOUNDARIES.difference(models.parameters(model))
 
 

@@ -36,7 +36,10 @@ def tokenizer_of(view: View, model: Any) -> Any:
 
 
 def pools_by_padding(model: Any) -> bool:
-    """Gives a decoder that classifies takes the last token that is not its pad id, whatever the mask says."""
+    """Tells whether the model is a sequence classifier, which may pool by its pad id.
+
+    A decoder that classifies takes the last token that is not its pad id, whatever the mask says.
+    """
     return models.is_a(model, "ForSequenceClassification")
 
 

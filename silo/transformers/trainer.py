@@ -157,14 +157,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             super().save_model(*arguments, **keywords)
 
     def _feed(self, data: Dataset) -> Feed:
-        """Checks each dataset against the model once."""
+        """Gives a dataset's `Feed`. It is made once, so that each dataset is checked against the model once."""
         if data not in self._feeds:
             self._feeds[data] = Feed(self, data, self.train_dataset if _is_ours(self.train_dataset) else None)
         return self._feeds[data]
 
     @property
     def _counts_labels(self) -> bool:
-        """The loader cannot know the targets of a user's collator, unless that tells them."""
+        """Whether targets are counted from each batch's labels, because a user's collator does not tell them."""
         return callable(self.collate) or (isinstance(self.collate, Custom) and self.collate.targets is None)
 
     def _targets(self, batch: Batch) -> int:
@@ -176,7 +176,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return int((labels[..., 1:] if models.is_causal(self.model) and labels.ndim > 1 else labels).ne(NO_LABEL).sum())
 
     def _mean_loss_times(self, weight: float, batch: Batch) -> contextlib.AbstractContextManager[None]:
-        """Around whatever `compute_loss` a subclass has, which an override here would not be."""
+        """Gives a context in which `compute_loss` returns the batch's mean loss times `weight`.
+
+        It wraps whatever `compute_loss` a subclass has, which an override here would not.
+        """
         compute, function, targets = self.compute_loss, self.compute_loss_func, max(1, self._targets(batch))
 
         def weighted(*arguments: Any, **keywords: Any) -> Any:

@@ -33,9 +33,10 @@ STATE_KEY = silo_loader.__name__
 
 
 class TrainingBatches:
-    """A Trainer needs epochs of one length, and under a token budget they differ by a few batches.
+    """The loader's batches, divided into epochs of one length as a Trainer needs them.
 
-    So its epochs are equal shares of all the steps, and each goes on where the one before it ended.
+    Under a token budget, the loader's own epochs differ by a few batches.
+    So the Trainer's are equal shares of all the steps, and each goes on where the one before it ended.
     """
 
     def __init__(self, batches: DataLoader, trainer: Any) -> None:
@@ -57,7 +58,10 @@ class TrainingBatches:
         self._is_trainers_turn = True
 
     def __iter__(self) -> Iterator[Batch]:
-        """Anyone but the Trainer gets the batches of a copy, and so takes none from the training."""
+        """Gives the Trainer its next epoch.
+
+        Anyone else gets the batches of a copy, and so takes none from the training.
+        """
         is_trainer, self._is_trainers_turn = self._is_trainers_turn, False
         return islice(self._stream, self._length) if is_trainer else iter(DataLoader(copy.copy(self.loader)))
 

@@ -11,7 +11,10 @@ from silo.tasks.labelling import labels
 
 _SHOWN_IDS = 100
 _LEAST_LETTERS = 3
-"""Shorter names, such as the tags n and N, often differ in case on purpose."""
+"""The least length of class names that are checked for differing only in case or form.
+
+Shorter names, such as the tags n and N, often differ in case on purpose.
+"""
 
 
 def refuse_ambiguous_labels(settled: SettledTask, manifest: Manifest) -> None:
@@ -74,7 +77,7 @@ def _of_numbers(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
 
 
 def _of_marks(column: str, field: str, names: list[str]) -> Iterator[str]:
-    """Yields the doubt about marks such as -1.
+    """Yields a complaint if a value such as -1 may be either a class or a mark for no label.
 
     A mark is plainly a class beside its opposite alone, and -1 is one beside other negative numbers.
     """
@@ -111,7 +114,7 @@ def _oddness(name: str) -> tuple[bool, int]:
 
 
 def _of_lists(field: str, names: list[str], settled: SettledTask) -> Iterator[str]:
-    """Names may be lists if a part of one is also a part of another."""
+    """Yields a complaint if class names may be lists of labels, as when a part of one is also a part of another."""
     if not (settled.kind_is_guessed and settled.schema.label_kind == "class"):
         return
     for mark in labels.SEPARATORS:

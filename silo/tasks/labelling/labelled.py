@@ -16,7 +16,7 @@ from silo.tasks.labelling import labels
 
 _FEW_VALUES = 100
 _INFERENCES = {"entailment", "neutral", "contradiction"}
-"""Beside these, a dash marks a pair on which SNLI's annotators had no majority."""
+"""The labels of NLI data. Beside these, a dash marks a pair on which SNLI's annotators had no majority."""
 _of_labels = partial(option, group="Labels")
 
 
@@ -165,7 +165,7 @@ class Labelled(RawText):
 
 
 def _refuse_sequences(field: str, values: list[Any]) -> None:
-    """Lists of one length that repeat a class may hold a label for each place, which a set would lose."""
+    """Refuses lists of one length that repeat a class. They may hold a label for each place, which a set would lose."""
     lists = [list(map(str, labels.items_of(value))) for value in values if not isinstance(value, dict)]
     repeating = next((one for one in lists if len({*one}) < len(one)), None)
     if repeating and len(lists) > 1 and len({*map(len, lists)}) == 1:

@@ -34,7 +34,10 @@ _FLOAT32_MAX = 3.4e38
 
 
 def is_missing(value: Any) -> bool:
-    """Absent, null, NaN, an empty cell, or the dash with which SNLI marks a pair that has no majority."""
+    """Tells whether a value is no label: absent, null, NaN, an empty cell, or a dash.
+
+    SNLI marks a pair that has no majority with that dash.
+    """
     is_mark = isinstance(value, str) and value.strip() in ("", "-")
     return value is None or value is MISSING or value != value or is_mark
 
@@ -115,7 +118,7 @@ def folded(name: str) -> str:
 
 
 def implied_tags(names: Sequence[str]) -> list[str]:
-    """Lists the tags that are not among these, but only place another part of the same kinds of entity."""
+    """Lists the tags that these imply but lack: the other places in the same kinds of entity, as I-LOC beside B-LOC."""
     tags = [found for name in names if (found := _ENTITY_TAG.fullmatch(name))]
     places, kinds = sorted({"B", "I", *(tag[1] for tag in tags)}), sorted({tag[2] for tag in tags})
     return [tag for kind in kinds for place in places if (tag := f"{place}-{kind}") not in names]
@@ -143,7 +146,10 @@ def vector_length(values: Sequence[Any], must_be_sure: bool) -> int | None:
 
 
 def classes_among(found: set[str]) -> list[str]:
-    """Sorted, numerically if all are integers. Test files have -1 or a dash in place of every label."""
+    """Sorts the classes that were found, numerically if all are integers.
+
+    It gives none if the only one is -1 or a dash, which test files have in place of every label.
+    """
     names = [] if found in ({"-1"}, {"-"}) else sorted(found)
     return sorted(names, key=int) if all(map(is_integer, names)) else names
 
@@ -190,7 +196,10 @@ class Classes:
     def __init__(
         self, field: str, known: Sequence[str] | None, ignore_unknown: bool, declared: Sequence[str] | None
     ) -> None:
-        """An integer stands for the name at its place in `declared`."""
+        """Takes the `known` classes, or None if any may occur.
+
+        An integer stands for the name at its place in `declared`.
+        """
         self._field, self._ignore_unknown = field, ignore_unknown
         self._known = None if known is None else {name: number for number, name in enumerate(known)}
         self._declared = {str(number): name for number, name in enumerate(declared or ())}
@@ -209,7 +218,7 @@ class Classes:
     def name(self, value: Any, is_whole_label: bool = False) -> str | None:
         """Gives a value's class, or None for an unknown one that is to be ignored.
 
-        Only a record's whole label could be of another kind.
+        `is_whole_label` says that the value is a record's whole label, so that an error may suggest another kind.
         """
         name = class_name(self._field, value, is_whole_label)
         if self._declared and not (isinstance(value, str) and self.lists(value)):
