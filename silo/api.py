@@ -29,6 +29,10 @@ class _Prepare(Protocol[Fields]):
         self, inputs: Any, out: Any, task: Any = None, *, dry_run: Literal[True], **options: Any
     ) -> dict[str, Any]: ...
     @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, inputs: Any, out: Any, task: Any = None, *, slice: str, **options: Any
+    ) -> dict[str, Any]: ...
+    @overload
     def __call__(self, *arguments: Fields.args, **options: Fields.kwargs) -> "Dataset": ...
 
 
@@ -39,7 +43,7 @@ def _typed_by_dry_run(function: Callable[Fields, Any]) -> _Prepare[Fields]:
 @_typed_by_dry_run
 @takes_the_fields_of(Request)
 def prepare(request: Request) -> Any:
-    if request.dry_run:
+    if request.dry_run or request.slice:
         return _summary_of(request)
     data = _result_of(request)
     data._view.stores[0].transform = request.transform
@@ -52,7 +56,7 @@ def clean(job: Clean) -> dict[str, Any]:
 
 
 @takes_the_fields_of(Dedup)
-def dedup(job: Dedup) -> "Dataset":
+def dedup(job: Dedup) -> Any:
     return _result_of(job)
 
 

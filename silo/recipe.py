@@ -26,7 +26,7 @@ from silo.sources.resolve import Paths
 from silo.tasks import TASKS, task_class
 from silo.variables import Variable
 
-_REFERRING = ("data", "against", "like")
+_REFERRING = ("data", "seen", "against", "like")
 _VARIABLE = re.compile(r"(?P<escape>\$)?\$\{(?P<name>[A-Za-z_]\w*)\}")
 
 
@@ -81,6 +81,8 @@ class Recipe:
             with self._inside(name):
                 outcome = job.forecast(pending, reporter, host) if is_dry else job.perform(reporter, host)
             yield name, outcome
+            if not outcome.is_whole:
+                return  # The slice that publishes goes on with the other steps.
 
     @contextlib.contextmanager
     def _inside(self, name: str) -> Iterator[None]:
@@ -112,7 +114,7 @@ class Recipe:
             {"out": f"{self._defaults.get('out', 'prepared')}/{name}"} | defaults | given | self._overrides
         )
         values = {key: _typed(_expanded(value), value, key, task, kind) for key, value in values.items()}
-        for key in ("data", "like"):
+        for key in ("like",) if kind.takes_several else ("data", "like"):
             if not isinstance(values.get(key, ""), str):
                 remedy = "To join sources, list their files in the inputs of one step."
                 raise OptionError(f"{key}: expected one dataset, got {excerpt(values[key])}. {remedy}")

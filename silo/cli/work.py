@@ -63,6 +63,11 @@ def _task_command(name: str) -> click.Command:
 
 def _job_command(kind: type[Job]) -> click.Command:
     summary, about, *_ = (kind.__doc__ or "").replace("`out`", "OUT").split("\n\n")
+    if kind.takes_several:
+        argument = click.Argument(["data"], nargs=-1, required=True, metavar="DIR...")
+        return _command(
+            kind.name, summary, about, kind.example, argument, flags_of(kind), partial(_with_datasets, kind)
+        )
     if kind.source_name == "data":
         argument = click.Argument(["data"], metavar="DIR")
         return _command(kind.name, summary, about, kind.example, argument, flags_of(kind), kind)
@@ -75,6 +80,10 @@ def _inputs() -> click.Argument:
 
 def _with_paths(kind: Callable[..., Job], /, inputs: tuple[str, ...], **given: Any) -> Job:
     return kind(Paths(inputs), **given)
+
+
+def _with_datasets(kind: Callable[..., Job], /, data: tuple[str, ...], **given: Any) -> Job:
+    return kind(data if len(data) > 1 else data[0], **given)
 
 
 def _command(
@@ -130,7 +139,7 @@ def _perform(make: Callable[..., Job], /, **values: Any) -> None:
         click.echo(json.dumps(outcome.summary))
     elif is_dry or not job.quiet:
         show_table(outcome.lines)
-    if handover and not is_dry:
+    if handover and outcome.is_whole and not is_dry:
         handover.become_command()
 
 
@@ -150,7 +159,7 @@ def _run(names: tuple[str, ...], **values: Any) -> None:
         click.echo(json.dumps({name: outcome.summary for name, outcome in outcomes.items()}))
     elif is_dry or not given["quiet"]:
         show_table(line for name, outcome in outcomes.items() for line in [(f"[{name}]", ""), *outcome.lines])
-    if handover and not is_dry:
+    if handover and all(outcome.is_whole for outcome in outcomes.values()) and not is_dry:
         handover.become_command()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from silo.arrays import Array, Lists, Ragged, Values
 from silo.dataset.shards.reader import values_of
+from silo.dataset.tables import take_rows
 from silo.dataset.view import View
 from silo.derive.source import Source
 from silo.engine.worker.memory import MemoryGuard
@@ -58,12 +59,20 @@ class Copier:
                 _count_tokens(view, columns, counts)
                 writer.write(columns, records.astype(np.uint32), rows.origins)
                 self._heartbeat()
+            if not writer.rows:
+                _write_only_the_columns(view, piece.number, writer)
             counts.kept, counts.rows = counts.records, writer.rows
-            parts = Paged([Part(0, piece.number, piece.number + 1, "", "", 0, 0)], Part)
+            parts = Paged([Part(0, piece.number, piece.number + 1, piece.source_hash, "", 0, 0)], Part)
             shard = writer.finish(view.manifest.summary.encoder, parts, counts, self._heartbeat)
             shard = pending.deliver(shard, view.schema, self._heartbeat)
             writer.start_writeback()
         return piece.output, shard
+
+
+def _write_only_the_columns(view: View, shard: int, writer: ShardWriter) -> None:
+    names, none = [column.name for column in view.schema.columns], np.empty(0, np.int64)
+    table = take_rows(next(view.stores[0].blocks_of(shard)).table(names), none)
+    writer.write({name: values_of(table[name]) for name in names}, none.astype(np.uint32), none)
 
 
 def _restore_texts(view: View, columns: dict[str, Values], records: Array, starts: Array) -> None:

@@ -1,24 +1,24 @@
-"""One pass of the workers over a dataset, which gives a few numbers for each record and survives a kill."""
+"""One pass of the workers over a dataset, which gives a few numbers for each record and outlasts the run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
+import msgspec
 import numpy as np
+import xxhash
 
 from silo.arrays import Array
 from silo.dataset.contents.records import Records, records_in
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
 from silo.derive.source import Source, spans_of
+from silo.derive.subset import Workplace
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
 from silo.engine.worker.protocol import SPAN_START, Report, Stage, Stopped, WorkOrder
-from silo.engine.workers import Workers
 from silo.errors import ResourceError
 from silo.files.paths import Folder, file_blocks
-from silo.format.layout import INTERIM
-from silo.format.manifest import Step
-from silo.output.base import Output
+from silo.format.layout import INTERIM, KEYS
 from silo.output.exported_files import new_file
 from silo.phrases import MIB
 
@@ -26,6 +26,7 @@ BYTES_AN_ID = 40
 """What hashing or comparing a record's ids takes."""
 BYTES_AN_ID_AS_WORDS = 64
 _PLANNED_BYTES = 24 * MIB
+_CHECKSUM_BYTES = 8
 
 
 class Scanner(Protocol):
@@ -42,39 +43,78 @@ class Scanner(Protocol):
 
 
 class Scan:
-    """Its files wait in the output until that is published."""
+    """It has a file for each shard, named after all that it follows from. So only new shards are scanned again."""
 
-    def __init__(self, view: View, step: Step, output: Output[Any], workers: Workers) -> None:
-        self._view, self._output, self._workers = view, output, workers
-        self._stem = f"{INTERIM}{key_of(step.content, step.options, step.revision):016x}"
+    def __init__(self, view: View, place: Workplace, *settings: object, with_origins: bool = True) -> None:
+        """`settings` are whatever decides the scanner's results, beside the rows and the options that prepared them.
+
+        Without `with_origins` its results must not depend on the records' origins.
+        """
+        self._view, self._place = view, place
+        known = view.manifest
+        facts = msgspec.json.encode([known.provenance.recipe, known.tokenizers], order="sorted")
+        self._key = f"{key_of(place.step.name, place.step.revision, facts, *settings):016x}"
+        self._names = {
+            piece.number: f"{KEYS}{self._key}-{piece.identity(view, with_origins)}"
+            for span in spans_of(view)
+            for piece in span.stretches
+        }
+        self._paths: dict[str, Folder] = {}
+        self._found: set[str] = set()
         self._width = 0
 
-    def path_of(self, name: object) -> Folder:
-        return self._output.path / f"{self._stem}-{name}"
+    def path_of(self, name: str) -> Folder:
+        """Gives the place for a further file that the scanner needs."""
+        return self._place.output.path / f"{INTERIM}{self._key}-{name}"
 
     def run(self, scanner: Scanner) -> None:
-        self._width = scanner.width
-        stage = ScanStage(Source.of(self._view), scanner, self._output.path, self._stem)
-        spans = spans_of(self._view)
-        missing = (span for span in spans if not self._output.has_finished(f"{self._stem}-{span.stretches[0].number}"))
-        source = str(self._view.stores[0].path)
-        self._workers.run(stage, missing, lambda done: self._output.commit_file(*done), lambda _: source)
+        self._width, output = scanner.width, self._place.output
+        missing = [span for span in spans_of(self._view) if not self._find(self._names[span.stretches[0].number])]
+        for span in missing:
+            piece = span.stretches[0]
+            span.stretches[0] = piece, (name := self._names[piece.number])
+            self._paths[name] = output.path / name
+            output.kept.add(name)
+        if missing:
+            stage, source = ScanStage(Source.of(self._view), scanner, output.path), str(self._view.stores[0].path)
+            self._place.workers.run(stage, missing, lambda done: output.commit_file(*done), lambda _: source)
 
-    def rows(self) -> Iterator[Array]:
-        """Yields what the scanner gave, in order."""
-        row_bytes = 8 * self._width
-        for span in spans_of(self._view):
+    def rows(self, first_record: int = 0) -> Iterator[Array]:
+        """Yields what the scanner gave, in order, with the records numbered from `first_record`."""
+        row_bytes, starts = 8 * self._width, self._view.stores[0].record_starts
+        for number, name in self._names.items():
             rest = b""
-            for block in file_blocks(str(self.path_of(span.stretches[0].number)), drop_cache=True):
-                content = rest + block
-                whole = len(content) // row_bytes * row_bytes
-                yield np.frombuffer(content, np.uint64, whole // 8).reshape(-1, self._width)
-                rest = content[whole:]
+            for block in file_blocks(str(self._paths[name]), drop_cache=self._place.workers.plan.drop_page_cache):
+                content = bytearray(rest) + block
+                whole = len(content) // row_bytes * row_bytes  # The checksum is shorter than a row.
+                rows = np.frombuffer(content, np.uint64, whole // 8).reshape(-1, self._width)
+                rows[:, 0] += np.uint64(first_record + starts[number])
+                rest = bytes(content[whole:])
+                yield rows
 
     def discard(self, *names: str) -> None:
-        """Removes its files and those of `names`, for a job that is refused."""
-        for name in (*names, *(span.stretches[0].number for span in spans_of(self._view))):
-            self.path_of(name).unlink(missing_ok=True)
+        """Removes the new files and those of `names`, for a job that is refused."""
+        output = self._place.output
+        for path in (*map(self.path_of, names), *(output.path / name for name in output.kept - self._found)):
+            path.unlink(missing_ok=True)
+
+    def _find(self, name: str) -> bool:
+        """Looks for a whole file in the job's outputs."""
+        for output in self._place.outputs.values():
+            size = output.size_of(name)
+            if size and _is_whole(output.path / name, size):
+                self._paths[name] = output.path / name
+                output.kept.add(name)
+                self._found.add(name)
+                return True
+        return False
+
+
+def _is_whole(path: Folder, size: int) -> bool:
+    checksum, end = xxhash.xxh3_64(), size - _CHECKSUM_BYTES
+    for block in file_blocks(str(path), 0, end) if end > 0 else ():
+        checksum.update(block)
+    return b"".join(file_blocks(str(path), max(0, end))) == checksum.digest()
 
 
 @dataclass(frozen=True)
@@ -84,7 +124,6 @@ class ScanStage(Stage):
     source: Source
     scanner: Scanner
     out: Folder
-    stem: str
 
 
 class ScanWriter:
@@ -92,8 +131,9 @@ class ScanWriter:
         self._stage, self._memory, self._view = stage, memory, stage.source.open()
 
     def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> tuple[str, int]:
-        (piece,) = order.stretches
-        scanner, name = self._stage.scanner, f"{self._stage.stem}-{piece.number}"
+        ((piece, name),) = order.stretches
+        scanner, checksum = self._stage.scanner, xxhash.xxh3_64()
+        first_record = self._view.stores[0].record_starts[piece.number]
         with new_file(self._stage.out / name, self._memory.heartbeat) as file:
             for records in records_in(self._view, piece.tables(self._view, scanner.columns)):
                 ids = id_count(self._view, records)
@@ -103,7 +143,11 @@ class ScanWriter:
                 except OutOfRoom as short:
                     what = f"hashing records of about {ids:,} ids"
                     raise Stopped(SPAN_START, ResourceError, what, short.needs_bytes) from None
-                file.write(scanner.scan(records).tobytes())
+                rows = scanner.scan(records).astype(np.uint64)
+                rows[:, 0] -= np.uint64(first_record)
+                checksum.update(content := rows.tobytes())
+                file.write(content)
+            file.write(checksum.digest())
             return name, file.tell()
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from xxhash import xxh3_128_hexdigest
 
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset, open_dataset
@@ -111,6 +112,17 @@ class Piece(NamedTuple):
     """Or else any stored rows, in any order."""
     output: int = 0
     """Which of a job's outputs it is for."""
+    source_hash: str = ""
+    """Its `identity`, if a shard is made of it."""
+
+    def identity(self, view: View, with_origins: bool = True) -> str:
+        """Hashes all that decides its rows. It stays the same when other shards of the dataset change."""
+        store = view.stores[0]
+        if self.bits is None:
+            return xxh3_128_hexdigest(content_of([view]).encode() + np.asarray(self.rows).tobytes())
+        first_origin = store.origin_starts[self.number] if with_origins else None
+        own = msgspec.json.encode([store.manifest.shards[self.number].checksum, first_origin, view.schema])
+        return xxh3_128_hexdigest(own + self.bits.tobytes())
 
     def tables(self, whole: View, columns: list[str]) -> Iterator[StoredRows]:
         if self.bits is None:
@@ -120,6 +132,10 @@ class Piece(NamedTuple):
 
 def spans_of(view: View, output: int = 0) -> Iterator[Span]:
     """Divides a view into spans of one piece each. A record's rows that follow each other stay in one."""
+    if not len(view):  # A dataset has a shard even then.
+        number, shard = next((at, shard) for at, shard in enumerate(view.manifest.shards) if shard.rows)
+        yield Span([Piece(number, np.packbits(np.zeros(shard.rows, bool)), output=output)])
+        return
     if view.is_in_order:
         for _, _, number, mask in shard_masks(view):
             size = view.manifest.shards[number].size

@@ -1,6 +1,6 @@
 """Publishes some rows of a dataset as a dataset. The commands differ only in how they choose them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -13,6 +13,7 @@ from silo.dataset.view import View
 from silo.derive.copying import CopyStage
 from silo.derive.job import Derive, Save
 from silo.derive.source import Source, demands_of, is_same_request, provenance_of, spans_of, step_of, views_of
+from silo.engine.attempts import Span
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.engine.runner import Target, Work, carry_out
@@ -66,6 +67,14 @@ class Workplace(NamedTuple):
     workers: Workers
     stack: ExitStack
     """It is closed when all is published."""
+    outputs: Mapping[str, Output[Any]]
+    """All of the job's, by name."""
+    unfinished: Container[str]
+    """The names of those that are yet to be written."""
+
+    def of_part(self, name: str, step: Step) -> "Workplace":
+        """Gives the place for the files of one of several outputs."""
+        return self._replace(output=self.outputs[name] if name in self.unfinished else self.output, step=step)
 
 
 def save(request: Save, reporter: Reporter, host: Host) -> Outcome:
@@ -84,13 +93,14 @@ def write_subsets(
     host: Host,
     stale: Sequence[Folder] = (),
     advise: Callable[[Manifest], Iterable[str]] = lambda manifest: (),
+    also_read: Sequence[View] = (),
 ) -> Outcome:
     """Writes a dataset for each wish, and removes the `stale` ones. Nothing is replaced before all are whole.
 
     A wish's name is that of its folder inside the job's output, or empty for that output itself. `choose` gives the
     rows of each, and is not called if all are there already.
     """
-    return carry_out(request, _Subsetting(request, wishes, choose, reporter, stale, advise), reporter, host)
+    return carry_out(request, _Subsetting(request, wishes, choose, reporter, stale, advise, also_read), reporter, host)
 
 
 class _Subsetting(Work):
@@ -102,6 +112,7 @@ class _Subsetting(Work):
         reporter: Reporter,
         stale: Sequence[Folder],
         advise: Callable[[Manifest], Iterable[str]],
+        also_read: Sequence[View],
     ) -> None:
         super().__init__()
         self._request, self._choose, self._reporter = request, choose, reporter
@@ -109,7 +120,7 @@ class _Subsetting(Work):
         out = folder_at(request.out)
         self._subsets = {name: _Subset(out / name if name else out, wish, request) for name, wish in wishes.items()}
         self.targets = list(self._subsets.values())
-        self._sources = list(dict.fromkeys(wish.source for wish in wishes.values()))
+        self._sources = list(dict.fromkeys([*(wish.source for wish in wishes.values()), *also_read]))
         read = {location_of(source) for wish in wishes.values() for source in wish.step.sources}
         for target in self.targets:
             if location_of(str(target.path)) in read:
@@ -123,15 +134,12 @@ class _Subsetting(Work):
     def do(self, workers: Workers) -> None:
         subsets = list(self._subsets.values())
         first = next(subset for subset in subsets if subset.manifest is None)
+        outputs = {name: subset.output for name, subset in self._subsets.items()}
+        unfinished = {name for name, subset in self._subsets.items() if subset.manifest is None}
         with writing(first.output.scratch):
-            chosen = self._choose(Workplace(first.output, first.step, workers, self))
+            chosen = self._choose(Workplace(first.output, first.step, workers, self, outputs, unfinished))
         work = [(subset, rows) for subset, rows in zip(subsets, chosen, strict=True) if subset.manifest is None]
-        spans = (
-            span
-            for number, (subset, rows) in enumerate(work)
-            for span in spans_of(rows.view, number)
-            if span.stretches[0].number not in subset.shards
-        )
+        spans = chain.from_iterable(subset.spans_to_copy(rows.view, at) for at, (subset, rows) in enumerate(work))
         stage = CopyStage([Source.of(subset.source) for subset, _ in work], [subset.path for subset, _ in work])
         workers.run(stage, spans, lambda done: work[done[0]][0].commit(done[1]), lambda _: first.step.sources[0])
         for subset, rows in work:
@@ -189,6 +197,21 @@ class _Subset(Target):
         self._contents = {name: [file] for name, file in zip(TOKENIZER_FILES, tokenizers, strict=False)}
         self.output.begin(self._provenance, list(self.shards.values()), tokenizers)
 
+    def spans_to_copy(self, rows: View, output: int) -> Iterator[Span]:
+        """Yields the pieces that have no shard. One of an earlier version serves if it was made of the same rows."""
+        earlier = self.output.manifest.shards if self.output.manifest else []
+        sound = {(shard.position[1], shard.parts[0].hash): shard for shard in _sound(self.output, earlier)}
+        for span in spans_of(rows, output):
+            piece = span.stretches[0]
+            if piece.number in self.shards:
+                continue
+            piece = span.stretches[0] = piece._replace(source_hash=piece.identity(rows))
+            if shard := sound.get((piece.number, piece.source_hash)):
+                self.shards[piece.number] = shard
+                self._reused += 1
+            else:
+                yield span
+
     def finish(self, chosen: Chosen, workers: Workers) -> None:
         known = self.source.manifest
         shards = [self.shards[number] for number in sorted(self.shards)]
@@ -231,10 +254,12 @@ def _reusable(output: Output[Any], provenance: Provenance) -> dict[int, Shard]:
     """Finds the earlier shards that still serve, by their piece's number. The same request chooses the same rows."""
     shards = list(output.journal.shards) if provenance.is_like(output.journal.provenance) else []
     shards += output.manifest.shards if output.manifest and provenance.is_like(output.manifest.provenance) else []
+    return {shard.position[1]: shard for shard in _sound(output, shards)}
+
+
+def _sound(output: Output[Any], shards: list[Shard]) -> Iterator[Shard]:
     damaged = known_damage(output.path, shards)
-    return {
-        shard.position[1]: shard
-        for shard in shards
-        if not visible_fault(shard, output.size_of(shard.file), damaged)
-        and (not shard.outline or output.size_of(shard.outline_file) is not None)
-    }
+    for shard in shards:
+        has_outline = not shard.outline or output.size_of(shard.outline_file) is not None
+        if has_outline and not visible_fault(shard, output.size_of(shard.file), damaged):
+            yield shard

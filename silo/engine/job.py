@@ -20,6 +20,8 @@ class Outcome(NamedTuple):
     """What `--json` prints."""
     lines: list[tuple[str, str]]
     """What a terminal shows, each line with its heading."""
+    is_whole: bool = True
+    """False for a slice that leaves the publishing to a later one. Nothing may then read the output."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Job(RunOptions):
     """Arguments of its command."""
     source_name: ClassVar[str]
     """Its first argument: `inputs` for files of records, or `data` for a dataset."""
+    takes_several: ClassVar[bool] = False
+    """Whether its `data` may be several datasets."""
     writes_datasets: ClassVar[bool] = True
 
     if TYPE_CHECKING:

@@ -14,6 +14,7 @@ FILTERS = {
     "urls": "silo.filters.urls:Urls",
     "pii": "silo.filters.pii:Pii",
     "mojibake": "silo.filters.mojibake:Mojibake",
+    "repeated-lines": "silo.filters.repeated_lines:RepeatedLines",
 }
 
 

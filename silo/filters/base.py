@@ -27,6 +27,12 @@ class Pass:
     def run(self, batch: "RecordBatch") -> "Iterator[RecordBatch]":
         raise NotImplementedError
 
+    def begin_part(self, repeats: bytes) -> None:
+        """Hears that a stretch of an input begins. `repeats` is for a filter that looks back."""
+
+    def end_part(self) -> None:
+        """Hears that the stretch has ended."""
+
     def account_for(self, shard: Shard) -> None:
         """Notes in a finished shard what else it depends on."""
 
@@ -48,6 +54,8 @@ class Filter(Options):
     finds_languages: ClassVar[bool] = False
     hides_text: ClassVar[bool] = False
     """Whether it removes what must not be shown, so that no list may hold a text that it has not seen."""
+    looks_back: ClassVar[bool] = False
+    """Whether what it does to a record depends on the records before. `preparing/repeats/` then reads all twice."""
     memory_bytes: ClassVar[int] = 0
     """What it holds in each worker."""
 
@@ -67,10 +75,12 @@ class Filter(Options):
         raise NotImplementedError
 
     def as_pass(self, shared: Shared, site: Site) -> Pass:
-        return _Judging(self, self.start(shared), site)
+        return Judging(self, self.start(shared), site)
 
 
-class _Judging(Pass):
+class Judging(Pass):
+    """Gives a judge the texts of each batch, and carries out its verdict."""
+
     def __init__(self, kind: Filter, judge: Judge, site: Site) -> None:
         self._kind, self._judge, self._site = kind, judge, site
 

@@ -15,9 +15,13 @@ LOCK = f"{WORK_FOLDER}/lock"
 STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"
 DAMAGED = f"{WORK_FOLDER}/damaged"
 INTERIM = f"{WORK_FOLDER}/interim-"
-"""The start of the names of the results that a job keeps until it has published, such as a search's keys."""
+"""The start of the names of the results that a job keeps until it has published, such as an export's pieces."""
+KEYS = f"{WORK_FOLDER}/keys-"
+"""The start of the names of what a search found in each shard. They stay, so that a rerun looks only at new shards."""
 RETIRED = f"{WORK_FOLDER}/retired-"
 """The start of the names of an earlier version's files, which are kept for as long as it is read."""
+SLICES = f"{WORK_FOLDER}/slices"
+"""The folder in which the slices of a job array keep their work until it is published."""
 SHARD_NAME = re.compile(r"part-\d{7}-\d{15}-(?P<checksum>[0-9a-f]{8})\.(arrow|jsonl\.gz|parquet)")
 LISTS_NAME = re.compile(r"lists-[0-9a-f]{32}")
 OUTLINE_NAME = re.compile(r"outline-[0-9a-f]{32}")

@@ -9,7 +9,7 @@ import xxhash
 from silo.files.paged import Paged
 from silo.format import lists
 from silo.format.counts import Counts, Summary
-from silo.format.layout import ARROW, CONFLICTS, DUPLICATES, REJECTED, REMOVED, TOKENIZER_FILES
+from silo.format.layout import ARROW, CONFLICTS, DUPLICATES, REJECTED, REMOVED, TOKENIZER_FILES, WORK_FOLDER
 from silo.format.statistics import Statistics
 from silo.phrases import KIB
 from silo.schema import ChatSettings, Schema, TokenizerFacts
@@ -38,6 +38,8 @@ class Part(msgspec.Struct, omit_defaults=True, gc=False):
     last: bool = False
     in_rows: bool = False
     """Whether `start` and `end` count the rows of a Parquet file instead."""
+    repeats: str = ""
+    """A hash of which of its lines stood earlier in the input, if a filter removes those."""
 
 
 class PageChecks(msgspec.Struct, array_like=True, gc=False):
@@ -72,7 +74,7 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
     """The checksum of its outline, which only a shard in a bucket has."""
     outline_size: int = 0
     statistics: msgspec.Raw = NO_STATISTICS
-    """As JSON, in a receipt and in the journal. The manifest holds only the total."""
+    """Its statistics, as JSON. Only a receipt and the journal have them, and the manifest holds their total."""
     revision: int = 0
     pages: PageChecks | None = None
     used_files: Paged[UsedFile] | None = None
@@ -96,6 +98,10 @@ class Shard(msgspec.Struct, omit_defaults=True, gc=False):
         """Names sort in row order however the input was divided, and differ whenever the content does."""
         source, offset = self.position
         return f"part-{source:07d}-{offset:015d}-{self.checksum[:8]}{self.suffix}"
+
+    def as_published(self) -> "Shard":
+        rejects_file = self.rejects_file and f"{WORK_FOLDER}/{self.rejects_file.rpartition('/')[2]}"
+        return msgspec.structs.replace(self, file=self.final_name, rejects_file=rejects_file, statistics=NO_STATISTICS)
 
 
 class InputInfo(msgspec.Struct, omit_defaults=True):
@@ -258,11 +264,16 @@ class Manifest(msgspec.Struct):
         return b'%s,"checksum":"%s"}\n' % (body, xxhash.xxh3_64_hexdigest(body).encode())
 
     def for_storing(self) -> tuple["Manifest", dict[str, str], dict[str, Iterable[bytes]]]:
-        """Gives the manifest with its shards' final names, each renamed shard's present name, and the file of its
-        lists.
+        """Gives the manifest with the final names of its shards' files, the present name of each that is to be moved,
+        and the file of its lists.
         """
-        shards = [msgspec.structs.replace(one, file=one.final_name, statistics=NO_STATISTICS) for one in self.shards]
-        moves = {new.file: old.file for old, new in zip(self.shards, shards, strict=True) if new.file != old.file}
+        shards = [shard.as_published() for shard in self.shards]
+        moves = {
+            final: present
+            for old, new in zip(self.shards, shards, strict=True)
+            for final, present in ((new.file, old.file), (new.rejects_file, old.rejects_file))
+            if final != present
+        }
         pages = lists.encode((self.provenance, shards))[1]
         name = f"lists-{xxhash.xxh3_128_hexdigest(' '.join(pages).encode())}" if pages else ""
         contents: dict[str, Iterable[bytes]] = {name: lists.page_lines(pages.values())} if pages else {}

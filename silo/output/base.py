@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import IO, Generic, NamedTuple, TypeVar
 
 import xxhash
 
@@ -24,6 +24,13 @@ Contents = dict[str, Iterable[bytes]]
 """The files beside the shards and the manifest, by name."""
 
 
+class EarlierRun(NamedTuple):
+    """The shards that a run has left, and what they were made from."""
+
+    provenance: Provenance
+    shards: list[Shard]
+
+
 class Output(ABC, Generic[Where]):
     journal: Journal
     scratch: Path
@@ -34,6 +41,8 @@ class Output(ABC, Generic[Where]):
         self.path, self._write_error = path, write_error
         self.manifest, self.damage = _read(path)
         """Without a manifest, `damage` says what is wrong with the one that is there."""
+        self.kept: set[str] = set()
+        """The files of keys that are to stay when the dataset is published."""
 
     @abstractmethod
     def size_of(self, name: str) -> int | None:
@@ -51,6 +60,15 @@ class Output(ABC, Generic[Where]):
     def commit_file(self, name: str, size: int) -> None:
         """Notes that a worker has finished a file that is needed only until the job is published."""
 
+    def flush(self) -> None:
+        """Returns once all that was committed is stored."""
+
+    def earlier_runs(self) -> list[EarlierRun]:
+        """Gives the unfinished run and then the finished one, as far as there are any."""
+        journal = self.journal
+        runs = [EarlierRun(journal.provenance, journal.shards)] if journal.provenance and journal.shards else []
+        return [*runs, EarlierRun(self.manifest.provenance, self.manifest.shards)] if self.manifest else runs
+
     def has_finished(self, name: str) -> bool:
         """Tells whether an earlier run has committed such a file, and it is still there."""
         return name in self.journal.finished and self.size_of(name) == self.journal.finished[name]
@@ -61,6 +79,10 @@ class Output(ABC, Generic[Where]):
     @abstractmethod
     def clear(self) -> None:
         """Ends a run whose result lies elsewhere, and removes its journal and its files."""
+
+    @property
+    def is_writable(self) -> bool:
+        return self._write_error is None
 
     @property
     def owner(self) -> str:

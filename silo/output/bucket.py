@@ -24,7 +24,17 @@ from silo.files.bucket.path import RemotePath
 from silo.files.bucket.side_by_side import for_each
 from silo.files.durable import writing
 from silo.files.paths import each_file
-from silo.format.layout import ARROW, LISTS_NAME, LOCK, MANIFEST, OUTLINE_NAME, SHARD_NAME, STATISTICS, WORK_FOLDER
+from silo.format.layout import (
+    ARROW,
+    LISTS_NAME,
+    LOCK,
+    MANIFEST,
+    OUTLINE_NAME,
+    SHARD_NAME,
+    SLICES,
+    STATISTICS,
+    WORK_FOLDER,
+)
 from silo.format.manifest import Manifest, Provenance, Shard
 from silo.output.base import Contents, Output, PendingShard, finished, not_ours, refuse_if_foreign, with_checksums
 from silo.output.journal import Entry, Journal, as_lines
@@ -64,7 +74,7 @@ class BucketOutput(Output[RemotePath]):
         if self._write_error:
             raise self._write_error
         self._unwritten += self.journal.restart(provenance, shards)
-        self._flush()
+        self.flush()
         self._delete(set(filter(_JOURNAL_PART.fullmatch, self._sizes)))
 
     def commit(self, shard: Shard) -> Shard:
@@ -77,7 +87,7 @@ class BucketOutput(Output[RemotePath]):
         self._unwritten.append(Entry(finished={name: size}))
 
     def clear(self) -> None:
-        self._flush()
+        self.flush()
         self._delete({f"{WORK_FOLDER}/{name}" for name in (self.path / WORK_FOLDER).sizes()} - {LOCK})
 
     def publish(self, manifest: Manifest, contents: Contents) -> None:
@@ -88,7 +98,7 @@ class BucketOutput(Output[RemotePath]):
         if foreign := sorted(contents.keys() & present.keys() - self.journal.owned - {STATISTICS}):
             raise not_ours(self.path / foreign[0])
         self._unwritten.append(Entry(owned=sorted(contents)))
-        self._flush()
+        self.flush()
         for_each(lambda name: (self.path / moves[name]).copy_to(self.path / name), moves)
         self._renew()
         for name, blocks in (contents | lists).items():
@@ -103,7 +113,8 @@ class BucketOutput(Output[RemotePath]):
         self._renew()
         self._delete((ours | self.journal.owned) - manifest.files() - {STATISTICS})
         in_work = {f"{WORK_FOLDER}/{name}" for name in (self.path / WORK_FOLDER).sizes()}
-        self._delete(in_work - manifest.files() - {LOCK, STATISTICS})
+        in_work = {name for name in in_work if not name.startswith(f"{SLICES}/")}
+        self._delete(in_work - manifest.files() - self.kept - {LOCK, STATISTICS})
 
     def close(self) -> None:
         """Saves the last receipts and gives up the lease, unless the bucket is too slow to be waited for."""
@@ -118,10 +129,10 @@ class BucketOutput(Output[RemotePath]):
             renewed = time.monotonic()
             while not self._stop.wait(_FLUSH_SECONDS):
                 if self._unwritten or time.monotonic() - renewed >= RENEWAL_SECONDS:
-                    self._flush()
+                    self.flush()
                     renewed = time.monotonic()
             if self._unwritten:
-                self._flush()
+                self.flush()
             self._lease.release()
         except SiloError as error:
             self._fault = error
@@ -131,7 +142,7 @@ class BucketOutput(Output[RemotePath]):
         with self._turn:
             self._lease.renew()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         with self._turn:
             self._renew()
             if entries := [self._unwritten.popleft() for _ in range(len(self._unwritten))]:
@@ -177,8 +188,3 @@ def claim_prefix(path: RemotePath, on_wait: Callable[[], None], is_own: bool) ->
         with writing("the temporary folder"):
             output.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silo-")))
         yield output
-
-
-def look_at_prefix(path: RemotePath) -> BucketOutput:
-    refuse_if_foreign(path, {name.split("/")[0] for name in path.sizes()})
-    return BucketOutput(path, None, None)

@@ -7,12 +7,15 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from silo.errors import InputError
 from silo.files.durable import writing
-from silo.files.paths import Folder
+from silo.files.paths import Folder, names_in
 from silo.format.layout import MANIFEST, WORK_FOLDER
-from silo.output.base import Output, PendingShard
-from silo.output.bucket import ShardForBucket, claim_prefix, look_at_prefix
-from silo.output.folder import ShardInFolder, claim_folder, look_at_folder
+from silo.output.base import Output, PendingShard, refuse_if_foreign
+from silo.output.bucket import BucketOutput, ShardForBucket, claim_prefix
+from silo.output.folder import OutputFolder, ShardInFolder, claim_folder
+
+_LOOKS = 3
 
 
 def claim_output(out: Folder, on_wait: Callable[[], None], is_own: bool = False) -> AbstractContextManager[Output[Any]]:
@@ -23,9 +26,24 @@ def claim_output(out: Folder, on_wait: Callable[[], None], is_own: bool = False)
     return claim_folder(out, on_wait, is_own) if isinstance(out, Path) else claim_prefix(out, on_wait, is_own)
 
 
-def look_at_output(out: Folder) -> Output[Any]:
+def look_at_output(out: Folder, is_own: bool = False) -> Output[Any]:
     """Opens an output only to read it, and without its lock."""
-    return look_at_folder(out) if isinstance(out, Path) else look_at_prefix(out)
+    if not is_own:
+        require_ours(out)
+    for _ in range(_LOOKS - 1):
+        with contextlib.suppress(FileNotFoundError, InputError):  # Its writer has removed a file meanwhile.
+            return _opened(out)
+    return _opened(out)
+
+
+def require_ours(out: Folder) -> None:
+    """Raises OutputError unless a folder is new, empty or silo's own."""
+    with writing(out):
+        refuse_if_foreign(out, set(names_in(out)) - {"lost+found"})
+
+
+def _opened(out: Folder) -> Output[Any]:
+    return OutputFolder(out, None) if isinstance(out, Path) else BucketOutput(out, None, None)
 
 
 def pending_shard(out: Folder, name: str) -> PendingShard[Any]:

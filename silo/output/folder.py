@@ -22,6 +22,7 @@ from silo.format.layout import (
     DAMAGED,
     DUPLICATES,
     INTERIM,
+    KEYS,
     LISTS_NAME,
     LOCK,
     MANIFEST,
@@ -29,6 +30,7 @@ from silo.format.layout import (
     REMOVED,
     RETIRED,
     SHARD_NAME,
+    SLICES,
     STATISTICS,
     TOKENIZER_FILES,
     WORK_FOLDER,
@@ -107,7 +109,7 @@ class OutputFolder(Output[Path]):
             last.replace(self.path / MANIFEST)
             durable.sync(self.path)
             self.manifest = manifest
-            self._sweep(manifest.files(), is_done=True)
+            self._sweep(manifest.files() | self.kept, is_done=True)
             (self.path / DAMAGED).unlink(missing_ok=True)
             self.journal_path.unlink()
 
@@ -130,8 +132,8 @@ class OutputFolder(Output[Path]):
     def _sweep(self, needed: set[str], is_done: bool = False) -> None:
         retired.keep_what_is_read(self.path, self.journal.owned - needed)
         in_work = {f"{WORK_FOLDER}/{name}" for name in os.listdir(self.scratch)}
-        in_work = {name for name in in_work if not name.startswith(RETIRED if is_done else (RETIRED, INTERIM))}
-        for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS}:
+        in_work = {name for name in in_work if not name.startswith(RETIRED if is_done else (RETIRED, INTERIM, KEYS))}
+        for name in (in_work | self.journal.owned) - needed - {LOCK, _JOURNAL, DAMAGED, STATISTICS, SLICES}:
             (self.path / name).unlink(missing_ok=True)
             self.journal.owned.discard(name)
 
@@ -200,9 +202,3 @@ def claim_folder(path: Path, on_wait: Callable[[], None], is_own: bool) -> Itera
                         if not existed:
                             path.rmdir()
             raise
-
-
-def look_at_folder(path: Path) -> OutputFolder:
-    with durable.writing(path):
-        refuse_if_foreign(path, set(os.listdir(path)) - {"lost+found"} if path.is_dir() else set())
-    return OutputFolder(path, None)

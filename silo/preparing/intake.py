@@ -13,6 +13,7 @@ from silo.filters import FILTERS
 from silo.filters.user.transform import Function
 from silo.options import option
 from silo.phrases import KIB, bad_option, parse_size
+from silo.slice import Slice
 from silo.sources.options import MAX_RECORD_BYTES, MERGE_SPLITS, ReadOptions
 
 if TYPE_CHECKING:
@@ -54,13 +55,20 @@ class Intake(ReadOptions, Job):
     on_bad: Literal["fail", "skip"] = _bad("fail", "'skip' lists bad records in rejected.jsonl.")
     max_bad_share: Share = _bad(0.01, "Fail all the same above this share.", metavar="SHARE")
     max_record_bytes: int | str = MAX_RECORD_BYTES
+    slice: str | None = option(
+        None, "Do share I of N, from 0, as one process of a job array.", group="Running", metavar="I/N"
+    )
     dry_run: bool = option(False, "Give the plan, and do nothing.", group="Running")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.record_limit < KIB:
             raise bad_option("max_record_bytes", "1K or more", self.max_record_bytes)
-        _ = self.filters
+        _ = self.filters, self.share
+
+    @property
+    def share(self) -> Slice | None:
+        return None if self.slice is None else Slice.parse(self.slice)
 
     @property
     def record_limit(self) -> int:

@@ -34,7 +34,7 @@ class Request(Intake):
     """Tokenizes `inputs` into the folder `out`, and opens the result. What is already there is not redone.
 
     `inputs` is a path, a glob or a list of them; an iterable of str or dict; or a table that exports an Arrow
-    stream. With `dry_run=True` the result is `{"plan": …}`, and no dataset.
+    stream. With `dry_run=True` the result is `{"plan": …}`, and with `slice=` it is a summary.
     """
 
     runner = "silo.preparing.run:prepare"

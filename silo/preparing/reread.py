@@ -109,6 +109,9 @@ class Rereader:
     def _checked_filters(self, given: transform.Function | str | None) -> list[Loaded]:
         """Gives those of the dataset's filters that are needed again. A kept record needs only its rewriting."""
         stored = self._provenance.recipe.filters
+        for each in (each for each in stored if filter_class(each.name).looks_back):
+            remedy = f"Apply {each.name} with clean, and prepare from its output"
+            raise self._refusal(f"what {each.name} removed from a record depends on all that came before", remedy)
         if not self._for_dropped:
             rewrites = any(filter_class(each.name).rewrites for each in stored)
             stored = [each for each in stored if rewrites and _bears_on_text(filter_class(each.name))]

@@ -79,6 +79,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     if facts:
         check_lengths(settled.task, facts)
     _refuse_to_move_spans(settled, filters)
+    _check_looking_back(settled, filters, stamps)
     if checks_specials := bool(facts) and specials.is_left_open(settled.task, first.earlier):
         for spellings in (Spellings(tokenizer.spec, settled.task.writable_tokens) for tokenizer in tokenizers):
             specials.check_prefixes(settled.task, spellings)
@@ -127,6 +128,22 @@ def _refuse_to_move_spans(settled: SettledTask, filters: list[Filter]) -> None:
                 f"{flag('filter', kind.name)} rewrites the text, so its labelled spans would point at other words. "
                 "Leave it out, or give the words as a list."
             )
+
+
+def _check_looking_back(settled: SettledTask, filters: list[Filter], stamps: Sequence[str]) -> None:
+    """Refuses a filter that goes by earlier records wherever it could not work, or would spoil the examples."""
+    names = [flag("filter", kind.name) for kind in filters if kind.looks_back]
+    if len(names) > 1:
+        raise OptionError(f"expected {names[0]} once, got it {len(names)} times")
+    if names and not settled.task.takes_documents:
+        raise OptionError(
+            f"{names[0]} is for the documents of text and clean. The records of {settled.task.name} share lines on "
+            "purpose, so use dedup on them."
+        )
+    if names and not all(stamps):
+        raise OptionError(
+            f"{names[0]} reads its input twice, which a pipe or an iterable cannot be. Save it to a file."
+        )
 
 
 def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Iterable[InputInfo]) -> None:

@@ -1,7 +1,7 @@
 """Which shards of earlier runs still hold, and which differences forbid going on without --overwrite."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -13,7 +13,7 @@ from silo.filters.user import used_files
 from silo.format import upgrade
 from silo.format.health import known_damage, visible_fault
 from silo.format.manifest import REVISION, Part, Provenance, Shard
-from silo.output.base import Output
+from silo.output.base import EarlierRun, Output
 from silo.phrases import NO_LIMIT
 from silo.preparing.differences import REMOVED, differences, follow_inputs
 from silo.preparing.resolve import ResolvedRequest
@@ -22,26 +22,16 @@ from silo.sources.cursor import Cursor, discard
 from silo.sources.inputs import Input
 
 
-def _earlier_runs(folder: Output[Any]) -> list[tuple[Provenance, list[Shard]]]:
-    """Gives the unfinished run and the finished one, as far as there are any."""
-    journal = folder.journal
-    earlier = [(journal.provenance, journal.shards)] if journal.provenance and journal.shards else []
-    if folder.manifest:
-        earlier.append((folder.manifest.provenance, folder.manifest.shards))
-    return earlier
-
-
-def conflict_with(folder: Output[Any], new: Provenance) -> str | None:
-    """Says how the dataset in a folder was asked for differently, if it was."""
-    if not (earlier := _earlier_runs(folder)):
-        return None
-    old, shards = earlier[-1]
-    if not folder.manifest:  # It may have stopped to ask how to read the labels.
-        old = replace(old, recipe=as_settled(old.recipe, new.recipe))
-    if not (found := _differences_in_request(old, shards, new)):
-        return None
-    state = "a dataset" if folder.manifest else "an unfinished dataset"
-    return f"holds {state} that was prepared differently: {'; '.join(found)}"
+def conflict_with(folder: Output[Any], new: Provenance, of_slices: Sequence[EarlierRun] = ()) -> str | None:
+    """Says how the dataset in a folder, or the work of a slice, was asked for differently, if it was."""
+    for old, shards in (*folder.earlier_runs()[-1:], *of_slices):
+        is_finished = folder.manifest is not None and old is folder.manifest.provenance
+        if not is_finished:  # It may have stopped to ask how to read the labels.
+            old = replace(old, recipe=as_settled(old.recipe, new.recipe))
+        if found := _differences_in_request(old, shards, new):
+            state = "a dataset" if is_finished else "an unfinished dataset"
+            return f"holds {state} that was prepared differently: {'; '.join(found)}"
+    return None
 
 
 def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenance) -> list[str]:
@@ -52,12 +42,14 @@ def _differences_in_request(old: Provenance, shards: list[Shard], new: Provenanc
     return found
 
 
-def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, skip_bad: bool) -> list[Shard]:
-    """Lists the earlier shards that still serve, in row order and numbered as the new inputs are.
+def reusable_shards(
+    folder: Output[Any], runs: list[EarlierRun], resolved: ResolvedRequest, *, skip_bad: bool
+) -> list[Shard]:
+    """Lists the shards of some runs in a folder that still serve, in row order and numbered as the new inputs are.
 
     Those of inputs without a stamp are yet to be compared.
     """
-    candidates = sorted(_candidates(folder, resolved, skip_bad), key=lambda shard: shard.position)
+    candidates = sorted(_candidates(folder, runs, resolved, skip_bad), key=lambda shard: shard.position)
     # An input that is divided among shards is read once for them all. Only a shard's ends can be such pieces.
     pieces = defaultdict(list)
     for shard in candidates:
@@ -85,10 +77,11 @@ def reusable_shards(folder: Output[Any], resolved: ResolvedRequest, *, skip_bad:
     return kept
 
 
-def _candidates(folder: Output[Any], resolved: ResolvedRequest, skip_bad: bool) -> Iterator[Shard]:
+def _candidates(
+    folder: Output[Any], earlier: list[EarlierRun], resolved: ResolvedRequest, skip_bad: bool
+) -> Iterator[Shard]:
     """Yields the shards that would do if their inputs' bytes are the same."""
     new = resolved.provenance
-    earlier = _earlier_runs(folder)
     damaged = known_damage(folder.path, [shard for _, shards in earlier for shard in shards])
     are_unchanged = used_files.checker()
     for old, shards in earlier:

@@ -20,8 +20,18 @@ from silo.sources.readers import format_by_suffix
 
 
 def prepare(request: Request, reporter: Reporter, host: Host) -> Outcome:
-    work = Preparing(request, resolve_request(request, reporter), reporter)
-    return _plan(request, work, reporter, host) if request.dry_run else carry_out(request, work, reporter, host)
+    resolved = resolve_request(request, reporter)
+    if request.dry_run:
+        return _plan(request, Preparing(request, resolved, reporter), reporter, host)
+    if request.share:
+        from silo.preparing.slice_work import prepare_slice
+
+        return prepare_slice(request, resolved, reporter, host)
+    if any(kind.looks_back for kind in resolved.filters):
+        from silo.preparing.repeats.work import PreparingWithoutRepeats
+
+        return carry_out(request, PreparingWithoutRepeats(request, resolved, reporter), reporter, host)
+    return carry_out(request, Preparing(request, resolved, reporter), reporter, host)
 
 
 def check_sources(request: Request, pending: Container[str]) -> None:

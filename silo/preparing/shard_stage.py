@@ -78,6 +78,8 @@ class Stretch:
     is_start_rough: bool = False
     rough_end_up_to: int | None = None
     """A rough offset stands for the end of the line that holds it. An end is sought no further than this."""
+    repeats: bytes = b""
+    """Which of its lines are copies of earlier ones, if a filter removes those."""
 
     def exact(self, give_up_bytes: int) -> "Stretch | None":
         """Moves its rough offsets to the ends of lines. It gives None if no line starts in it."""

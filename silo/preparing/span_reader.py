@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest
+
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
 from silo.engine.worker.protocol import Place, Report, Stopped, WorkOrder
 from silo.errors import ResourceError, StorageError
@@ -107,7 +109,10 @@ class SpanReader:
         stretch = self.order.stretches[index]
         digest, lines, in_rows = self._hasher.hexdigest(), self._chunker.lines, stretch.decoding.counts_rows
         end = stretch.start + (lines if in_rows else self.bytes_done - self._bytes_before)
-        return Part(stretch.input, stretch.start, end, digest, stretch.stamp, records, lines, stretch.last, in_rows)
+        repeats = xxh3_64_hexdigest(stretch.repeats) if stretch.repeats else ""
+        return Part(
+            stretch.input, stretch.start, end, digest, stretch.stamp, records, lines, stretch.last, in_rows, repeats
+        )
 
     def out_of_room(self, place: Place, what: str, needs_bytes: int, record: Weight | None = None) -> Stopped:
         record = record or self.large

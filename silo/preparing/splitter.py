@@ -9,10 +9,11 @@ from silo.engine.staging import StagedFile
 from silo.files.paths import file_blocks, is_far
 from silo.format.manifest import Shard
 from silo.phrases import MIB, NO_LIMIT
+from silo.preparing.gaps import Gap
 from silo.preparing.resolve import ResolvedRequest
 from silo.preparing.reuse import ends_as_before
 from silo.preparing.shard_stage import Stretch
-from silo.preparing.unfinished import Gap, UnfinishedInputs
+from silo.preparing.unfinished import UnfinishedInputs
 from silo.resources.planner import Plan
 from silo.sources.cursor import Cursor, Sink, discard
 from silo.sources.formats.text import scan_lines
@@ -34,7 +35,10 @@ class Splitter:
         scratch: Path,
         plan: Callable[[], Plan],
         on_shm_full: Callable[[], None],
+        cuts_gaps: bool = True,
     ) -> None:
+        """Without `cuts_gaps`, each gap becomes one stretch, whatever its size."""
+        self._cuts_gaps = cuts_gaps
         self._give_up_bytes, self._inputs, self._stamps = give_up_bytes, resolved.inputs, resolved.stamps
         self._plan, self._on_shm_full = plan, on_shm_full
         self._scratch, self._span = scratch, Span()
@@ -81,13 +85,13 @@ class Splitter:
         size = source.stored_size() or 0
         stop = size if end is None else end
         is_long = stop - start > self._plan().span_bytes * 1.1 > 2 * source.format.start
-        if is_long and is_far(source.location) and source.format.scanner() is scan_lines:
+        if is_long and self._cuts_gaps and is_far(source.location) and source.format.scanner() is scan_lines:
             yield from self._divide_roughly(start, stop, stop >= size, is_last_work)
             return
         while True:
             cut = stop
             room = self._tapered(stop - start) if is_last_work else self._room()
-            if stop - start > room * 1.1:
+            if stop - start > room * 1.1 and self._cuts_gaps:
                 target = start + room
                 begin = target if source.format.scans_from_anywhere and target > source.format.start else start
                 cursor = Cursor(file_blocks(source.location, begin, stop), source.format, begin)
@@ -107,7 +111,7 @@ class Splitter:
             cut, before = stop, layout.bytes_before(start)
             left = layout.bytes_before(stop) - before
             room = self._tapered(left) if is_last_work else self._room()
-            if left > room * 1.1:
+            if left > room * 1.1 and self._cuts_gaps:
                 cut = min(stop, max(start + 1, layout.row_at(before + room, within=room // 4)))
             size = layout.bytes_before(cut) - before
             self._add(start, cut, cut == layout.rows[-1], size, size, decoding=self._source.decoding)
@@ -148,8 +152,8 @@ class Splitter:
                 else:
                     # Stop where a finished shard starts, or an unconfirmed one may.
                     stops = [offset for offset in (*known, gap_end) if offset and start < offset >= cursor.offset]
-                    target = min(stops, default=NO_LIMIT)
-                    self._gave_up = not self._cut(cursor, start, min(target, start + room), staged.write)
+                    target = min([*stops, start + room if self._cuts_gaps else NO_LIMIT])
+                    self._gave_up = not self._cut(cursor, start, target, staged.write)
                     stored = source.stored_position(cursor.offset) - stored_start
                     self._add(start, cursor.offset, cursor.at_end, stored, staged_at=staged_at)
                     if not cursor.at_end:

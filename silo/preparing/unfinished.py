@@ -2,33 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import islice
 from typing import Literal
 
 from silo.encode.tokenizer import Tokenizer
 from silo.files.paged import Paged
 from silo.files.paths import client_bytes
 from silo.filters.chain import Loaded
-from silo.format.manifest import Shard
 from silo.phrases import GIB
+from silo.preparing.gaps import WHOLE, Gap, Gaps
 from silo.preparing.resolve import ResolvedRequest
 from silo.resources.planner import Costs
 from silo.sources.inputs import Input
 from silo.sources.streams import Decoding
 
-Gap = tuple[int, int | None]
-"""A range of decoded bytes that no shard covers. It ends with the input if its end is None."""
 _Reader = Literal["workers", "parent", "either"]
 _PLAIN = Decoding()
 _INPUTS_TO_TRY = 4
-_WHOLE: list[Gap] = [(0, None)]
 
 
 class UnfinishedInputs:
-    def __init__(self, resolved: ResolvedRequest, reusable: list[Shard], cpus: float, on_cluster: bool) -> None:
+    def __init__(self, resolved: ResolvedRequest, left: Gaps, cpus: float, on_cluster: bool) -> None:
         self._resolved, self._on_cluster = resolved, on_cluster
-        self.gaps = Paged(_find_gaps(len(resolved.inputs), reusable))
+        self.gaps = Paged(left)
         """The number and the gaps of each input that has any."""
         self._decoded_bytes: int | None = 0
         self._stored_bytes: int | None = 0
@@ -87,7 +83,7 @@ class UnfinishedInputs:
         """
         if (decoding := source.decoding) == _PLAIN or source.counts_rows:
             return "workers"
-        is_whole = decoding and gaps == _WHOLE
+        is_whole = decoding and gaps == WHOLE
         return "either" if is_whole and (self._on_cluster or (source.estimated_size() or 0) <= 2 * GIB) else "parent"
 
     def _add_size(self, source: Input, gaps: list[Gap], is_stream: bool) -> None:
@@ -97,27 +93,10 @@ class UnfinishedInputs:
             self._decoded_bytes, self._is_stored_as_decoded = None, False
             return
         self._is_stored_as_decoded &= stored == size
-        if source.counts_rows and gaps != _WHOLE:
+        if source.counts_rows and gaps != WHOLE:
             before = source.row_layout.bytes_before
             self._decoded_bytes += sum(before(end) - before(start) for start, end in gaps)
             return
         # The size of a stream is a guess, and must not make what is left of it look small.
         is_guess = is_stream or stored != size
         self._decoded_bytes += size if is_guess else sum((end or size) - start for start, end in gaps)
-
-
-def _find_gaps(inputs: int, shards: list[Shard]) -> Iterator[tuple[int, list[Gap]]]:
-    """Yields what no shard covers of each input. An input without a stamp must be read whatever shards there are."""
-    untouched = 0
-    for number, parts in groupby((part for one in shards for part in one.parts if part.stamp), lambda part: part.input):
-        yield from ((before, _WHOLE) for before in range(untouched, number))
-        gaps, done, untouched = list[Gap](), 0, number + 1
-        for part in parts:
-            if part.start > done:
-                gaps.append((done, part.start))
-            done = part.end
-        if not part.last:
-            gaps.append((done, None))
-        if gaps:
-            yield number, gaps
-    yield from ((number, _WHOLE) for number in range(untouched, inputs))

@@ -2,9 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -21,7 +24,12 @@ from silo.files.durable import temporary_name, writing
 from silo.files.paths import folder_at
 from silo.filters.chain import Loaded
 from silo.format.manifest import Shard
+from silo.output.base import EarlierRun, Output
+from silo.output.slices import Slices
 from silo.phrases import counted
+from silo.preparing import gaps
+from silo.preparing.gaps import Gaps
+from silo.preparing.places import place_in
 from silo.preparing.publish import FinishedShards, publish_dataset
 from silo.preparing.request import Request
 from silo.preparing.resolve import ResolvedRequest
@@ -33,34 +41,51 @@ from silo.report.account import label_notes, summary_lines
 from silo.report.advice import advice
 from silo.report.progress import Reporter
 from silo.resources.limits import detect_limits
-from silo.sources.read import place
 from silo.tasks.labelling.label_checks import label_advice
 
 
 class Preparing(Work, Target):
-    """It has one output, and so is its own target."""
+    """Prepares all that is left of the inputs. It has one output, and so is its own target."""
 
     def __init__(self, request: Request, resolved: ResolvedRequest, reporter: Reporter) -> None:
         super().__init__()
         self._request, self._resolved, self._reporter = request, resolved, reporter
         self.path, self.targets = folder_at(request.out), [self]
+        self._place_of_shards = self.path
+        self._slices = Slices(
+            self.path, cache(partial(reporter.notice, f"a slice of {self.path} is running; waiting for it"))
+        )
+        self._of_slices: list[EarlierRun] = []
         self._filters: list[Loaded] = []
+        self._fresh: list[Shard] = []
         self._finished: FinishedShards | None = None
         self._fell_back_to_disk = False
 
+    def claim(self, stack: ExitStack, on_wait: Callable[[], None]) -> None:
+        super().claim(stack, on_wait)
+        self._of_slices = self._slices.runs() if self.output.is_writable else []
+
+    @property
+    def owner(self) -> str:
+        return self.output.owner or next((run.provenance.owner for run in self._of_slices), "")
+
     def conflict(self) -> str | None:
-        return conflict_with(self.output, self._resolved.provenance)
+        return conflict_with(self.output, self._resolved.provenance, self._of_slices)
 
     def take_stock(self) -> bool:
-        self.start_from(reusable_shards(self.output, self._resolved, skip_bad=self._request.on_bad == "skip"))
+        self.start_from(self._reusable_in(self.output, self.output.earlier_runs() + self._of_slices))
         return bool(self._left.gaps)
 
-    def start_from(self, reusable: list[Shard]) -> None:
-        """Finds what is left to do beside some shards."""
+    def start_from(self, reusable: list[Shard], left: Gaps | None = None) -> None:
+        """Takes over some shards. What is `left` to do is all beside them, unless it is given."""
         self._reusable = reusable
         self._shards = [shard for shard in reusable if shard.parts[0].stamp]
+        left = gaps.beside(reusable, len(self._resolved.inputs)) if left is None else left
         cpus = self._request.worker_count or detect_limits().cpus
-        self._left = UnfinishedInputs(self._resolved, reusable, cpus, on_cluster=self._request.executor == "ray")
+        self._left = UnfinishedInputs(self._resolved, left, cpus, on_cluster=self._request.executor == "ray")
+
+    def _reusable_in(self, folder: Output[Any], runs: list[EarlierRun]) -> list[Shard]:
+        return reusable_shards(folder, runs, self._resolved, skip_bad=self._request.on_bad == "skip")
 
     def begin(self) -> None:
         self.output.begin(self._resolved.provenance, self._reusable, self._resolved.tokenizer_files)
@@ -76,22 +101,28 @@ class Preparing(Work, Target):
         return Demands(costs, self._left.stored_bytes(), {} if is_local else self._left.some_read_by_workers())
 
     def do(self, workers: Workers) -> None:
-        request, resolved, reporter = self._request, self._resolved, self._reporter
-        stage = ShardStage(
+        stage = self._stage(workers)
+        kept = f"; {counted(len(self._shards), 'finished shard')} kept" if self._shards else ""
+        self._reporter.note(f"plan: {workers.plan.describe()}{kept}")
+        with contextlib.closing(self._spans(stage, workers)) as spans:
+            workers.run(stage, spans, self._commit, self._where)
+        self._finish(workers)
+
+    def _stage(self, workers: Workers) -> ShardStage:
+        request, resolved = self._request, self._resolved
+        return ShardStage(
             settled=resolved.settled,
             tokenizers=[(each.spec, self._for_workers(each, workers)) for each in resolved.tokenizers],
             filters=[Loaded(kind, tables and self._shared(tables, workers)) for kind, tables in self._filters],
-            out=self.output.path,
+            out=self._place_of_shards,
             skip_bad=request.on_bad == "skip",
             max_record_bytes=request.record_limit,
             gives_up_early=request.max_bad_share < 0.5,
             in_shell=phrases.in_shell,
         )
-        self._fresh: list[Shard] = []
-        kept = f"; {counted(len(self._shards), 'finished shard')} kept" if self._shards else ""
-        reporter.note(f"plan: {workers.plan.describe()}{kept}")
-        with contextlib.closing(self._spans(stage, workers)) as spans:
-            workers.run(stage, spans, self._commit, self._where)
+
+    def _finish(self, workers: Workers) -> None:
+        resolved, reporter = self._resolved, self._reporter
         if resolved.slow_because:
             tell = reporter.notice if resolved.slow_because == NOT_COMPILED else reporter.note
             tell(f"encoded by tokenizers alone, which is slower: {resolved.slow_because}")
@@ -108,6 +139,10 @@ class Preparing(Work, Target):
             if not (is_published := self.output.is_published(resolved.provenance, self._reusable)):
                 self.begin()
         manifest = publish_dataset(request, resolved, self.output, self._finished, is_published)
+        # A run that had nothing to do leaves alone the slices of a job with other inputs.
+        is_other_job = is_published and not all(resolved.provenance.is_like(run.provenance) for run in self._of_slices)
+        if self.output.is_writable and not is_other_job:
+            self._slices.clear()
         for note in label_notes(manifest):
             self._reporter.note(note)
         warnings = advice(manifest, resolved.settled.schema, is_like_another=request.like is not None)
@@ -135,9 +170,11 @@ class Preparing(Work, Target):
                 workers.enter_context(tables.move_to_file(self.output.scratch))
         return tables
 
-    def _spans(self, stage: ShardStage, workers: Workers) -> Generator[Span, None, None]:
+    def _spans(self, stage: ShardStage, workers: Workers, cuts_gaps: bool = True) -> Generator[Span, None, None]:
         scratch, unconfirmed = self.output.scratch, [shard for shard in self._reusable if not shard.parts[0].stamp]
-        splitter = Splitter(self._resolved, stage.give_up_bytes, scratch, lambda: workers.plan, self._on_shm_full)
+        splitter = Splitter(
+            self._resolved, stage.give_up_bytes, scratch, lambda: workers.plan, self._on_shm_full, cuts_gaps
+        )
         with contextlib.closing(splitter.spans(self._left, unconfirmed, workers.check)) as found:
             for span_or_confirmed in found:
                 if isinstance(span_or_confirmed, Shard):
@@ -155,8 +192,7 @@ class Preparing(Work, Target):
         at = failure.error.place
         stretch = failure.attempts.span.stretches[at.stretch]
         parts = (part for shard in self._shards + self._fresh for part in shard.parts)
-        before = sum(part.lines for part in parts if part.input == stretch.input and part.start <= stretch.start)
-        return place(stretch.name, stretch.format, before + at.line)
+        return place_in(self._resolved.inputs[stretch.input], stretch, at.line, parts)
 
     def _on_shm_full(self) -> None:
         if not self._fell_back_to_disk:

@@ -185,6 +185,11 @@ class Task(Options):
         slot.holder[slot.key] = text
 
     @property
+    def takes_documents(self) -> bool:
+        """Whether each record is one text that stands alone, so that what it shares with others is no use."""
+        return False
+
+    @property
     def keeps_measures(self) -> bool:
         """Whether records get what the filters measure, as further fields."""
         return False

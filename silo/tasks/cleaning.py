@@ -38,6 +38,10 @@ class Cleaning(SeparateTexts, Task):
         return [self.field]
 
     @property
+    def takes_documents(self) -> bool:
+        return True
+
+    @property
     def keeps_measures(self) -> bool:
         return self.scores
 

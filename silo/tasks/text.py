@@ -33,6 +33,10 @@ class Text(SeparateTexts, Labelled):
     def fields_with_text(self) -> Sequence[str]:
         return [self.field]
 
+    @property
+    def takes_documents(self) -> bool:
+        return True
+
     def expectation(self) -> Expectation:
         has_columns = {*self.label_fields, *self.keep} - {*FILE_FIELDS, "text"} or self.field != "text"
         return Expectation(shape="table" if has_columns else "text", required=((self.field,),), record=self.record)

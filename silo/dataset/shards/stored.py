@@ -52,15 +52,15 @@ class StoredDataset:
         shards = self.manifest.shards
         self.size = sum(shard.size for shard in shards)
         self.row_starts: list[int] = offsets_of([shard.rows for shard in shards]).tolist()
-        self._record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
+        self.record_starts: list[int] = offsets_of([shard.counts.records for shard in shards]).tolist()
         self.derivation = self.manifest.provenance.derivation
         """How the dataset was derived from another, or None.
 
         The rows of a derived dataset store their record's number among all inputs, and not within the shard.
         """
         counts = [0 if self.derivation else shard.counts.input_records for shard in shards]
-        self._origin_starts: list[int] = offsets_of(counts).tolist()
-        self.is_numbered_as_input = self._origin_starts == self._record_starts
+        self.origin_starts: list[int] = offsets_of(counts).tolist()
+        self.is_numbered_as_input = self.origin_starts == self.record_starts
         self.labels = {column: LabelIndex(names) for column, names in self.manifest.labels.items()}
         self._mapped: dict[int, MappedShard] = {}
         self._locks: dict[int, threading.Lock] = {}
@@ -100,7 +100,7 @@ class StoredDataset:
 
     @property
     def record_count(self) -> int:
-        return self._record_starts[-1]
+        return self.record_starts[-1]
 
     @cached_property
     def schema(self) -> Schema:
@@ -208,7 +208,7 @@ class StoredDataset:
                         raise damaged("its checksum differs")
                     self._found_whole.add(checksum)
                 file = CheckedFile(path, size, pages, damaged)
-                firsts = self._record_starts[number], self._origin_starts[number]
+                firsts = self.record_starts[number], self.origin_starts[number]
                 return MappedShard(file, shard, firsts, self.labels)
             except (OSError, InputError) as error:
                 cause = error.__cause__ or error

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from silo.arrays import Array, Ragged, Segments, join, offsets_of
+from silo.dataset.contents.folding import hashes_between
 from silo.dataset.contents.groups import field_values
 from silo.dataset.contents.parts import PartIds, PartReader
 from silo.dataset.contents.records import Records
@@ -57,11 +58,15 @@ class Comparison(ABC):
         """What `parts` gives, unless that is no part of the text."""
         return []
 
-    def in_one_run(self, records: Records) -> Ragged:
+    def parts_to_compare(self, records: Records, numbers: Array) -> list[PartIds]:
+        """Gives the parts for a close look. `numbers` tell the records from all others in the search."""
+        return self.parts(records)
+
+    def in_one_run(self, records: Records, numbers: Array) -> Ragged:
         """Joins the texts of each record, and ends each one that is not empty with its part's separator."""
         answers = [number for number, part in enumerate(self.text_parts) if part.use == "answer"]
         ended = []
-        for number, part in enumerate(self.parts(records)):
+        for number, part in enumerate(self.parts_to_compare(records, numbers)):
             lengths = part.texts.lengths
             separator = np.array([FIRST_SEPARATOR + number + (OF_AN_ANSWER if number in answers else 0)], np.uint32)
             separators = Segments(separator, np.zeros_like(lengths), np.minimum(lengths, 1))
@@ -123,10 +128,17 @@ class ByIds(Comparison):
         return len(self.readers) == 1 and not self.labelled_by
 
     def parts(self, records: Records) -> list[PartIds]:
+        """Gives parts that depend on each record alone, so that its keys hold wherever it stands."""
+        return self._read(records, None)
+
+    def parts_to_compare(self, records: Records, numbers: Array) -> list[PartIds]:
+        return self._read(records, numbers)
+
+    def _read(self, records: Records, numbers: Array | None) -> list[PartIds]:
         found = [reader.read(records) for reader in self.readers]
         for part, unknown in zip(found, self.unknown_ids, strict=True):
             if unknown is not None:
-                _tell_apart(part.by_record, unknown, records.numbers)
+                _tell_apart(part.by_record, unknown, numbers)
         return found
 
     def excerpt(self, ids: Array) -> Excerpt:
@@ -192,9 +204,16 @@ class ByField(Comparison):
         return Excerpt(text=ids[:-1][:200].astype(np.uint8).tobytes().decode(errors="ignore"))
 
 
-def _tell_apart(ids: Ragged, unknown: int, numbers: Array) -> None:
-    """Replaces each unknown token by a number of its own, since two of them need not stand for the same text."""
+def _tell_apart(ids: Ragged, unknown: int, numbers: Array | None) -> None:
+    """Replaces each unknown token by a number of its own, since two of them need not stand for the same text.
+
+    That follows from its place and its record's number, or without `numbers` from its record's ids.
+    """
     places = np.flatnonzero(ids.values == unknown)
+    if not len(places):
+        return
+    if numbers is None:
+        numbers = hashes_between(ids.values, 4 * ids.offsets[:-1], 4 * ids.offsets[1:])
     owners = ids.offsets.searchsorted(places, "right") - 1
     own = hashed(hashed(0, numbers[owners]), places - ids.offsets[owners])
     ids.values[places] = _FIRST_UNKNOWN + (own >> np.uint64(34))

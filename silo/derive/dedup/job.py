@@ -1,7 +1,10 @@
 """The options of dedup."""
 
-from collections.abc import Container
+import os
+import re
+from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -10,10 +13,10 @@ from silo.derive.job import Derive
 from silo.errors import OptionError
 from silo.files import hub
 from silo.files.finding import find_files
-from silo.files.paths import folder_at
+from silo.files.paths import folder_at, location_of
 from silo.format.opening import is_dataset, read_manifest
 from silo.options import Name, Names, option
-from silo.phrases import flag
+from silo.phrases import bad_option, flag, listing
 from silo.sources.readers import format_by_suffix
 
 Threshold = Annotated[float, Meta(ge=0.1, le=1, description="a number from 0.1 to 1")]
@@ -24,17 +27,29 @@ def _several(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
 
 
+def _with_name(data: Any) -> tuple[str, Any]:
+    """Names a dataset after its folder, unless it is given as NAME=DIR."""
+    if isinstance(data, str) and (given := re.fullmatch(r"([\w.-]+)=(.+)", data)) and not os.path.exists(data):
+        return given[1], given[2]
+    path = data if isinstance(data, str | os.PathLike) else getattr(data, "path", None)
+    if path is None:
+        raise bad_option("data", "datasets or their folders", data)
+    return location_of(str(folder_at(path)), os.path.normpath).rpartition("/")[2], data
+
+
 @dataclass(frozen=True)
 class Dedup(Derive):
     """Copy a dataset without its duplicates, or without what leaks from a test set.
 
-    A record goes if an earlier one that stays is similar in every part, and has the same label or answer.
+    A record goes if an earlier one that stays is similar in every part, and has the same label or answer. Several
+    datasets are compared with each other too, and each is written to a folder of its own name inside `out`.
     """
 
     name = "dedup"
     runner = "silo.derive.dedup.run:dedup"
     example = "prepared -o distinct --threshold 0.8"
-    revision = 2
+    revision = 3
+    takes_several = True
 
     _: KW_ONLY
     threshold: Threshold | None = option(None, "The similarity from which a record goes.", unset="0.8", metavar="T")
@@ -43,6 +58,14 @@ class Dedup(Derive):
         (), "Compare only this part, such as prompt, and no labels. May be repeated.", metavar="PART", multiple=True
     )
     by: Name | None = option(None, "Compare only this kept field, such as a URL.", metavar="FIELD")
+    seen: Any = option(
+        (),
+        "Also remove what this dataset has, which stays as it is. May be repeated.",
+        read=_several,
+        metavar="DIR",
+        multiple=True,
+        whole_variable=True,
+    )
     against: Any = option(
         (),
         "Remove instead what quotes this test set: a dataset or a raw file. May be repeated.",
@@ -60,7 +83,7 @@ class Dedup(Derive):
         super().__post_init__()
         if self.threshold is not None and self.exact:
             raise OptionError(f"expected {flag('threshold')} or {flag('exact', True)}, got both")
-        for name in ("threshold", "on", "by"):
+        for name in ("threshold", "on", "by", "seen"):
             if self.against and getattr(self, name):
                 raise OptionError(f"{flag('against')} goes by shared words, not by {flag(name)}. Run dedup twice.")
         for name in ("threshold", "on"):
@@ -71,11 +94,35 @@ class Dedup(Derive):
         if self.run_length and (self.exact or not self.against):
             raise OptionError(f"{flag('run_length')} needs {flag('against')}, without {flag('exact', True)}")
 
+    @cached_property
+    def datasets(self) -> dict[str, Any]:
+        """What it reads, by the name of each one's output. A single dataset has no name."""
+        data = self.data if isinstance(self.data, os.PathLike) else getattr(self.data, "parts", self.data)
+        if not isinstance(data, Mapping | list | tuple):
+            return {"": data}
+        named = list(data.items() if isinstance(data, Mapping) else map(_with_name, data))
+        names = [name for name, _ in named]
+        for name in names:
+            if names.count(name) > 1 or not (isinstance(name, str) and re.fullmatch(r"[^./\0][^/\0]*", name)):
+                remedy = "Name each, as in web=data/web/prepared, or in Python with a dict."
+                raise OptionError(
+                    f"dedup: expected a folder's name for each output, got {listing(map(str, names))}. {remedy}"
+                )
+        if not named:
+            raise bad_option("data", "one dataset or more", self.data)
+        return dict(named)
+
+    def outputs(self) -> dict[str, str]:
+        folder = super().outputs()[""]
+        return {name: f"{folder}/{name}" if name else folder for name in self.datasets}
+
     def sources(self) -> list[Any]:
-        return [self.data, *self.against]
+        return [*self.datasets.values(), *self.seen, *self.against]
 
     def check_sources(self, pending: Container[str]) -> None:
-        super().check_sources(pending)
+        for data in (*self.datasets.values(), *self.seen):
+            if data not in pending:
+                read_manifest(folder_at(data))
         for test_set in self.against:
             if test_set in pending:
                 continue

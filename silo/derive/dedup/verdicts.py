@@ -1,53 +1,64 @@
 """Goes through the candidates in order, and compares each with the earlier ones that have stayed."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from silo import run_loops
-from silo.arrays import Array, slices
-from silo.dataset.contents.records import records_of
+from silo.arrays import Array
+from silo.derive.dedup.candidates import Candidates, Member
 from silo.derive.dedup.grouping import Chains
-from silo.derive.dedup.keys import Keys
-from silo.derive.dedup.shelf import Shelf
-from silo.derive.removals import SHOWN, Removals, largest
+from silo.derive.removals import SHOWN, largest
 from silo.files.on_disk import zeros
 from silo.format.manifest import Conflict, Duplicates, Excerpt, Group
 
 
-class Verdicts:
+def judge(members: list[Member], threshold: float, chains: Chains) -> "list[Verdicts]":
     """Removes each record that is like one which stays, and to which the chains link it.
 
-    The chains may number the records from 0, and those from `first_judged` on once more. Then the first are only
-    compared with, and only the others can go.
+    It gives the verdicts on each member that has removals.
     """
+    removals = next(member.removals for member in members if member.removals)
+    candidates, found = Candidates(members, chains, removals.scratch, removals.stack), []
+    entry_of = candidates.entry_of
+    for at, member in enumerate(members):
+        verdicts = Verdicts(candidates, at, threshold, chains.bands) if member.removals else None
+        first, stop = candidates.first_records[at : at + 2]
+        for numbers in candidates.linked(first, stop):
+            candidates.shelf.entries["previous"][entry_of[numbers]] = entry_of[chains.previous(numbers)]
+            if verdicts:
+                verdicts.judge(numbers - first, int(entry_of[numbers[0]]))
+        found += [verdicts] if verdicts else []
+    return found
 
-    def __init__(self, removals: Removals, keys: Keys, chains: Chains, first_judged: int = 0) -> None:
-        self._removals, self._chains, self._first_judged = removals, chains, first_judged
-        self._comparison, self._threshold = keys.comparison, keys.threshold
-        schema = removals.view.schema
+
+class Verdicts:
+    """What becomes of the candidates of one member."""
+
+    def __init__(self, candidates: Candidates, member: int, threshold: float, bands: int) -> None:
+        view, self._comparison, removals = candidates.members[member]
+        assert removals is not None
+        self.removals, self._candidates, self._member = removals, candidates, member
+        self._shelf, self._threshold, self._bands = candidates.shelf, threshold, bands
         # A page with another date is the same page, but a prompt with another question is another example.
-        self._heeds_phrases = len(schema.parts) > 1 or bool(schema.names("label", "word_label"))
-        self._store = removals.view.stores[0]
-        self._entry_of = zeros(removals.scratch, len(chains.is_linked) + 1, np.int64)  # The last stands for none.
-        count = 0
-        for numbers in self._linked():
-            self._entry_of[numbers] = count + 1 + np.arange(len(numbers))
-            count += len(numbers)
-        self._shelf = Shelf(removals.scratch, count, chains.bands)
-        removals.stack.enter_context(self._shelf.file)
-        self._matches = zeros(removals.scratch, count + 1, np.int64)
+        self._heeds_phrases = len(view.schema.parts) > 1 or bool(view.schema.names("label", "word_label"))
+        self._matches = zeros(removals.scratch, candidates.count + 1, np.int64)
         self._first_conflicts: list[int] = []
         self.conflicts = removals.new_listing()
         self.conflict_count = 0
 
-    def judge(self) -> None:
-        self._shelve()
-        for numbers in self._linked():
-            self._shelf.entries["previous"][self._entry_of[numbers]] = self._entry_of[self._chains.previous(numbers)]
-            if len(judged := numbers[numbers >= self._first_judged]):
-                self._judge(judged - self._first_judged, int(self._entry_of[judged[0]]))
+    def judge(self, records: Array, first: int) -> None:
+        """Judges some records, whose entries follow each other from `first` on."""
+        so_far = self._shelf.entries[: first + len(records)]
+        rule = self._threshold, self._heeds_phrases
+        run_loops.match_records(self._shelf.file.fileno(), so_far, self._bands, first, *rule)
+        entries = so_far[first:]
+        goes = entries["matched"] != 0
+        if self._comparison.spares_variants:
+            goes &= entries["origin"] != so_far["origin"][entries["matched"]]
+        self._remove(records[goes], entries[goes])
+        self._note_conflicts(first + np.flatnonzero((entries["conflict"] != 0) & ~goes))
 
     def findings(self) -> Duplicates:
         groups = [
@@ -57,37 +68,18 @@ class Verdicts:
         ]
         return Duplicates(groups, conflicts=list(map(self._conflict, self._first_conflicts)))
 
-    def _linked(self) -> Iterator[Array]:
-        is_linked = self._chains.is_linked
-        return filter(len, (part.start + np.flatnonzero(is_linked[part]) for part in slices(len(is_linked), 2**14)))
-
-    def _shelve(self) -> None:
-        comparison, is_linked, offset = self._comparison, self._chains.is_linked, self._first_judged
-        wanted = zeros(self._removals.scratch, self._store.record_count, bool)
-        np.logical_or(is_linked[: len(wanted)], is_linked[offset:], out=wanted)
-        columns = comparison.columns + [column.name for column in comparison.label_columns]
-        for records in records_of(self._removals.view, columns, wanted):
-            numbers = records.numbers + offset * is_linked[offset + records.numbers]
-            ids = comparison.in_one_run(records)
-            self._shelf.put(self._entry_of[numbers], ids, comparison.labels(records), records.origins)
-
-    def _judge(self, records: Array, first: int) -> None:
-        """Judges some records, whose entries follow each other from `first` on."""
-        so_far = self._shelf.entries[: first + len(records)]
-        rule = self._threshold, self._heeds_phrases
-        run_loops.match_records(self._shelf.file.fileno(), so_far, self._chains.bands, first, *rule)
-        entries = so_far[first:]
-        goes = entries["matched"] != 0
-        if self._comparison.spares_variants:
-            goes &= entries["origin"] != so_far["origin"][entries["matched"]]
-        self._remove(records[goes], entries[goes])
-        self._note_conflicts(first + np.flatnonzero((entries["conflict"] != 0) & ~goes))
-
     def _remove(self, records: Array, entries: Array) -> None:
         np.add.at(self._matches, entries["matched"], 1)
-        matched = map(self._store.origin, self._shelf.entries["origin"][entries["matched"]].tolist())
-        found = zip(matched, entries["similarity"].tolist(), strict=True)
-        self._removals.add(records, entries["origin"], ({"matched": other, "similarity": own} for other, own in found))
+        matched = self._candidates.named_origins(entries["matched"])
+        details = map(self._describe_match, matched, entries["similarity"].tolist())
+        self.removals.add(records, self._candidates.own_origins(self._member, entries), details)
+
+    def _describe_match(self, matched: tuple[int, tuple[str, int]], similarity: float) -> dict[str, Any]:
+        member, origin = matched
+        details, other = {"matched": origin, "similarity": similarity}, self._candidates.members[member].view
+        if other is not self.removals.view:
+            details["matched_in"] = str(other.stores[0].path).encode(errors="backslashreplace").decode()
+        return details
 
     def _note_conflicts(self, numbers: Array) -> None:
         self.conflict_count += len(numbers)
@@ -112,4 +104,4 @@ class Verdicts:
         return self._comparison.excerpt(self._shelf.ids(number))
 
     def _origin(self, number: int) -> tuple[str, int]:
-        return self._store.origin(int(self._shelf.entries["origin"][number]))
+        return next(self._candidates.named_origins(np.array([number])))[1]

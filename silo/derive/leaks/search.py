@@ -30,10 +30,10 @@ from silo.schema import Turn
 _FEWEST_TO_TELL = 20
 
 
-def without_leaks(view: View, tests: list[TestSet], run_length: int | None, place: Workplace) -> list[Chosen]:
+def without_leaks(view: View, tests: list[TestSet], run_length: int | None, place: Workplace) -> Chosen:
     """Chooses the rows that quote no test item. Without a `run_length`, only the records that equal an item go."""
     scratch = place.output.scratch
-    scan = Scan(view, place.step, place.output, place.workers)
+    scan = Scan(view, place, place.step.options, [test.content for test in tests])
     items = TestItems(scratch, tests)
     patterns = Patterns(scratch, items, run_length)
     # A model reads the results of tools and writes their calls, though a test item's own are no evidence.
@@ -53,7 +53,7 @@ def without_leaks(view: View, tests: list[TestSet], run_length: int | None, plac
     too_short = len(items.origins) - int(np.count_nonzero(patterns.has_pattern)) if run_length else 0
     counts = {"test_items": len(items.origins), "test_items_too_short": too_short}
     findings = Duplicates(leaks.largest_groups(), _most_leaked(view, removals.is_removed))
-    return [Chosen(rest, {"leaked": removals.count}, counts, findings, {DUPLICATES: removals.listing.blocks()})]
+    return Chosen(rest, {"leaked": removals.count}, counts, findings, {DUPLICATES: removals.listing.blocks()})
 
 
 @dataclass(frozen=True)

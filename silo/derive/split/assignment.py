@@ -16,10 +16,11 @@ from silo.dataset.contents.untraced_chats import chat_opening
 from silo.dataset.randomness import key_of
 from silo.dataset.shards.reader import values_of
 from silo.dataset.view import View
+from silo.derive.dedup.candidates import Member
 from silo.derive.dedup.comparisons import ByWords
 from silo.derive.dedup.grouping import Chains
 from silo.derive.dedup.keys import THRESHOLD, Keys
-from silo.derive.dedup.verdicts import Verdicts
+from silo.derive.dedup.verdicts import Verdicts, judge
 from silo.derive.removals import Removals, for_rows
 from silo.derive.scan import BYTES_AN_ID, BYTES_AN_ID_AS_WORDS, Scan
 from silo.derive.split.job import Split
@@ -41,10 +42,10 @@ def assign(view: View, request: Split, by_record: bool, place: Workplace) -> lis
     scratch = place.output.scratch
     # A view may lack the window that has a record's shared input.
     whole = view if by_record else with_all_windows(view)
-    scan = Scan(whole, place.step, place.output, place.workers)
     scanner = (
         _ByIds.of(view, _seed(view, request)) if by_record else _ByGroup.of(view, request.by, _seed(view, request))
     )
+    scan = Scan(whole, place, request.by, *scanner.settings)
     scan.run(scanner)
     try:
         parts = _parts_of_records(view, request, scanner, scan, scratch)
@@ -100,6 +101,10 @@ class _ByGroup:
         return cls(rule, Keys(ByWords(rule.reader), THRESHOLD), seed)
 
     @property
+    def settings(self) -> tuple[object, ...]:
+        return "by group", self.seed, self.rule.has_variants
+
+    @property
     def columns(self) -> list[str]:
         return self.rule.columns
 
@@ -130,6 +135,10 @@ class _ByIds:
         return cls(
             columns, sorted({each for name in columns for each in added_ids(view, name)}), chat_opening(view), seed
         )
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return "by ids", self.seed, self.added_ids, self.opening.tolist()
 
     def scan(self, records: Records) -> Array:
         sides = [_all_ids(values_of(records.rows.table[name])).segments() for name in self.columns]
@@ -215,6 +224,5 @@ def _find_leaks(removals: Removals, keys: Keys, scan: Scan, parts: Array, larges
                 yield np.column_stack([own[:, 0] + np.uint64(offset), own[:, _FIRST_KEY:]])
 
     chains = Chains(removals.scratch, numbered(), 2 * count, keys.count, linked_below=count)
-    verdicts = Verdicts(removals, keys, chains, first_judged=count)
-    verdicts.judge()
-    return verdicts
+    others, own = Member(removals.view, keys.comparison), Member(removals.view, keys.comparison, removals)
+    return judge([others, own], keys.threshold, chains)[0]

@@ -1,0 +1,160 @@
+"""The filter that removes the later copies of lines. `preparing/repeats/` finds which lines those are."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from silo.arrays import Array, Segments, join
+from silo.errors import InputError
+from silo.filters.base import Filter, Judging, Pass, Site
+from silo.filters.verdict import Shared, TextBatch, Verdict
+from silo.options import Positive, option
+from silo.texts import PADDING, Texts
+
+_CODE_START = re.compile(r"[ \t]|[#@<]|/[/*]|```|(?:from \S+ )?import |[\w.]+ *[-+|:]?= ")
+_CODE_ENDS = tuple("{}()[];:,\\")
+_SPEECH_STARTS = tuple("\"'“”‘„‚«»‹「『—―–")
+_WIDE = re.compile("[\u1100-\u11ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff]")
+"""Chinese, Japanese and Korean characters, each of which says as much as two letters or more."""
+_BYTES_A_LINE = 64
+"""The memory that finding and choosing lines takes for each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatedLines(Filter):
+    """Remove each line that stands earlier anywhere in the input. It reads the input twice."""
+
+    name = "repeated-lines"
+    example = "min_chars=20"
+    rewrites = True
+    looks_back = True
+
+    min_chars: Positive = option(40, "Shorter lines stay. A Chinese, Japanese or Korean character counts as two.")
+    spare_code: bool = option(True, "Lines stay that are indented, or start or end as code does.")
+    spare_dialogue: bool = option(True, "Lines stay that start with a quotation mark or a dash.")
+
+    def may_go(self, line: str) -> bool:
+        """Tells whether a line is removed if it is a copy."""
+        text = line.strip()
+        if len(text) < self.min_chars and len(text) + len(_WIDE.findall(text)) < self.min_chars:
+            return False
+        if self.spare_dialogue and text.startswith(_SPEECH_STARTS):
+            return False
+        return not (self.spare_code and (text.endswith(_CODE_ENDS) or _CODE_START.match(line)))
+
+    def as_pass(self, shared: Shared, site: Site) -> Pass:
+        return _Removing(self, site)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineHashes(RepeatedLines):
+    """What stands in the filter's place during the first reading."""
+
+    def as_pass(self, shared: Shared, site: Site) -> Pass:
+        return Hashing(self, site)
+
+
+class _Lines(NamedTuple):
+    """The lines of some texts. Both readings number the `long` ones alike, in the order in which they come."""
+
+    starts: Array
+    ends: Array
+    """Before the line feed, if there is one."""
+    long: Array
+    """The places of those that have enough bytes to be removed."""
+
+    @classmethod
+    def of(cls, batch: TextBatch, least: int) -> "_Lines":
+        bounds = np.asarray(batch.texts.bounds)
+        is_feed = np.frombuffer(batch.texts.data, np.uint8)[bounds[0] : bounds[-1]] == ord("\n")
+        needed = _BYTES_A_LINE * int(np.count_nonzero(is_feed))
+        batch.checkpoint(needed if needed > 2**23 else 0)
+        feeds = bounds[0] + np.flatnonzero(is_feed)
+        starts, ends = np.sort(np.append(bounds[:-1], feeds + 1)), np.sort(np.append(feeds, bounds[1:]))
+        return cls(starts, ends, np.flatnonzero(ends - starts >= least))
+
+    def contents(self, texts: Texts, places: Array) -> list[bytes]:
+        """Gives some lines without a carriage return at their end."""
+        starts, ends = self.starts[places], self.ends[places]
+        ends = ends - (np.frombuffer(texts.data, np.uint8)[ends - 1] == ord("\r"))
+        return list(map(texts.data.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+
+    def without(self, texts: Texts, places: Array) -> Texts:
+        """Gives the texts without some of their lines."""
+        # No line feed stands between a text's last line and the next text's first.
+        data, is_end = np.frombuffer(texts.data, np.uint8), np.append(self.starts[1:] == self.ends[:-1], True)
+        staying = np.delete(np.arange(len(self.starts)), places)
+        owners = (is_end.cumsum() - is_end)[staying]
+        is_followed = np.diff(owners, append=-1) == 0
+        lengths = self.ends[staying] - self.starts[staying] + is_followed
+        joined = join([Segments(data, self.starts[staying], lengths)], np.uint8)
+        bounds = joined.offsets[owners.searchsorted(np.arange(len(texts) + 1))]
+        return Texts(b"".join([joined.values.data, PADDING]), bounds)
+
+
+class Hashing(Judging):
+    """Writes 16 bytes for each long line."""
+
+    write: Callable[[bytes], object]
+
+    def __init__(self, kind: RepeatedLines, site: Site) -> None:
+        super().__init__(kind, self._hash, site)
+        self._least = kind.min_chars
+        self.counts: list[int] = []
+        """The long lines of each part so far."""
+
+    def begin_part(self, repeats: bytes) -> None:
+        self.counts.append(0)
+
+    def _hash(self, batch: TextBatch) -> Verdict:
+        lines = _Lines.of(batch, self._least)
+        self.write(b"".join(map(xxh3_128_digest, lines.contents(batch.texts, lines.long))))
+        self.counts[-1] += len(lines.long)
+        return Verdict()
+
+
+class _Removing(Judging):
+    def __init__(self, kind: RepeatedLines, site: Site) -> None:
+        super().__init__(kind, self._remove, site)
+        self._options = kind
+
+    def begin_part(self, repeats: bytes) -> None:
+        self._is_repeat = unpacked(repeats)
+        """Whether each long line that is still to come is a copy."""
+
+    def end_part(self) -> None:
+        if len(self._is_repeat):
+            raise other_lines()
+
+    def _remove(self, batch: TextBatch) -> Verdict:
+        lines = _Lines.of(batch, self._options.min_chars)
+        is_repeat, self._is_repeat = np.split(self._is_repeat, [len(lines.long)])
+        if len(is_repeat) < len(lines.long):
+            raise other_lines()
+        copies = lines.long[is_repeat]
+        contents = map(bytes.decode, lines.contents(batch.texts, copies))
+        going = copies[np.fromiter(map(self._options.may_go, contents), bool, len(copies))]
+        if not len(going):
+            return Verdict()
+        return Verdict(texts=lines.without(batch.texts, going), changes={"repeated_lines": len(going)})
+
+
+def packed(is_repeat: Array) -> bytes:
+    """Gives a bit for each line, and a set one that marks their end."""
+    return np.packbits(np.append(is_repeat, True)).tobytes()
+
+
+def unpacked(repeats: bytes) -> Array:
+    bits = np.unpackbits(np.frombuffer(repeats, np.uint8)).view(bool)
+    return bits[: len(bits) - 1 - int(bits[::-1].argmax())]
+
+
+def other_lines() -> InputError:
+    return InputError(
+        "repeated-lines: the second reading gave other lines than the first. The transform and the filters before it "
+        "must give the same text for a record each time."
+    )
