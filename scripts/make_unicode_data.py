@@ -34,9 +34,9 @@ GRAPHEME_CLASSES = {
 }
 
 
-def matching(pattern):
+def matching(pattern, text=EVERYTHING):
     split = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
-    return {character for piece, _ in split.pre_tokenize_str(EVERYTHING) for character in piece}
+    return {character for piece, _ in split.pre_tokenize_str(text) for character in piece}
 
 
 def splitting_into(count, splitter):
@@ -139,12 +139,17 @@ def main():
         "HAS_LOWERCASE": lowercase,
         "CANONICAL": canonical,
         "COMPATIBLE": compatible,
+        "HAN": matching(r"\p{Han}"),
+        "DECIMAL": matching(r"\d"),
+        "JOINS_DIGITS": matching(r"(?<=0)\B.", "".join(f"0{character} " for character in CHARACTERS)),
         "UNSTABLE": {
             *changes(normalizers.NFC()),
             *(character for character in CHARACTERS if canonical.get(character, character)[0] in joins_previous),
         },
     }
     classes = first_class(character_classes(bert_punctuation))
+    # The cuts for Kimi's pattern rely on this.
+    assert {classes.get(character) for character in flags["HAN"]} <= {"CASELESS", "MARK", "NUMBER", "SYMBOL"}
     graphemes = first_class({name: regex.findall(f"(?V1){of}", EVERYTHING) for name, of in GRAPHEME_CLASSES.items()})
 
     def properties(character):

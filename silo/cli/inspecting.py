@@ -50,6 +50,7 @@ class Inspection:
         lines = [(reason, f"the first {len(records):,} of {count:,}, as they were read")]
         for record in records:
             lines += [("", ""), ("origin", "record {1:,} of {0}".format(*record["origin"]))]
+            lines += [("url", record["url"])] if "url" in record else []
             lines += _text_lines("text", record["text"])
         return {"reason": reason, "count": count, "records": records}, lines
 

@@ -225,8 +225,7 @@ class View:
                     values[:start] = found[:0] if narrow is None else narrow[:start]
                     del narrow
                 values[start : (start := start + len(found))] = found
-            assert values is not None
-            self._measures[name] = self._selected(values)
+            self._measures[name] = self._selected(np.empty(0, np.uint8) if values is None else values)
         return self._measures[name]
 
     def lengths(self, column: str) -> Array:

@@ -66,7 +66,18 @@ _LATER = [
 ]
 _AT_WHITE_SPACE = [(SOLID, WHITE, ANY), _LAST_SPACE]
 _BERT_SIGN = ASCII_SIGN | Class.PUNCTUATION
+_CASED = Class.UPPER | Class.LOWER
+# A run of Han may hold numbers and symbols.
+_KIMI = [
+    (SOLID, Class.SPACE | Class.BLANK, ANY),
+    _LAST_SPACE,
+    (LETTER, Class.LINE_END | _BERT_SIGN ^ Class.APOSTROPHE, ANY),
+    (Class.LINE_END, SOLID, ANY),
+    (Class.NUMBER, WHITE | _CASED | _BERT_SIGN, ANY),
+    (_CASED | _BERT_SIGN, Class.NUMBER, ANY),
+]
 _BY_SPLITTER = {
+    "kimi": _KIMI,
     "gpt2": _GPT2,
     "deepseek": _LATER,
     **dict.fromkeys(("cl100k", "cl100k_with_marks", "o200k", "o200k_without_contractions"), _LATER + _NUMBERS),
@@ -74,15 +85,23 @@ _BY_SPLITTER = {
     "bert": [(SOLID, WHITE | _BERT_SIGN, ANY), (_BERT_SIGN, SOLID, ANY), _LAST_SPACE],
     "metaspace": [(WHITE | SOLID, Class.SPACE, ANY)],
 }
-_RUNS = ("numeric", "digits", "han_and_kana")
-"""The splitters that only split off runs of some characters. A pattern after them keeps its cuts."""
+_RUNS = ("numeric", "digits", "han_and_kana", "thousands", "punctuation", "punctuation_runs")
+"""The splitters that only split off runs of some characters. A pattern after them keeps most of its cuts."""
 
 
 def cuts_of_splitters(splitters: list[PreTokenizer]) -> list[Cut]:
-    for number, splitter in enumerate(splitters):
-        if splitter.kind not in _RUNS:
-            return _BY_SPLITTER.get(splitter.kind, []) if not number or splitter.kind != "metaspace" else []
-    return []
+    kinds = [splitter.kind for splitter in splitters]
+    at = next((at for at, kind in enumerate(kinds) if kind not in _RUNS), None)
+    if at is None or (at and kinds[at] == "metaspace"):
+        return []
+    cuts = _BY_SPLITTER.get(kinds[at], [])
+    if "thousands" in kinds[:at]:  # Whether digits are grouped depends on what follows them.
+        cuts = [
+            (before if after | WHITE == WHITE else before & ~Class.NUMBER, after, then) for before, after, then in cuts
+        ]
+    if {"punctuation", "punctuation_runs"} & {*kinds[:at]}:  # It leaves no space to a sign, and may join signs.
+        cuts = [(before, after, _CASED if then == WORD_START else then) for before, after, then in cuts]
+    return cuts
 
 
 def cuts_between_merges(joins: bytes, marks_spaces: bool, knows_every_letter: bool) -> list[Cut]:

@@ -145,7 +145,7 @@ def _byte_level_pattern(splitters: list[Step]) -> str | None:
         return None
     kinds = [_split_kind(step) for step in splitters[:-1] if step.get("type") != "Digits"]
     kinds += ["gpt2"] if splitters[-1].get("use_regex", True) else []
-    runs = {"digits", "han_and_kana"}
+    runs = {"digits", "han_and_kana", "thousands"}
     return kinds[-1] if kinds and set(kinds[:-1]) <= runs and kinds[-1] not in runs else None
 
 

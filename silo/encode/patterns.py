@@ -9,7 +9,7 @@ _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _CAPITAL, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _WHITE_SPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_DIGITS = {r"\p{N}": 1, r"\p{N}{1,3}": 3}
+_DIGITS = {r"\p{N}": 1, r"\p{N}{1}": 1, r"\p{N}{1,3}": 3, r"\p{N}+": 2**31 - 1}
 
 
 def _cl100k(digits: str, letter: str = r"\p{L}", sign: str = r"[^\s\p{L}\p{N}]") -> str:
@@ -21,6 +21,12 @@ def _o200k(digits: str, ending: str) -> str:
     return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_WHITE_SPACE}"
 
 
+def _kimi() -> str:
+    capital, small = (rf"{letters[:-1]}&&[^\p{{Han}}]]" for letters in (_CAPITAL, _SMALL))
+    words = f"{_LEAD}{capital}*{small}+{_CONTRACTION}?|{_LEAD}{capital}+{small}*{_CONTRACTION}?"
+    return rf"[\p{{Han}}]+|{words}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_WHITE_SPACE}"
+
+
 DEEPSEEK = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_WHITE_SPACE}"
@@ -30,6 +36,8 @@ _KNOWN = {
     GPT2: PreTokenizer("gpt2"),
     HAN_AND_KANA: PreTokenizer("han_and_kana"),
     DEEPSEEK: PreTokenizer("deepseek"),
+    _kimi(): PreTokenizer("kimi", 3),
+    r"\d{1,3}(?=(?:\d{3})*\b)": PreTokenizer("thousands"),
 } | {
     pattern: PreTokenizer(kind, most)
     for digits, most in _DIGITS.items()

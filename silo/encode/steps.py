@@ -42,6 +42,12 @@ def normalizers_of(step: Step) -> Iterator[Normalizer]:
             yield Normalizer("replace", old.encode(), new)
         case {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": str(new)}:
             yield Normalizer("replace_runs", b"  ", new)
+        case {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""}:
+            yield Normalizer("strip_spaces")
+        case {"type": "Replace", "pattern": {"Regex": r"\A▁"}, "content": str(new)}:
+            yield Normalizer("replace_at_start", "▁".encode(), new)
+        case {"type": "Replace", "pattern": {"Regex": r"\s{2,}|[\n\r\t]"}, "content": str(new)}:
+            yield Normalizer("replace_white_space", content=new)
         case {"type": "Precompiled", "precompiled_charsmap": str(encoded)} if encoded:
             blob = base64.b64decode(encoded, validate=True)
             trie_end = 4 + int.from_bytes(blob[:4], "little") // 4 * 4
@@ -65,7 +71,7 @@ class Splitting(NamedTuple):
 def splitting_of(steps: list[Step]) -> Splitting:
     so_far = Splitting([])
     for step in steps:
-        following = None if so_far.byte_level else _with_splitter(so_far, step)
+        following = (_with_splitter_of_bytes if so_far.byte_level else _with_splitter)(so_far, step)
         if following is None:
             raise _unknown("pre-tokenizer", step)
         so_far = following
@@ -78,6 +84,8 @@ def _with_splitter(so_far: Splitting, step: Step) -> Splitting | None:
             return so_far.then(PreTokenizer(_PLAIN_SPLITTERS[kind], keeps_gaps=False))
         case {"type": "Digits", "individual_digits": bool(individual)}:
             return so_far.then(PreTokenizer("numeric", most_digits=int(individual)))
+        case {"type": "Punctuation", "behavior": "Isolated" | "Contiguous" as behavior}:
+            return so_far.then(PreTokenizer("punctuation" if behavior == "Isolated" else "punctuation_runs"))
         case {"type": "Split", "pattern": {"Regex": str(regex)}, "behavior": behavior, "invert": bool(invert)}:
             splitter = known_pattern(regex)
             if splitter and (behavior == "Isolated" or (behavior == "Removed" and invert)):
@@ -93,6 +101,16 @@ def _with_splitter(so_far: Splitting, step: Step) -> Splitting | None:
             if prefix and (step.get("add_prefix_space") is not False or scheme == "never"):
                 kind = "unsplit_metaspace" if step.get("split") is False else "metaspace"
                 return so_far.then(PreTokenizer(kind), metaspace=mark, prefix=prefix)
+    return None
+
+
+def _with_splitter_of_bytes(so_far: Splitting, step: Step) -> Splitting | None:
+    """Adds a step that follows ByteLevel, and so sees each byte as a character."""
+    match step:
+        case {"type": "Digits", "individual_digits": bool(individual)}:
+            return so_far.then(PreTokenizer("numeric_bytes", most_digits=int(individual)))
+        case {"type": "Split", "pattern": {"Regex": "[0-9][0-9][0-9]"}, "behavior": "Isolated", "invert": False}:
+            return so_far.then(PreTokenizer("three_digits"))
     return None
 
 

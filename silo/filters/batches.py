@@ -215,7 +215,8 @@ class ParsedRecords(RecordBatch):
         for measures in verdict.measures:
             names = [rule.measure for rule in measures.rules]
             for place, values in zip(measures.places.tolist(), measures.values.round(6).tolist(), strict=True):
-                records[place].update(pair for pair in zip(names, values, strict=True) if not math.isnan(pair[1]))
+                found = (pair for pair in zip(names, values, strict=True) if not math.isnan(pair[1]))
+                records[place].update((name, int(value) if name.endswith("_count") else value) for name, value in found)
 
     def _replace(self, place: int, outcome: Drop | BadRecord) -> None:
         self.entries[place] = self.entries[place]._replace(record=outcome)

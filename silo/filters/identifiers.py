@@ -20,6 +20,10 @@ _DOMAIN = re.compile(
 _ENDING_OF_A_FILE = re.compile(
     r"(?i).*\.(png|jpe?g|gif|svg|webp|avif|ico|bmp|tiff?|pdf|css|[mc]?js|json|html?|php|mp[34]|service|tgz|gz)"
 )
+_BEFORE_A_GLUED_WORD = re.compile(
+    r"[a-z0-9.-]+\.[a-z]{2,}(?=[A-Z]\w*$)|[a-z0-9.-]+(?=\.(?!Com|Org|Net|Edu|Gov)[A-Z][a-z]{2,}$)"
+)
+"""A domain in small letters ends where a capital starts the next word or sentence."""
 _RESERVED_DOMAIN = re.compile(r"(?i)(.*\.)?example\.(com|org|net)")
 _PATH_AFTER_COLON = re.compile(r":[\w~/-]+/")
 
@@ -27,9 +31,13 @@ _IPV4 = re.compile(r"(?<![A-Za-z0-9_])(?<![A-Za-z0-9]\.)\d{1,3}(?:\.\d{1,3}){3}(
 _IPV6 = re.compile(r"(?<![0-9A-Za-z])[23][0-9A-Fa-f]{3}(?::[0-9A-Fa-f]{0,4}){2,7}(?![0-9A-Za-z])")
 _BEFORE_A_VERSION = re.compile(
     r"(?i)(\b(versi[oó]n(s|e|en)?|vers?|v|release|build|rev|revision|firmware|update|upgraded? to|patch|kernel|driver|"
-    r"sections?|sec|chapter|clause|paragraph|para|article|annex|table|figure|fig|rule|ec|abschnitt|kapitel|верси[яи])"
-    r"\.?( is| number| no\.?)?|§|版本|バージョン|[=<>~!]=)[\s:=\"'(]{0,3}$"
+    r"sections?|sec|chapter|clause|paragraph|para|article|annex|table|figure|fig|rule|ec|abschnitt|kapitel|"
+    r"chapitre|secci[oó]n|cap[ií]tulo|apartado|se[cç]{1,2}ão|sezione|capitolo|верси[яи]|раздел\w{0,2}|пункт\w{0,2}|п)"
+    r"\.?( is| number| no\.?)?|§|第|版本|バージョン|[=<>~!]=)[\s:=\"'(]{0,3}$"
 )
+_THOUSANDS = re.compile(r"\d{1,3}(\.\d{3}){3}")
+_CURRENCY = r"[$€£₺]|\b(?i:euros?|eur|usd|dollars?|rp|tl|kr|pesos|reais|rupiah|lira|đồng)\b"
+_CURRENCY_BEFORE, _CURRENCY_AFTER = re.compile(rf"(?:{_CURRENCY})\.?\s?$"), re.compile(rf"\s?(?:{_CURRENCY})")
 _OF_NETWORKS = re.compile(r"(?i)(address|client|from|gateway|host|ping|proxy|server|source) ")
 
 _CARD = re.compile(
@@ -68,22 +76,37 @@ def _emails(line: str) -> Found:
     """Finds each @, and grows the address from there."""
     at = line.find("@")
     while at >= 0:
-        domain = _DOMAIN.match(line, at + 1)
-        local = domain and _LOCAL_PART_REVERSED.match(line[max(0, at - 129) : at][::-1])
-        if domain and local and not (_ENDING_OF_A_FILE.fullmatch(domain[0]) or _RESERVED_DOMAIN.fullmatch(domain[0])):
-            is_repository = local[0] == "tig" and _PATH_AFTER_COLON.match(line, domain.end())
-            if not is_repository:
-                yield at - local.end(), domain.end(), EMAIL
+        domain = _domain_at(line, at + 1)
+        backwards = _LOCAL_PART_REVERSED.match(line[max(0, at - 129) : at][::-1]) if domain else None
+        if backwards and _is_address(backwards[0][::-1], domain, line[(end := at + 1 + len(domain)) : end + 80]):
+            yield at - backwards.end(), end, EMAIL
         at = line.find("@", at + 1)
+
+
+def _domain_at(line: str, start: int) -> str:
+    """Gives the domain that starts there, if one does, without a word that is glued to its end."""
+    found = _DOMAIN.match(line, start)
+    if glued := found and _BEFORE_A_GLUED_WORD.match(found[0]):
+        found = _DOMAIN.fullmatch(glued[0])
+    return found[0] if found else ""
+
+
+def _is_address(local: str, domain: str, following: str) -> bool:
+    """Tells an address from a file's name, a package's version, a product of matrices and a repository."""
+    if _ENDING_OF_A_FILE.fullmatch(domain) or _RESERVED_DOMAIN.fullmatch(domain) or re.match(r"\d+\.\d+\.\d", domain):
+        return False
+    is_product = len(local) == 1 and re.fullmatch(r"\w\.(?!com|org|net|edu|gov)\w{3,}", domain)
+    return not (is_product or (local == "git" and _PATH_AFTER_COLON.match(following)))
 
 
 def _ips(line: str) -> Found:
     for found in _IPV4.finditer(line) if line.count(".") >= 3 else ():
-        if _is_public(found[0]) and not _is_version(line, found):
+        if _is_public(found[0]) and not (_is_version(line, found) or _is_money(line, found)):
             yield *found.span(), IPV4
     for found in _IPV6.finditer(line) if line.count(":") >= 2 else ():
         address = found[0] if found[0].endswith("::") else found[0].rstrip(":")
-        if _is_public(address):
+        is_slice = re.fullmatch(r"\d+::\d*", address)  # As in a[2000::2]
+        if _is_public(address) and not is_slice:
             yield found.start(), found.start() + len(address), IPV6
 
 
@@ -106,6 +129,13 @@ def _is_version(line: str, found: re.Match[str]) -> bool:
     product = re.search(r"\b[A-Z][a-z]\w+ $", before)  # As in Firefox 2.0.0.16
     follows_a_product = is_low and ".0." in found[0] and product and not _OF_NETWORKS.fullmatch(product[0])
     return bool(is_heading or is_in_a_name or follows_a_product or _BEFORE_A_VERSION.search(before))
+
+
+def _is_money(line: str, found: re.Match[str]) -> bool:
+    """Tells whether four numbers are one amount, with full stops between its thousands."""
+    before = line[max(0, found.start() - 12) : found.start()]
+    has_currency = _CURRENCY_BEFORE.search(before) or _CURRENCY_AFTER.match(line, found.end())
+    return bool(has_currency and _THOUSANDS.fullmatch(found[0]))
 
 
 def _cards(line: str) -> Found:

@@ -11,6 +11,8 @@ from silo.phrases import MIB
 
 _STRETCH = re.compile(r".{1,20000}(?:$|(?<=[ -~]{2})(?=[ -~]))|.{1,20000}", re.DOTALL)
 """A long line is mended in stretches, which end inside ASCII where they can."""
+_SOUND = re.compile(r"((?<=[A-Z])Ã(?:[”»’›…](?![^\W\d])|\xa0)|(?<![^ -@\t\xa0])(?:Å[²³]|Ø[¼½¾])(?![^ -@\s]))")
+"""Right text that ftfy takes for mojibake: Portuguese capitals before a mark, square ångströms, a diameter."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,9 @@ class Mojibake(Filter):
             changes: Counter[str] = Counter()
 
             def mended(line: str) -> str:
-                new = "".join(map(ftfy.fix_encoding, _STRETCH.findall(line)))
+                pieces = _SOUND.split(line)
+                pieces[::2] = ("".join(map(ftfy.fix_encoding, _STRETCH.findall(piece))) for piece in pieces[::2])
+                new = "".join(pieces)
                 changes["mojibake_lines"] += new != line
                 return new
 

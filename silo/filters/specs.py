@@ -23,11 +23,16 @@ from silo.options import essence, without_defaults
 from silo.phrases import bad_option, excerpt, flag, listing
 
 _BETWEEN_OPTIONS = re.compile(r",\s*(?=[A-Za-z][\w-]*=)")
+_YES_OR_NO = {"true": True, "on": True, "false": False, "off": False}
 
 
 def parse(spec: str) -> Filter:
     """Reads NAME or NAME:OPTION=VALUE,OPTION=VALUE."""
     name, _, rest = (part.strip() for part in spec.partition(":"))
+    if name.partition(",")[0] in FILTERS and "," in name:
+        raise OptionError(
+            f"{flag('filter', spec)}: expected one filter. Give {flag('filter')} for each, in their order."
+        )
     if name not in FILTERS:
         raise bad_option("filter", f"one of {', '.join(FILTERS)}, with any options after a colon", spec)
     kind, shown = filter_class(name), flag("filter", spec)
@@ -64,8 +69,10 @@ def _typed(text: str, kind: Any) -> Any:
     """Reads a value as its option's type. Where it is none, the option's own check says so."""
     if kind is Sequence:
         return [item for item in re.split(r"[+,]", text) if item]
+    if kind is bool:
+        return _YES_OR_NO.get(text.lower(), text)
     try:
-        return json.loads(text.lower()) if kind is bool else kind(text) if kind in (int, float) else text
+        return kind(text) if kind in (int, float) else text
     except ValueError:
         return text
 

@@ -19,7 +19,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     owned: list[str] = []
     """Files that silo wrote or is about to write, and so may delete."""
     finished: dict[str, int] = {}
-    """The size of each file that holds a unit's result and is no shard. Its name says what it was made from."""
+    """The size of each finished file that is no shard, by its name. That name says what it was made from."""
 
 
 @dataclass

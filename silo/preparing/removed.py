@@ -26,17 +26,28 @@ def dropped_records(folder: Folder, manifest: Manifest, reason: str, most: int) 
     summary = manifest.summary
     known = [*summary.removed, *(name for name in _BY_SEARCH if manifest.duplicates and summary.dropped.get(name))]
     if reason not in known:
-        why = f"{excerpt(reason)} is only counted" if reason in summary.dropped else f"got {excerpt(reason)}"
+        why = (
+            f"{excerpt(reason)} is only counted, as no filter gave it"
+            if reason in summary.dropped
+            else f"got {excerpt(reason)}"
+        )
         raise OptionError(f"{folder}: expected a reason under which it lists records ({listing(known, 40)}), but {why}")
     lines = file_lines(folder / (REMOVED if reason in summary.removed else DUPLICATES))
     listed = (entry for entry in map(msgspec.json.decode, lines) if entry.get("reason", reason) == reason)
     entries = list(islice(listed, most))
-    texts = texts_at(folder, manifest, [tuple(entry["origin"]) for entry in entries if "text" not in entry])
-    return [entry | {"reason": reason, "text": entry.get("text") or texts[tuple(entry["origin"])]} for entry in entries]
+    found = _shown_at(folder, manifest, [tuple(entry["origin"]) for entry in entries if "text" not in entry])
+    return [entry | {"reason": reason} | found.get(tuple(entry["origin"]), {}) for entry in entries]
 
 
 def texts_at(folder: Folder, manifest: Manifest, origins: Iterable[Origin]) -> dict[Origin, str]:
-    """Reads some records again from the inputs. Raises DatasetError if those are gone or have changed."""
+    return {origin: shown["text"] for origin, shown in _shown_at(folder, manifest, origins).items()}
+
+
+def _shown_at(folder: Folder, manifest: Manifest, origins: Iterable[Origin]) -> dict[Origin, dict[str, str]]:
+    """Reads the `text` and any `url` of some records again.
+
+    Raises DatasetError if the inputs are gone or have changed.
+    """
 
     def refusal(cause: str, remedy: str) -> DatasetError:
         return DatasetError(f"{folder}: its records cannot be shown, as {cause}. {remedy or 'Give it a file'}.")
@@ -51,5 +62,7 @@ def texts_at(folder: Folder, manifest: Manifest, origins: Iterable[Origin]) -> d
             inputs.check(place)
             for number, record in enumerate(islice(inputs.records(place), max(numbers) + 1)):
                 if number in numbers:
-                    found[info.name, number] = settled.text_of(record) if isinstance(record, dict) else ""
+                    own = record if isinstance(record, dict) else {}
+                    address = {"url": own["url"]} if isinstance(own.get("url"), str) else {}
+                    found[info.name, number] = {"text": settled.text_of(own) if own else ""} | address
     return found

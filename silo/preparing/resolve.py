@@ -1,6 +1,7 @@
 """All that is found out before the output folder is touched: tokenizers, inputs and open options."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from silo.files.paged import Paged
 from silo.files.paths import Folder, folder_at, location_of
 from silo.filters import specs
 from silo.filters.base import Filter
-from silo.format.layout import is_datasets_own
+from silo.format.layout import MANIFEST, is_datasets_own
 from silo.format.manifest import InputInfo, Provenance, Settings
 from silo.phrases import flag
 from silo.preparing.inherit import Choices, check_cleaning, choose, with_present_fields
@@ -22,10 +23,12 @@ from silo.preparing.sample import first_records
 from silo.preparing.transform_trial import TransformTrial
 from silo.report.progress import Reporter
 from silo.sources.inputs import Input, stamps_of
-from silo.sources.resolve import resolve_inputs
+from silo.sources.resolve import Paths, resolve_inputs
 from silo.tasks import specials
 from silo.tasks.base import SettledTask
 from silo.tasks.settle import check_lengths, expectation, settle, with_fields
+
+_FEW_INPUTS = 100
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     wanted = expectation(choices.task, has_transform=has_transform, may_lack_kept=choices.inherits_kept)
     wanted = with_fields(wanted, [kind.field for kind in filters])
     out, is_aligned = folder_at(request.out), choices.task.takes_two_files(has_transform)
+    _refuse_to_read_the_output(request.inputs, out)
     inputs = resolve_inputs(
         request.inputs,
         choices.reading,
@@ -144,6 +148,13 @@ def _check_looking_back(settled: SettledTask, filters: list[Filter], stamps: Seq
         raise OptionError(
             f"{names[0]} reads its input twice, which a pipe or an iterable cannot be. Save it to a file."
         )
+
+
+def _refuse_to_read_the_output(inputs: object, out: Folder) -> None:
+    for given in inputs[:_FEW_INPUTS] if isinstance(inputs, Paths) else [inputs]:
+        is_named = isinstance(given, str | os.PathLike) and location_of(os.fspath(given)) == location_of(str(out))
+        if is_named and (out / MANIFEST).exists():
+            raise OptionError(f"{given} is the input, and the run would replace it. Choose another {flag('out')}.")
 
 
 def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Iterable[InputInfo]) -> None:

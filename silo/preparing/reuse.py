@@ -23,8 +23,8 @@ from silo.sources.inputs import Input
 
 
 def conflict_with(folder: Output[Any], new: Provenance, of_slices: Sequence[EarlierRun] = ()) -> str | None:
-    """Says how the dataset in a folder, or the work of a slice, was asked for differently, if it was."""
-    for old, shards in (*folder.earlier_runs()[-1:], *of_slices):
+    """Says how the dataset in a folder, or else the unfinished work there, was asked for differently, if it was."""
+    for old, shards in (*folder.earlier_runs()[-1:], *(() if folder.manifest else of_slices)):
         is_finished = folder.manifest is not None and old is folder.manifest.provenance
         if not is_finished:  # It may have stopped to ask how to read the labels.
             old = replace(old, recipe=as_settled(old.recipe, new.recipe))

@@ -2,31 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from silo.arrays import Array
-from silo.engine.worker.memory import OutOfRoom
+from silo.engine.worker.memory import MemoryGuard, OutOfRoom
 from silo.engine.worker.protocol import Place, Report, WorkOrder
 from silo.files.paged import Paged
 from silo.filters.batches import BareTexts, Entry, ParsedRecords
+from silo.filters.chain import Chain
 from silo.filters.drop import Drop
 from silo.filters.tally import Tally
 from silo.format.manifest import Part
 from silo.output.base import PendingShard
 from silo.preparing.bookkeeping import Books, Origin
-from silo.preparing.span_reader import Portion, SpanReader
+from silo.preparing.shard_stage import ShardStage
+from silo.preparing.span_reader import Appetite, Portion, SpanReader
 from silo.sources.base import BadRecord, FieldTexts, Parsed, PassedOver
 from silo.tasks.kept import TextsWithKept
 from silo.tasks.ledger import EMPTY, Dropped
-
-if TYPE_CHECKING:
-    from silo.preparing.shard_maker import ShardMaker
+from silo.tasks.rows import RowMaker
 
 _RECORDS_TO_TRY = 1000
 """Skipping a bad record is suggested only if one of the next so many is sound."""
 _FILTERED_AT_ONCE = 1024
+
+
+class Equipment(Protocol):
+    """What a worker keeps from span to span."""
+
+    @property
+    def stage(self) -> ShardStage: ...
+
+    memory: MemoryGuard
+    rows: RowMaker
+    filters: Chain
+    appetite: Appetite
 
 
 class Sink(Protocol):
@@ -41,14 +53,16 @@ class Sink(Protocol):
 
 class SpanFeeder:
     def __init__(
-        self, maker: "ShardMaker", order: WorkOrder, staged: int | None, report: Report, pending: PendingShard[Any]
+        self, equipment: Equipment, order: WorkOrder, staged: int | None, report: Report, pending: PendingShard[Any]
     ) -> None:
-        self._maker, self._order = maker, order
+        self._equipment, self._order = equipment, order
         # A filter that rewrites the text does so in a kept field of that name too.
-        keeps_filtered = maker.filters and maker.rows.text_field in maker.stage.settled.task.keep
-        bare_field = None if maker.filters.needs_records or keeps_filtered else maker.rows.text_field
-        self.reader = SpanReader(maker.stage, order, staged, report, maker.memory, maker.appetite, bare_field)
-        self.books = Books(maker.stage, order, pending, lambda: self.reader.bytes_done)
+        keeps_filtered = equipment.filters and equipment.rows.text_field in equipment.stage.settled.task.keep
+        bare_field = None if equipment.filters.needs_records or keeps_filtered else equipment.rows.text_field
+        self.reader = SpanReader(
+            equipment.stage, order, staged, report, equipment.memory, equipment.appetite, bare_field
+        )
+        self.books = Books(equipment.stage, order, pending, lambda: self.reader.bytes_done)
         self.tally = Tally(self.books.counts)
         self._texts: dict[int, str] = {}
         """Of the records that are being filtered, by their numbers, if those that go are listed with their text."""
@@ -60,12 +74,12 @@ class SpanFeeder:
 
     def _read(self, index: int) -> Part:
         self.books.begin_part()
-        self._maker.filters.begin_part(self._order.stretches[index].repeats)
+        self._equipment.filters.begin_part(self._order.stretches[index].repeats)
         with self.reader.reading(index):
             for portion in self.reader.portions(index, before_unusual=self._sink.flush):
                 self._take(portion)
                 del portion  # The next chunk is read without this one in memory.
-        self._maker.filters.end_part()
+        self._equipment.filters.end_part()
         return self.reader.part(index, self.books.records_of_part)
 
     def _take(self, portion: Portion) -> None:
@@ -86,7 +100,7 @@ class SpanFeeder:
         counts.records += found.records
         counts.drop(EMPTY.reason, found.records - len(found.texts))
         batch = BareTexts(self._order.stretches[place.stretch].name, found.texts, lines, numbers)
-        for passed in self._maker.filters.run(batch):
+        for passed in self._equipment.filters.run(batch):
             self.tally.add(passed.findings)
             for line, number, reason in sorted(passed.dropped):
                 text = found.texts[int(numbers.searchsorted(number))] if self.books.lists_texts(place.stretch) else ""
@@ -98,14 +112,14 @@ class SpanFeeder:
 
     def _take_records(self, parsed: Parsed, place: Place) -> None:
         """Takes from each record what the task needs."""
-        counts, books, sink, extract = self.books.counts, self.books, self._sink, self._maker.rows.extract
+        counts, books, sink, extract = self.books.counts, self.books, self._sink, self._equipment.rows.extract
         one_by_one = self._order.one_by_one and self.reader.is_suspect(place)
         sink.expect(one_by_one)
         last_number, numbered = -1, enumerate(parsed, counts.input_records)
         entries: Iterator[tuple[int, int, Any]] = ((place.line + line, at, record) for at, (line, record) in numbered)
         if one_by_one:
             entries = self._announced(entries, place.stretch)
-        if self._maker.filters:
+        if self._equipment.filters:
             entries = self._filtered(entries, place.stretch, 1 if one_by_one else _FILTERED_AT_ONCE)
         for line, number, record in entries:
             origin = (place.stretch, line, number, counts.records)
@@ -140,18 +154,18 @@ class SpanFeeder:
             yield entry
 
     def _filtered(self, entries: Iterator[tuple[int, int, Any]], stretch: int, at_once: int) -> Iterator[Entry]:
-        source, settled = self._order.stretches[stretch].name, self._maker.stage.settled
+        source, settled = self._order.stretches[stretch].name, self._equipment.stage.settled
         self._texts = {}
         while some := list(map(Entry._make, islice(entries, at_once))):
             if self.books.lists_texts(stretch):
                 sound = (entry for entry in some if isinstance(entry.record, dict))
                 self._texts = {number: settled.text_of(record) for _, number, record in sound}  # type: ignore[arg-type]
-            for passed in self._maker.filters.run(ParsedRecords(source, some, settled)):
+            for passed in self._equipment.filters.run(ParsedRecords(source, some, settled)):
                 self.tally.add(passed.findings)
                 yield from passed.entries
 
     def _is_usable(self, record: Any) -> bool:
         try:
-            return isinstance(record, dict) and type(self._maker.rows.extract(record)) is not Dropped
+            return isinstance(record, dict) and type(self._equipment.rows.extract(record)) is not Dropped
         except BadRecord:
             return False

@@ -28,7 +28,7 @@ _DECODED = "decoded text"
 
 def describe(data: Dataset, rows: int) -> dict[str, Any]:
     view = data._view
-    columns = view.schema.names("ids", "id_lists")
+    columns = view.schema.names("ids", "id_lists") if len(view) else []
     shares = list(PERCENTILES.values())
     percentiles = {name: np.percentile(view.lengths(name), shares, method="lower") for name in columns}
     findings = view.manifest.duplicates or Duplicates([])

@@ -49,7 +49,10 @@ def records_of_input(source: Input, limit: int) -> Iterator[Record]:
 
 
 def parsed_records(source: Input, limit: int, skips: bool = False) -> Iterator[tuple[int, int, Record | BadRecord]]:
-    """Yields each record with its chunk's line and its own there. With `skips`, it reads on past one too large."""
+    """Yields each record with the line at which its chunk starts, and its own line in that chunk.
+
+    With `skips`, it reads on past a record that is over the `limit`.
+    """
     chunker = Chunker(source.format, lambda: min(limit, MIB), lambda size: size <= limit, NO_LIMIT if skips else limit)
     for chunk in chunker.chunks(source.blocks(), source.format.start, is_last=True):
         parsed = [(0, too_large(limit))] if chunk.data is None else source.format.parse(chunk.data, chunk.last)

@@ -13,7 +13,7 @@ class Weight:
     character_bytes: int = 1
     """What a byte of it may take as a str, with the parser's copies on the way there."""
     object_bytes: int = 0
-    """An object for each item of a list."""
+    """The memory of the objects that parsing makes, such as one for each item of a list."""
     unspaced: int = 0
     """No run of it without a space is longer."""
     _run: int = 0

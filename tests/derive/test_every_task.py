@@ -125,7 +125,7 @@ def check_predictions(data):
 def check_every_command(data, folder):
     """Each runs as its help shows. What it writes has only rows that it was given, or it says why it cannot."""
     rows = set(map(str, data))
-    for name in JOBS:
+    for name in (name for name in JOBS if job_class(name).source_name == "data"):
         _, _, out, *options = job_class(name).example.split()
         done = commands.run(name, data.path, "-o", folder / name / out, *options, "--json", status=None)
         assert done.returncode == 0 or "keeps every column" in done.stderr, done.stderr

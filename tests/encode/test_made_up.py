@@ -32,7 +32,7 @@ def test_every_short_string_is_split_alike(name):
     encoder, expected = both_encoders(tokenizer_json(wordpiece(), splitters=SPLITTERS[name]))
     alphabet, rng = " \n\tAs中\u03011'/.“€\x01", random.Random(0)
     texts = ["".join(letters) for length in range(4) for letters in product(alphabet, repeat=length)]
-    texts += made_up_texts(rng, [*alphabet, *"  \r\xa0lLrRvVeEdDmMtTſ12ʰ"], 6000, most=12)
+    texts += made_up_texts(rng, [*alphabet, *"  \r\xa0lLrRvVeEdDmMtTſ12ʰ〇⺀²٣_"], 6000, most=12)
     assert encoder.slow_because is None
     assert_exact(encoder, expected, texts)
 

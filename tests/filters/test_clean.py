@@ -149,3 +149,9 @@ def test_the_page_shows_what_other_thresholds_would_drop(tmp_path):
     assert expected.items() <= shown.items()
     assert "This one passes" in page and "This one is dropped" in page
     assert SCRIPT not in page and "&lt;script&gt;" in page
+
+
+def test_a_cleaned_folder_is_not_its_own_output(tmp_path, records):
+    silo.clean(write(tmp_path / "in.jsonl", records), tmp_path / "out", filter=SPEC)
+    done = commands.run("clean", tmp_path / "out", "-o", tmp_path / "out", "--filter", "pii", status=2)
+    assert "is the input, and the run would replace it" in done.stderr

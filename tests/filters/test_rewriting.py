@@ -15,6 +15,12 @@ REPLACED = [
     ("mailto:{}?subject=x", "josé@garza.es", EMAIL),
     ("请联系{}了解详情", "li@heron.cn", EMAIL),
     ("'{}'", "A_1@XN--P1AI.RU", EMAIL),
+    ("Ask {}.Then wait", "ann@heron.org", EMAIL),
+    ("Mail: {}DRKBerlin", "info@drk.de", EMAIL),
+    ("{}", "Ann@Heron.Museum", EMAIL),
+    ("{}", "ann@heron.Com", EMAIL),
+    ("{}", "x@y.org", EMAIL),
+    ("{}", "12345@163.com", EMAIL),
     ("It came from {}.", "93.184.216.34", IPV4),
     ("http://{}:8080/", "93.184.216.34", IPV4),
     ("Server {} is up", "8.8.8.8", IPV4),
@@ -41,6 +47,10 @@ LEFT = [
     "@heron said a@b, react@18.2.0, meet @ noon.today",
     "git@github.com:heron/silo.git",
     "someone@example.com",
+    "y = a[2000::2] + W@x.data; npm i pkg@1.0.0-beta.rc",
+    "Great day@home.Then we left",
+    "см. раздел 4.2.1.3, 见第4.2.1.3节, voir le chapitre 4.2.1.3",
+    "Es kostet 1.200.100.100 Euro, o R$ 2.150.200.100",
     "4111 1111 1111 1112 and 9780306406157 and 1234567890123452 and 0.4111111111111111",
     "DE89370400440532013001 and XX89370400440532013000",
 ]
@@ -79,6 +89,7 @@ def test_one_long_line_takes_no_quadratic_time(unit):
     [
         *product(["Zürich’s café — a señor", "Ольга читает книгу"], ["latin-1", "sloppy-cp1252", "sloppy-cp1251"]),
         ("Zürich’s café", "mac-roman"),
+        ("HÔTEL, voilà le coût des knygų", "sloppy-cp1252"),
     ],
 )
 def test_mojibake_is_mended(text, encoding):
@@ -86,6 +97,12 @@ def test_mojibake_is_mended(text, encoding):
     assert rewritten("mojibake", f"fine “line”\n{broken}\r\n") == f"fine “line”\n{text}\r\n"
 
 
-@pytest.mark.parametrize("text", ["ﬁne “quotes” ＡＢ &amp; <b>", "« café » et Maß“", "IRMÃ E SÃO", "naïve 中文 🙂\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["ﬁne “quotes” ＡＢ &amp; <b>", "« café » et Maß“", "IRMÃ E SÃO", "naïve 中文 🙂\r\n"],
+        *["“A MINHA IRMÃ”, disse ele.", "«ATÉ AMANHÃ»", "O IRÃ\xa0atacou", "1200 Å² and 9Å³.", "Schraube Ø½ Zoll"],
+    ],
+)
 def test_sound_text_is_not_restyled(text):
     assert rewritten("mojibake", text) == text

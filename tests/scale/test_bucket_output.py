@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import time
 from functools import partial
@@ -163,3 +164,23 @@ def test_an_interrupted_upload_is_not_stored_in_part(s3, prefix, request):
     with pytest.raises(KeyboardInterrupt):
         RemotePath.parse(f"{prefix}/a").write(blocks)
     assert wait_for(lambda: s3.names(prefix)) == ["a"] and s3.read(f"{prefix}/a") == b"first last"
+
+
+@pytest.mark.parametrize("count", [1, 3, 64])
+def test_slices_share_only_the_bucket(s3, prefix, uploaded, corpus, bert, monkeypatch, count):
+    monkeypatch.setattr(lease, "_SETTLING_SECONDS", 0.01)
+    numbers = random.Random(count).sample(range(count), count)
+    for number in [numbers[0], *numbers]:
+        last = silo.prepare(f"{uploaded}/all.jsonl", prefix, tokenizer=bert, slice=f"{number}/{count}", workers=1)
+    assert last["digest"] == corpus.digest and last["shards_reused"] == last["shards"] >= count
+    assert_only_the_dataset(s3, prefix)
+
+
+def test_a_plain_run_finishes_for_a_killed_slice(job, s3, prefix, corpus, tmp_path):
+    assert not json.loads(commands.run(*job, "--slice", "0/2").stdout)["published"]
+    with Running(*job, "--slice", "1/2", "--workers", 2, env={"GATE": str(tmp_path), "HOLD_AT": "3900"}):
+        wait_for((tmp_path / "reached").exists)
+        wait_for(lambda: sum("1-of-2/.silo/journal" in name for name in s3.names(prefix)) > 1)
+    summary = json.loads(commands.run(*job).stdout)
+    assert summary["digest"] == corpus.digest and summary["shards"] > summary["shards_reused"] > 2
+    assert_only_the_dataset(s3, prefix)

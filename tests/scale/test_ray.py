@@ -13,6 +13,7 @@ import silo
 from support import commands, needs, servers
 from support.commands import Running, wait_for
 from support.copies import made_up
+from support.filtering import article, menu
 from support.pages import as_it_runs
 from support.texts import jsonl, write
 
@@ -234,3 +235,35 @@ def test_a_head_that_dies_is_no_hang(cluster, job):
         assert running.finish(50) == 1 and "no longer answers" in running.stderr
     forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
     assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr
+
+
+def test_a_corpus_is_cleaned_deduplicated_and_exported_on_ray_in_a_bucket(job, prefix, s3, bert, tmp_path):
+    notice = "Subscribe to our newsletter for the latest news and offers."
+    texts = [f"{article(at % 250)}\n{notice}\nWrite to ann{at}@mill.org." if at % 5 else menu(at) for at in range(300)]
+    write(
+        tmp_path / "in/pages.jsonl",
+        [{"url": f"https://site{at % 9}.org/", "text": text} for at, text in enumerate(texts)],
+    )
+    s3.upload(tmp_path / "in", f"{prefix}/in")
+    filters = [
+        f"urls:block={write(tmp_path / 'block.txt', 'site3.org')}",
+        "fineweb",
+        "pii",
+        "repeated-lines:min_chars=50",
+    ]
+
+    def run(folder, **how):
+        cleaned = silo.clean(f"{folder}/in/pages.jsonl", f"{folder}/cleaned", filter=filters, **how)
+        ids = silo.prepare(f"{folder}/cleaned", f"{folder}/ids", tokenizer=bert, **how)
+        halves = silo.dedup({"a": ids.select(range(99)), "b": ids}, f"{folder}/distinct", **how)
+        exported = [silo.export(halves["b"], f"{folder}/{to}.{to}", to=to, **how)["bytes"] for to in ("bin", "jsonl")]
+        return (
+            cleaned["dropped"],
+            cleaned["digest"],
+            len(halves["b"]),
+            exported,
+            list(silo.read(f"{folder}/jsonl.jsonl")),
+        )
+
+    on_ray = run(prefix, executor="ray")
+    assert on_ray == run(tmp_path) and {"blocked_url", "top_2_gram"} & on_ray[0].keys() and on_ray[2] > 50

@@ -10,7 +10,7 @@ from silo.tasks import TASKS
 from support.needs import ROOT
 
 LAYERS = [
-    *("errors", "jobs", "variables", "phrases", "lazy", "options", "texts", "_loops", "loops"),
+    *("errors", "jobs", "variables", "phrases", "slice", "lazy", "options", "texts", "_loops", "loops"),
     *("run_loops", "text_loops", "schema", "arrays"),
     *("resources", "files", "format", "output", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
     *("filters", "engine", "preparing", "derive", "recipe", "api", "torch", "lightning"),

@@ -20,6 +20,12 @@ CL100K = _SUFFIX + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\
 QWEN_35 = _SUFFIX + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + _SPACES
 O200K = f"{_CASED[0]}{_SUFFIX}?|{_CASED[1]}{_SUFFIX}?" + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
 TEKKEN = "|".join(_CASED) + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
+_NOT_HAN = [part.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]") for part in _CASED]
+KIMI = (
+    rf"[\p{{Han}}]+|{_NOT_HAN[0]}{_SUFFIX}?|{_NOT_HAN[1]}{_SUFFIX}?"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|"
+    + _SPACES
+)
 DEEPSEEK = (
     r"\p{N}{1,3}",
     "[一-龥\u3040-ゟ゠-ヿ]+",
@@ -27,6 +33,7 @@ DEEPSEEK = (
     "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 )
 RARE = [
+    *("〇", "々", "⺀", "\U00016ff0", "1234", "٣", "_", "²", "ü"),
     *(
         "ſ",
         "'S",
@@ -92,6 +99,15 @@ def digits(individual_digits):
     return {"type": "Digits", **locals()}
 
 
+def punctuation(behavior):
+    return {"type": "Punctuation", **locals()}
+
+
+def falcon(individual_digits=False, use_regex=True):
+    before = [punctuation("Contiguous"), byte_level(use_regex=use_regex)]
+    return [*before, digits(individual_digits), split("[0-9][0-9][0-9]")]
+
+
 @functools.cache
 def precompiled():
     return json.loads(tokenizer_file(T5).read_bytes())["normalizer"]
@@ -107,6 +123,11 @@ SPLITTERS = {
     "Tekken": [split(TEKKEN)],
     "DeepSeek": list(map(split, DEEPSEEK)),
     "DeepSeek's words alone": [split(DEEPSEEK[2], "Removed", invert=True)],
+    "Kimi": [split(KIMI)],
+    "Cohere": [split(r"\d{1,3}(?=(?:\d{3})*\b)"), split(O200K)],
+    "MiniCPM": [split(CL100K.replace("{1,3}", "+"))],
+    "runs of punctuation, then GPT-2": [punctuation("Contiguous"), split(GPT2_PATTERN)],
+    "punctuation, then cl100k": [punctuation("Isolated"), split(CL100K)],
     "SmolLM2": [digits(True), split(GPT2_PATTERN)],
     "runs of digits, then cl100k": [digits(False), split(CL100K)],
     "BERT": [{"type": "BertPreTokenizer"}],
@@ -145,6 +166,11 @@ def _normalizers(rng):
         bert_normalizer(*rng.choices([True, True, False], k=4)),
         *(replace(" {2,}", rng.choice(" ▁"), "Regex"), replace(rng.choice(["a", "  ", "中"]), rng.choice(["", "é b"]))),
         {"type": "Prepend", "prepend": "▁"},
+        *(
+            replace(r"\A +| +\z", "", "Regex"),
+            replace(r"\A▁", "▁▁", "Regex"),
+            replace(r"\s{2,}|[\n\r\t]", " ", "Regex"),
+        ),
     ]
     return rng.sample(choices, rng.choice([0, 0, 1, 1, 2, 3]))
 
@@ -157,6 +183,7 @@ def _pipeline(rng):
     return rng.choice(
         [
             *[("bpe", normalizers, [*splitters, byte_level()])] * 2,
+            ("bpe", normalizers, falcon(rng.random() < 0.5, rng.random() < 0.8)),
             ("bpe", normalizers, [byte_level(rng.random() < 0.5, rng.random() < 0.8)]),
             ("bpe", normalizers, rng.choice([[marking], [marking], splitters, [marking, digits(True)]])),
             ("bpe", [*normalizers, replace(" ", "▁")], rng.choice([[], [gemma]])),

@@ -30,7 +30,7 @@ class JsonLinesExport(ExportFormat):
         self._transform = transform.pack(transform.load_transform(given)) if given else None
 
     def costs(self, of_reading: Costs) -> Costs:
-        """The inputs may be Parquet, and the filters and the transform run again."""
+        """Adds the memory for a Parquet reader and the filters, since the inputs are read and filtered again."""
         stored = [each for view in set(self._views) for each in view.manifest.provenance.recipe.filters]
         for_filters = max((filter_class(each.name).memory_bytes for each in stored), default=0)
         reader_bytes = ARROW_READER_BYTES + for_filters

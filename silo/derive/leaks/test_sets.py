@@ -48,7 +48,7 @@ class ItemTexts(NamedTuple):
     items: Array
     """Each one's item, counted in the batch."""
     uses: Array
-    """Each one's place in USES."""
+    """For each text, the place of its use in USES."""
     starts_part: Array
 
 

@@ -39,13 +39,14 @@ static Text map_characters(Kernel *kernel, const Normalizer *step, Text text, Dr
 
 /* ---- The others ---- */
 
-enum { LEFT = 1, RIGHT = 2, RUNS = 1 };
+enum { LEFT = 1, RIGHT = 2, ONLY_SPACES = 4, RUNS = 1, AT_START = 2 };
 
 static Text strip(Kernel *kernel, const Normalizer *step, Text text, Draft *draft) {
     (void)kernel, (void)draft;
     const uint8_t *start = text.bytes, *end = start + text.size;
-    if (step->flags & LEFT) start = skip_classes(start, end, WHITE_SPACE);
-    if (step->flags & RIGHT) end = skip_classes_back(start, end, WHITE_SPACE);
+    unsigned classes = step->flags & ONLY_SPACES ? 1 << SPACE : WHITE_SPACE;
+    if (step->flags & LEFT) start = skip_classes(start, end, classes);
+    if (step->flags & RIGHT) end = skip_classes_back(start, end, classes);
     return part_of(text, start, end);
 }
 
@@ -58,13 +59,31 @@ static Text prepend(Kernel *kernel, const Normalizer *step, Text text, Draft *dr
 /* With RUNS, a match goes on for as long as the pattern's last byte repeats. */
 static Text replace(Kernel *kernel, const Normalizer *step, Text text, Draft *draft) {
     const uint8_t *at = text.bytes, *end = at + text.size, *match;
-    while ((match = memmem(at, (size_t)(end - at), step->pattern.bytes, step->pattern.size))) {
+    const uint8_t *last = step->flags & AT_START && text.size > step->pattern.size ? at + step->pattern.size : end;
+    while (at < last && (match = memmem(at, (size_t)(last - at), step->pattern.bytes, step->pattern.size))) {
         copy_to_draft(kernel, draft, text, at, match);
         for (at = match + step->pattern.size; step->flags & RUNS && at < end && *at == at[-1];) at++;
         add_to_draft(kernel, draft, step->content.bytes, step->content.size, origin_at(text, at - 1));
     }
     if (at == text.bytes) return text;
     copy_to_draft(kernel, draft, text, at, end);
+    return finish_draft(kernel, draft);
+}
+
+/* \s{2,}|[\n\r\t] */
+static Text replace_white_space(Kernel *kernel, const Normalizer *step, Text text, Draft *draft) {
+    const uint8_t *copied = text.bytes, *end = copied + text.size;
+    for (const uint8_t *at = copied, *next; at < end; at = next) {
+        next = at;
+        if (!is_among(read_character(&next), WHITE_SPACE)) continue;
+        const uint8_t *stop = skip_classes(next, end, WHITE_SPACE);
+        if (stop == next && *at != '\n' && *at != '\r' && *at != '\t') continue;
+        copy_to_draft(kernel, draft, text, copied, at);
+        add_to_draft(kernel, draft, step->content.bytes, step->content.size, origin_at(text, stop - 1));
+        copied = next = stop;
+    }
+    if (copied == text.bytes) return text;
+    copy_to_draft(kernel, draft, text, copied, end);
     return finish_draft(kernel, draft);
 }
 
@@ -84,9 +103,12 @@ static const struct {
     {"charsmap", {apply_charsmap, charsmap_may_change}},
     {"strip_left", {strip, NULL, LEFT}},
     {"strip_right", {strip, NULL, RIGHT}},
+    {"strip_spaces", {strip, NULL, LEFT | RIGHT | ONLY_SPACES}},
     {"prepend", {prepend}},
     {"replace", {replace}},
     {"replace_runs", {replace, NULL, RUNS}},
+    {"replace_at_start", {replace, NULL, AT_START}},
+    {"replace_white_space", {replace_white_space}},
 };
 
 /* Returns 0 for a step that it cannot take. */

@@ -3,7 +3,7 @@
 
 typedef const uint8_t *Cursor;
 
-enum { MARKS_ARE_LETTERS = 1, CONTRACTIONS = 2, AT_METASPACE = 4 };
+enum { MARKS_ARE_LETTERS = 1, CONTRACTIONS = 2, AT_METASPACE = 4, IN_GROUPS = 8, BYTEWISE = 16, IN_RUNS = 32 };
 enum {
     NOT_WORD_OR_SPACE = SIGNS | 1 << MARK | 1 << OTHER, /* [^\s\p{L}\p{N}] */
     WORD_LEADS = NOT_WORD_OR_SPACE | 1 << SPACE | 1 << BLANK, /* [^\r\n\p{L}\p{N}] */
@@ -54,19 +54,37 @@ static Cursor white_space(Cursor at, Cursor end, int by_lines) {
     return stop > at && stop < end && previous_character(stop) > at ? previous_character(stop) : stop;
 }
 
+/* The end of a run of characters of these classes, none of which has a property in `excluded`. */
+static inline Cursor skip_but(Cursor at, Cursor end, unsigned classes, uint32_t excluded) {
+    for (Cursor next = at; at < end; at = next) {
+        uint32_t found = properties(read_character(&next));
+        if (!(classes >> (found & 15) & 1) || found & excluded) break;
+    }
+    return at;
+}
+
 /* Any capitals, then small letters. Letters without case count as either, so the first run may have to give some back.
  */
-static Cursor ending_in_small_letters(Cursor at, Cursor end) {
-    Cursor capitals = skip_classes(at, end, 1 << UPPER | EITHER_CASE);
-    Cursor stop = skip_classes(capitals, end, 1 << LOWER | EITHER_CASE);
+static inline Cursor ending_in_small_letters(Cursor at, Cursor end, uint32_t excluded) {
+    Cursor capitals = skip_but(at, end, 1 << UPPER | EITHER_CASE, excluded);
+    Cursor stop = skip_but(capitals, end, 1 << LOWER | EITHER_CASE, excluded);
     return stop > capitals ? stop : skip_classes_back(at, capitals, 1 << UPPER);
 }
 
-static Cursor cased_word(Cursor at, Cursor end) {
+static inline Cursor cased_word(Cursor at, Cursor end, uint32_t excluded) {
     Cursor first = starts_with(at, end, WORD_LEADS) ? after_character(at) : at, stop;
-    if ((stop = ending_in_small_letters(first, end)) > first) return stop;
+    if ((stop = ending_in_small_letters(first, end, excluded)) > first) return stop;
     if (first > at && starts_with(at, end, 1 << MARK)) return first; /* The mark is a word by itself. */
     return (stop = skip_classes(first, end, 1 << UPPER)) > first ? stop : at;
+}
+
+/* A run of characters that are not white space, and whose `mask` of properties is `wanted`. */
+static Cursor solid_run(Cursor at, Cursor end, uint32_t mask, uint32_t wanted) {
+    for (Cursor next = at; at < end; at = next) {
+        uint32_t found = properties(read_character(&next));
+        if ((found & mask) != wanted || WHITE_SPACE >> (found & 15) & 1) break;
+    }
+    return at;
 }
 
 /* ---- Whole patterns ---- */
@@ -93,9 +111,18 @@ static Cursor match_cl100k(const Splitter *step, Cursor at, Cursor end) {
 
 static Cursor match_o200k(const Splitter *step, Cursor at, Cursor end) {
     Cursor stop;
-    if ((stop = cased_word(at, end)) > at) return step->flags & CONTRACTIONS ? contraction(stop, end, 1) : stop;
+    if ((stop = cased_word(at, end, 0)) > at) return step->flags & CONTRACTIONS ? contraction(stop, end, 1) : stop;
     if ((stop = digits(step, at, end)) > at) return stop;
     if ((stop = signs_and_tail(at, end, NOT_WORD_OR_SPACE, 1 << LINE_END | 1 << SLASH)) > at) return stop;
+    return white_space(at, end, 1);
+}
+
+static Cursor match_kimi(const Splitter *step, Cursor at, Cursor end) {
+    Cursor stop;
+    if ((stop = solid_run(at, end, HAN, HAN)) > at) return stop;
+    if ((stop = cased_word(at, end, HAN)) > at) return contraction(stop, end, 1);
+    if ((stop = digits(step, at, end)) > at) return stop;
+    if ((stop = signs_and_tail(at, end, NOT_WORD_OR_SPACE, 1 << LINE_END)) > at) return stop;
     return white_space(at, end, 1);
 }
 
@@ -116,15 +143,6 @@ static Cursor match_han_and_kana(const Splitter *step, Cursor at, Cursor end) {
     for (Cursor next = at; at < end; at = next) {
         uint32_t code = read_character(&next);
         if ((code < 0x4E00 || code > 0x9FA5) && (code < 0x3040 || code > 0x30FF)) break;
-    }
-    return at;
-}
-
-/* A run of characters that are not white space, and whose `mask` of properties is `wanted`. */
-static Cursor solid_run(Cursor at, Cursor end, uint32_t mask, uint32_t wanted) {
-    for (Cursor next = at; at < end; at = next) {
-        uint32_t found = properties(read_character(&next));
-        if ((found & mask) != wanted || WHITE_SPACE >> (found & 15) & 1) break;
     }
     return at;
 }
@@ -150,6 +168,34 @@ static Cursor match_bert(const Splitter *step, Cursor at, Cursor end) {
                                                            : solid_run(at, end, BERT_PUNCTUATION, 0);
 }
 
+static Cursor match_punctuation(const Splitter *step, Cursor at, Cursor end) {
+    return solid_run(at, step->flags & IN_RUNS ? end : after_character(at), BERT_PUNCTUATION, BERT_PUNCTUATION);
+}
+
+static Cursor match_decimals(const Splitter *step, Cursor at, Cursor end) {
+    (void)step;
+    return solid_run(at, end, DECIMAL, DECIMAL);
+}
+
+/* ---- After ByteLevel, a step sees each byte as a character. These six are then ², ³, ¹, ¼, ½ and ¾. ---- */
+
+static inline int is_digit(uint8_t byte) { return (unsigned)byte - '0' < 10; }
+
+static inline int looks_numeric(uint8_t byte) {
+    return is_digit(byte) || byte == 0xB2 || byte == 0xB3 || byte == 0xB9 || (byte >= 0xBC && byte <= 0xBE);
+}
+
+static Cursor match_numeric_bytes(const Splitter *step, Cursor at, Cursor end) {
+    if (step->most_digits == 1) end = at + 1;
+    while (at < end && looks_numeric(*at)) at++;
+    return at;
+}
+
+static Cursor match_three_digits(const Splitter *step, Cursor at, Cursor end) {
+    (void)step;
+    return end - at >= 3 && is_digit(at[0]) && is_digit(at[1]) && is_digit(at[2]) ? at + 3 : at;
+}
+
 static const struct {
     const char *kind;
     Splitter step;
@@ -159,10 +205,16 @@ static const struct {
     {"cl100k_with_marks", {match_cl100k, .flags = MARKS_ARE_LETTERS}},
     {"o200k", {match_o200k, .flags = CONTRACTIONS}},
     {"o200k_without_contractions", {match_o200k}},
+    {"kimi", {match_kimi}},
     {"deepseek", {match_deepseek}},
     {"han_and_kana", {match_han_and_kana}},
     {"digits", {digits}},
     {"numeric", {match_numeric}},
+    {"thousands", {match_decimals, .flags = IN_GROUPS}},
+    {"numeric_bytes", {match_numeric_bytes, .flags = BYTEWISE}},
+    {"three_digits", {match_three_digits, .flags = BYTEWISE}},
+    {"punctuation", {match_punctuation}},
+    {"punctuation_runs", {match_punctuation, .flags = IN_RUNS}},
     {"solid", {match_solid}},
     {"words_or_signs", {match_words_or_signs}},
     {"bert", {match_bert}},
@@ -203,6 +255,17 @@ static void mark_spaces(Kernel *kernel, size_t step, Text text) {
     }
 }
 
+/* Passes on a run of digits in groups of three, counted from its end. */
+static void split_thousands(Kernel *kernel, size_t step, Text text, Cursor at, Cursor end) {
+    size_t left = 0;
+    for (Cursor byte = at; byte < end; byte++) left += !is_continuation(*byte);
+    for (Cursor stop = at; at < end; at = stop) {
+        do stop = after_character(stop);
+        while (--left % 3);
+        split(kernel, step, part_of(text, at, stop));
+    }
+}
+
 /* Passes a text that is not empty through the steps from `step` on, and each piece to the model. */
 void split(Kernel *kernel, size_t step, Text text) {
     const Splitter *splitter = &kernel->splitters[step];
@@ -220,11 +283,16 @@ void split(Kernel *kernel, size_t step, Text text) {
     while (at < end) {
         Cursor stop = splitter->match(splitter, at, end);
         if (stop == at) {
-            at = after_character(at);
+            at = splitter->flags & BYTEWISE ? at + 1 : after_character(at);
+            continue;
+        }
+        if (splitter->flags & IN_GROUPS && stop < end && properties(character_at(stop)) & JOINS_DIGITS) {
+            at = stop; /* Digits are grouped only at the end of a word. */
             continue;
         }
         if (gap < at && splitter->keeps_gaps) split(kernel, step + 1, part_of(text, gap, at));
-        split(kernel, step + 1, part_of(text, at, stop));
+        if (splitter->flags & IN_GROUPS) split_thousands(kernel, step + 1, text, at, stop);
+        else split(kernel, step + 1, part_of(text, at, stop));
         gap = at = stop;
     }
     if (gap < end && splitter->keeps_gaps) split(kernel, step + 1, part_of(text, gap, end));

@@ -62,6 +62,9 @@ enum {
     CANONICAL = 1 << 17, /* NFD changes it */
     COMPATIBLE = 1 << 18, /* NFKD changes it otherwise */
     UNSTABLE = 1 << 19, /* NFC may change it, move it or join it to what comes before */
+    HAN = 1 << 20, /* \p{Han} */
+    DECIMAL = 1 << 21, /* \d */
+    JOINS_DIGITS = 1 << 22, /* there is no \b between a digit and it */
 };
 #define COMBINING(value) ((uint32_t)(value) << 24)
 

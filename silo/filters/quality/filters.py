@@ -22,6 +22,8 @@ Limit = float | str | None
 _BY_OPTION = {rule.option: rule for rule in rules.RULES}
 _ZERO_IS_OFF = {rule.option for rule in (*rules.REPETITION, *rules.GOPHER)}
 """As in datatrove."""
+_LEAST_SHARES = ("min_alpha_words_ratio", "line_punct_thr")
+"""Above 1, these would drop every text."""
 
 
 def _limit(name: str) -> Any:
@@ -33,12 +35,13 @@ def _limit(name: str) -> Any:
             limit = math.nan if given == "off" else float(given)
         except (TypeError, ValueError):
             limit = -1
+        if name in _LEAST_SHARES and limit > 1:
+            raise bad_option(name, "a share from 0 to 1, or off", given)
         if given != "off" and not 0 <= limit < math.inf:
             raise bad_option(name, "a number of 0 or more, or off", given)
         return "off" if given == "off" or (limit == 0 and name in _ZERO_IS_OFF) else limit
 
-    side = "above" if rule.is_upper else "below"
-    meaning = f"Drop a text whose {rule.measure} is {side} this, as {rule.reason}."
+    meaning = f"The {'highest' if rule.is_upper else 'lowest'} {rule.quantity}."
     return option(None, meaning, unset=f"{rule.english:,g} for English", read=read)
 
 

@@ -15,6 +15,34 @@ class Definition(NamedTuple):
     meaning: str
     """Why a text fails."""
 
+    @property
+    def quantity(self) -> str:
+        """What its measure is, in words."""
+        return _QUANTITIES[self.measure]
+
+
+_QUANTITIES = {
+    "dup_para_frac": "share of paragraphs that repeat an earlier one",
+    "dup_para_char_frac": "share of characters in repeated paragraphs",
+    "dup_line_frac": "share of lines that repeat an earlier one",
+    "dup_line_char_frac": "share of characters in repeated lines",
+    **{f"top_{n}_gram": f"share of characters in the commonest run of {n} tokens" for n in (2, 3, 4)},
+    **{f"duplicated_{n}_n_grams": f"share of characters in repeated runs of {n} tokens" for n in range(5, 11)},
+    "word_count": "number of words",
+    "avg_word_length": "average length of a word",
+    "hash_ratio": "number of # for each token",
+    "ellipsis_ratio": "number of ellipses for each token",
+    "bullet_lines_ratio": "share of lines that start with a bullet or a hyphen",
+    "ellipsis_lines_ratio": "share of lines that end with an ellipsis",
+    "alpha_words_ratio": "share of tokens that have a letter",
+    "stop_word_count": "number of different stop words",
+    "sentence_count": "number of sentences in the lines that stay",
+    "line_punct_ratio": "share of lines that end like a sentence",
+    "short_line_ratio": "share of short lines",
+    "char_dup_ratio": "share of characters in repeated lines, after C4",
+    "list_ratio": "number of line feeds for each token",
+}
+
 
 def _repeats(name: str, english: float, what: str) -> Definition:
     return Definition(name, name, name, True, english, 0.02, what)

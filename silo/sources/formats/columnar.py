@@ -149,7 +149,7 @@ def parquet_rows(path: str, wanted: Expectation, start: int, end: int | None) ->
 
 
 def _arrow_batches(file: Any, columns: list[str]) -> Iterator[Any]:
-    """Arrow trusts the offsets in a file, so they are checked before anything follows them."""
+    """Yields some columns of an Arrow file or stream. Each batch is checked, since Arrow trusts a file's offsets."""
     import pyarrow as pa
 
     file.seek(0)

@@ -1,0 +1,135 @@
+"""dedup across datasets, and reruns that look only at what is new."""
+
+import pytest
+
+import silo
+from support import commands
+from support.copies import listed, made_up, prose
+from support.reference import GPT2
+from support.texts import column, write
+
+TEXTS = [f"{text} 𐌰𐌱" if at % 7 == 0 else text for at, text in enumerate(made_up(300))]  # BERT lacks those letters.
+
+
+@pytest.fixture
+def files(tmp_path):
+    return [write(tmp_path / f"{name}.jsonl", TEXTS[at::3]) for at, name in enumerate(("web", "books", "news"))]
+
+
+@pytest.fixture
+def sources(prepare, tmp_path, files):
+    return [prepare(file, out=tmp_path / "ids" / file.stem) for file in files]
+
+
+def removals(*datasets):
+    return [(line["origin"], line["matched"], line["similarity"]) for data in datasets for line in listed(data)]
+
+
+def keys_of(data):
+    return {path.name: path.stat().st_mtime_ns for path in (data.path / ".silo").glob("keys-*")}
+
+
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"threshold": 0.5}], ids=str)
+def test_three_sources_equal_their_files_prepared_together(prepare, tmp_path, files, sources, options):
+    together = silo.dedup(prepare(files), tmp_path / "together", **options)
+    apart = silo.dedup(sources, tmp_path / "apart", **options)
+    assert list(apart) == ["web", "books", "news"] and apart["news"].path == tmp_path / "apart/news"
+    assert [ids for data in apart.values() for ids in column(data)] == column(together)
+    assert removals(*apart.values()) == removals(together)
+    across = [line for line in listed(apart["news"]) if "matched_in" in line]
+    assert across and all(line["matched_in"].rpartition("/")[2] in line["matched"][0] for line in across)
+
+
+def test_seen_data_is_left_alone_and_takes_from_the_new(tmp_path, sources):
+    old = silo.dedup(sources[0], tmp_path / "old")
+    before = {path: path.stat().st_mtime_ns for path in old.path.rglob("*")}
+    new = silo.dedup(sources[1], tmp_path / "new", seen=old)
+    assert column(new) == column(silo.dedup(sources[:2], tmp_path / "both")["books"])
+    assert len(new) < len(silo.dedup(sources[1], tmp_path / "alone"))
+    assert {path: path.stat().st_mtime_ns for path in old.path.rglob("*")} == before
+
+
+def test_a_source_that_is_added_last_changes_no_other(tmp_path, sources):
+    first = silo.dedup(sources[:2], tmp_path / "out")
+    keys = [keys_of(data) for data in first.values()]
+    summary = commands.summary("dedup", *(data.path for data in sources), "-o", tmp_path / "out")["parts"]
+    assert [own["shards_reused"] for own in summary.values()] == [1, 1, 0]
+    assert [keys_of(data) for data in first.values()] == keys and len(keys_of(silo.open(tmp_path / "out/news"))) == 1
+
+
+def test_after_a_file_is_added_only_its_records_are_hashed_and_copied(prepare, tmp_path):
+    files = [write(tmp_path / f"{at}.jsonl", [prose(at * 100 + own % 90, 40) for own in range(100)]) for at in range(4)]
+    test_set = write(tmp_path / "quiz.jsonl", [prose(5, 40), prose(305, 40)])
+
+    def run(inputs, out):
+        distinct = silo.dedup(prepare(inputs, out=out / "ids", overwrite=True), out / "distinct")
+        safe = silo.dedup(distinct, out / "safe", against=test_set)
+        return [distinct, safe, *silo.split(safe, out / "parts", parts={"train": 0.8, "dev": 0.2}).values()]
+
+    keys = [keys_of(data) for data in run(files[:3], tmp_path / "grown")]
+    grown, fresh = run(files, tmp_path / "grown"), run(files, tmp_path / "fresh")
+    assert [data.summary["digest"] for data in grown] == [data.summary["digest"] for data in fresh]
+    assert [(data.summary["shards_reused"], data.summary["shards"]) for data in grown] == [(3, 4)] * 4
+    for data, before in zip(grown[:3], keys, strict=False):
+        assert len(before) == 3 and before.items() < keys_of(data).items()
+
+    # Records are numbered through all inputs, so after a change in the first the later shards are written again.
+    grown, fresh = run(files[1:], tmp_path / "grown"), run(files[1:], tmp_path / "other")
+    assert [list(data.records()) for data in grown] == [list(data.records()) for data in fresh]
+    assert len(keys_of(grown[0]).items() & keys[0].items()) == 2 and len(keys_of(grown[0])) == 3
+
+
+@pytest.mark.parametrize("damage", [lambda keys: keys[:-16], lambda keys: bytes(64) + keys[64:], lambda keys: b""])
+def test_damaged_keys_are_made_again(prepare, tmp_path, files, damage):
+    out = silo.dedup(prepare(files[:2], out=tmp_path / "ids"), tmp_path / "out").path
+    for path in (out / ".silo").glob("keys-*"):
+        path.write_bytes(damage(path.read_bytes()))
+    data = prepare(files, out=tmp_path / "ids")
+    assert removals(silo.dedup(data, out)) == removals(silo.dedup(data, tmp_path / "fresh"))
+
+
+def test_a_source_of_nothing_but_copies_gives_an_empty_dataset(prepare, tmp_path):
+    task, records = (
+        silo.Text(label="kind", keep=["kind"]),
+        [{"text": prose(at, 30), "kind": "ab"[at % 2]} for at in range(9)],
+    )
+    first, copy = prepare(records, task), prepare(records[:4], task)
+    done = commands.run("dedup", f"all={first.path}", f"some={copy.path}", "-o", tmp_path / "out")
+    assert "so its output has no rows" in done.stderr
+    empty = silo.open(tmp_path / "out/some")
+    assert len(empty) == 0 and len(listed(empty)) == 4
+    commands.run("verify", empty.path)
+    commands.run("inspect", empty.path, "--html", tmp_path / "page.html")
+    assert len(silo.dedup(first, tmp_path / "next", seen=empty)) == 9
+
+
+def test_leaks_go_from_each_source(prepare, tmp_path):
+    sources = {name: prepare([prose(at + own, 40) for own in range(9)]) for at, name in ((0, "a"), (20, "b"))}
+    found = silo.dedup(sources, tmp_path / "out", against=write(tmp_path / "quiz.jsonl", [prose(3, 40), prose(24, 40)]))
+    assert {name: [line["origin"][1] for line in listed(data)] for name, data in found.items()} == {"a": [3], "b": [4]}
+
+
+def test_a_recipe_refers_to_each_output(tmp_path, files, bert):
+    steps = [f'[{file.stem}]\nrun = "text"\ninputs = "{file.name}"\ntokenizer = "{bert}"' for file in files]
+    steps += [
+        '[both]\nrun = "dedup"\ndata = ["@web", "@books"]',
+        '[more]\nrun = "dedup"\ndata = "@news"\nseen = ["@both/web", "@both/books"]',
+    ]
+    summary = silo.run(write(tmp_path / "silo.toml", "\n".join(steps)))
+    whole = silo.dedup([tmp_path / "prepared" / file.stem for file in files], tmp_path / "whole")
+    assert summary["more"]["digest"] == whole["news"].summary["digest"]
+
+
+def test_what_cannot_be_compared_is_refused(prepare, tmp_path, files, sources):
+    labelled = prepare([{"text": "a", "kind": "x"}, {"text": "b", "kind": "y"}], silo.Text(label="kind"))
+    cases = {
+        "different tokenizers": [sources[0], prepare(files[0], tokenizer=GPT2)],
+        "other parts": [sources[0], prepare([{"a": "x", "b": "y"}], silo.Pairs(fields=["a", "b"]))],
+        "only one of .* has labels": [sources[0], labelled],
+        "given twice": {"a": sources[0], "b": sources[0].path},
+        "Name each": [sources[0], prepare(files[1], out=tmp_path / "other/web")],
+    }
+    for message, data in cases.items():
+        with pytest.raises(silo.OptionError, match=message):
+            silo.dedup(data, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
