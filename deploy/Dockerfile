@@ -2,8 +2,8 @@
 FROM python:3.12 AS build
 COPY pyproject.toml setup.py README.md /source/
 COPY silo /source/silo
-RUN python -m venv /opt/silo && /opt/silo/bin/pip install --no-cache-dir '/source[xlsx]' \
- && /opt/silo/bin/python -c "import silo._loops, silo.encode._kernel"
+RUN python -m venv /opt/silo && /opt/silo/bin/pip install --no-cache-dir '/source[xlsx,web]' \
+ && /opt/silo/bin/python -c "import silo._loops, silo.encode._kernel, silo.filters._native"
 
 FROM python:3.12-slim
 COPY --from=build /opt/silo /opt/silo
