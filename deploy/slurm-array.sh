@@ -16,4 +16,4 @@ if [[ -z ${SLICES:-} ]] && ((SLURM_ARRAY_TASK_MIN != 0 || SLURM_ARRAY_TASK_MAX +
   echo "expected an array from 0 without gaps. To repeat some of its tasks, set SLICES to the count of all." >&2
   exit 2
 fi
-SILO_SLICE=$task/${SLICES:-$SLURM_ARRAY_TASK_COUNT} exec silo-prep "$@"
+exec silo-prep "$1" --slice "$task/${SLICES:-$SLURM_ARRAY_TASK_COUNT}" "${@:2}"

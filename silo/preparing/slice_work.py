@@ -31,7 +31,8 @@ def prepare_slice(request: Request, resolved: ResolvedRequest, reporter: Reporte
     if not work.is_last:
         return own
     whole = carry_out(request, Preparing(request, resolved, reporter), reporter, host)
-    return whole._replace(summary=whole.summary | {"slice": own.summary["slice"], "published": True})
+    summary = whole.summary | {"slice": own.summary["slice"], "published": True}
+    return Outcome(summary, [("slice", f"{request.share}; all are done, and their shards are published"), *whole.lines])
 
 
 def _refuse_what_cannot_be_shared(resolved: ResolvedRequest) -> None:

@@ -76,7 +76,7 @@ def test_a_run_and_a_loader_outlast_a_restart_of_the_server(held, s3, prefix, co
 
 def test_a_second_run_waits_and_reuses(held, job, s3, prefix, corpus, tmp_path):
     with Running(*job) as second:
-        assert b"another process is preparing" in second.process.stderr.readline()
+        assert b"another process is writing" in second.process.stderr.readline()
         (tmp_path / "open").touch()
         first, again = held.summary(), second.summary()
     assert first["digest"] == again["digest"] == corpus.digest and again["shards_reused"] == first["shards"]
