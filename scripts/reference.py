@@ -187,8 +187,9 @@ def summary():
     keys = (pair for kind in (counts.Summary.__base__, counts.Summary) for pair in attribute_docs(kind))
     yield "## The summary"
     yield (
-        "`--json` prints these keys, and `data.summary` has them. `split` gives a summary for each part under `parts`, "
-        "and `run` gives one under each step's name."
+        "`--json` prints these keys, and `data.summary` has them. A job with several outputs gives a summary for each "
+        "under `parts`, and `run` gives one under each step's name. A slice gives its own counts under `slice`, and "
+        "`published`. Once that is true, it has these keys too."
     )
     yield table(["key", "meaning"], ((f"`{name}`", text) for name, text in keys))
     yield "### Reasons for dropping a record"

@@ -86,17 +86,18 @@ def run(
     *,
     quiet: bool = True,
     dry_run: bool = False,
+    slice: str | None = None,
 ) -> dict[str, Any]:
     """Runs the steps of a recipe, or those that `names` need, and returns each one's summary.
 
     During a step, the working directory is the recipe's folder. With `dry_run=True` it checks the steps, and returns
-    what each would read and write.
+    what each would read and write. `slice=` divides the first step among the processes of a job array.
     """
     from silo.recipe import Recipe
 
     steps = Recipe(recipe, {})
     chosen = steps.chosen([names] if isinstance(names, str) else names)
-    outcomes = steps.run(chosen, _reporter(quiet), Host([]), is_dry=dry_run)
+    outcomes = steps.run(chosen, _reporter(quiet), Host([]), is_dry=dry_run, slice=slice)
     return {name: outcome.summary for name, outcome in outcomes}
 
 

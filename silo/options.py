@@ -39,7 +39,8 @@ def option(default: Any, help: str, *, unset: str = "", group: str = "", read: A
     """Declares a field's default and its help. `unset` describes the default, and `read` converts a value first.
 
     The other keywords shape its flag: `short`, `hidden` for none at all, `most_values` that may follow it,
-    `whole_variable` if its variable is one value though it may be repeated, and those of `click.Option`.
+    `whole_variable` if its variable is one value though it may be repeated, `takes_paths` if a shell's glob may
+    follow it too, and those of `click.Option`.
     """
     return Option(
         default, help, unset or (str(default) if default and default is not MISSING else ""), group, read, flag

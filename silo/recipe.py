@@ -19,7 +19,8 @@ from silo.files import hub
 from silo.files.paths import folder_at, location_of
 from silo.jobs import JOBS, job_class
 from silo.options import essence
-from silo.phrases import excerpt, listing
+from silo.phrases import excerpt, flag, listing
+from silo.preparing.intake import Intake
 from silo.preparing.request import Request
 from silo.report.progress import Reporter
 from silo.sources.resolve import Paths
@@ -69,19 +70,29 @@ class Recipe:
             wanted |= step.needs if name in wanted else set()
         return [name for name in self.steps if name in wanted]
 
-    def run(self, names: list[str], reporter: Reporter, host: Host, *, is_dry: bool) -> Iterator[tuple[str, Outcome]]:
-        """Performs these steps. A missing file or tokenizer in the last one shows before the first starts."""
+    def run(
+        self, names: list[str], reporter: Reporter, host: Host, *, is_dry: bool, slice: str | None = None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Performs these steps, and of the first only a `slice` if one is given.
+
+        A missing file or tokenizer in the last step shows before the first starts.
+        """
+        jobs = {name: self.steps[name].job for name in names}
+        if slice is not None:
+            with self._inside(names[0]):
+                if not isinstance(first := jobs[names[0]], Intake):
+                    raise OptionError(f"{flag('slice')} divides the first step, which must read files of records")
+                jobs[names[0]] = replace(first, slice=slice)
         pending = {path for step in self.steps.values() for path in step.variables.values()}
         for name in names:
             with self._inside(name):
                 self.steps[name].job.check_sources(pending)
-        for name in names:
+        for name, job in jobs.items():
             reporter.note(f"step {name}")
-            job = self.steps[name].job
             with self._inside(name):
                 outcome = job.forecast(pending, reporter, host) if is_dry else job.perform(reporter, host)
             yield name, outcome
-            if not outcome.is_whole:
+            if not outcome.goes_on:
                 return  # The slice that publishes goes on with the other steps.
 
     @contextlib.contextmanager

@@ -23,10 +23,8 @@ class Flag(click.Option):
         by_type = {"type": click.Choice(choices)} if choices else _BY_TYPE.get(bare, {})
         settings: dict[str, Any] = by_type | declared.flag
         names = [*filter(None, [settings.pop("short", None)]), "--" + name.replace("_", "-")]
-        self._takes_whole_variable, self.most_values = (
-            settings.pop("whole_variable", False),
-            settings.pop("most_values", 1),
-        )
+        self.takes_paths, self.most_values = settings.pop("takes_paths", False), settings.pop("most_values", 1)
+        self._takes_whole_variable = settings.pop("whole_variable", self.takes_paths)
         unless_required: dict[str, Any] = {} if settings.get("required") else {"default": None}
         super().__init__(names, help=help_of(declared), envvar=f"SILO_{name.upper()}", **settings | unless_required)
         self.group = declared.group or "Rows"
@@ -45,6 +43,7 @@ def flags_of(options: Any) -> list[Flag]:
 class GroupedCommand(click.Command):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         """Click has no flag for two or three values, so it is given the flag once for each."""
+        arguments = self._with_globs_taken(arguments)
         for flag in (flag for flag in self.params if isinstance(flag, Flag) and flag.opts[-1] in arguments):
             at = arguments.index(name := flag.opts[-1])
             values = list(takewhile(lambda value: value[:1] != "-", arguments[at + 1 : at + 1 + flag.most_values]))
@@ -55,6 +54,20 @@ class GroupedCommand(click.Command):
                     arguments = repeated
                     break
         return super().parse_args(context, arguments)
+
+    def _with_globs_taken(self, arguments: list[str]) -> list[str]:
+        """Gives a flag for paths all those that follow it, as a shell's glob makes them, if the data came before."""
+        if not arguments or arguments[0].startswith("-"):
+            return arguments
+        for_paths = {flag.opts[-1] for flag in self.params if isinstance(flag, Flag) and flag.takes_paths}
+        taken, flag = list[str](), ""
+        for argument in arguments:
+            if argument.startswith("-"):
+                flag = argument if argument in for_paths else ""
+            elif flag and taken[-1] != flag:
+                taken.append(flag)
+            taken.append(argument)
+        return taken
 
     def _has_inputs(self, context: click.Context, arguments: list[str]) -> bool:
         inputs = self.make_parser(context).parse_args(list(arguments))[0].get("inputs")

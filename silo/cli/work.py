@@ -36,6 +36,12 @@ _OUT = option(
 )
 _JSON = option(False, "Print the summary as JSON.", group="Running")
 _DRY_RUN = option(False, "Check the steps, and show what each would read and write.", group="Running")
+_SLICE = option(
+    None,
+    "Do share I of N of the first step. The slice that publishes it does the others.",
+    group="Running",
+    metavar="I/N",
+)
 _ENV = option(DEFAULT_VARIABLE, "The variable that tells COMMAND the output's path.", group="Running", metavar="NAME")
 _THEN = "With '-- COMMAND...' at the end, silo-prep becomes that command when the data is ready."
 
@@ -112,6 +118,7 @@ def _run_command() -> click.Command:
         params=[
             click.Argument(["names"], nargs=-1, metavar="[silo.toml] [NAME...]"),
             *flags_of(RunOptions),
+            Flag("slice", str, _SLICE),
             Flag("dry_run", bool, _DRY_RUN),
             Flag("json", bool, _JSON),
         ],
@@ -139,7 +146,7 @@ def _perform(make: Callable[..., Job], /, **values: Any) -> None:
         click.echo(json.dumps(outcome.summary))
     elif is_dry or not job.quiet:
         show_table(outcome.lines)
-    if handover and outcome.is_whole and not is_dry:
+    if handover and outcome.goes_on and not is_dry:
         handover.become_command()
 
 
@@ -148,18 +155,18 @@ def _run(names: tuple[str, ...], **values: Any) -> None:
 
     given = _given(values)
     prints_json, reporter = given.pop("json", False), TerminalReporter(given["quiet"])
-    is_dry = given.pop("dry_run", False)
+    is_dry, share = given.pop("dry_run", False), given.pop("slice", None)
     has_file = bool(names) and (names[0].endswith(".toml") or "/" in names[0])
     recipe = Recipe(names[0] if has_file else "silo.toml", given)
     steps = {name: recipe.steps[name] for name in recipe.chosen(names[has_file:])}
     handover = _handover({name: path for step in steps.values() for name, path in step.variables.items()}, reporter)
     with _hosting([step.job for step in steps.values()]) as host:
-        outcomes = dict(recipe.run(list(steps), reporter, host, is_dry=is_dry))
+        outcomes = dict(recipe.run(list(steps), reporter, host, is_dry=is_dry, slice=share))
     if prints_json:
         click.echo(json.dumps({name: outcome.summary for name, outcome in outcomes.items()}))
     elif is_dry or not given["quiet"]:
         show_table(line for name, outcome in outcomes.items() for line in [(f"[{name}]", ""), *outcome.lines])
-    if handover and all(outcome.is_whole for outcome in outcomes.values()) and not is_dry:
+    if handover and all(outcome.goes_on for outcome in outcomes.values()) and not is_dry:
         handover.become_command()
 
 

@@ -24,7 +24,7 @@ from silo.files.paged import Paged
 from silo.files.paths import Folder, client_bytes, file_stamp
 from silo.format.layout import MANIFEST
 from silo.format.manifest import Derivation, Part, Provenance, Step
-from silo.phrases import MIB, bad_option
+from silo.phrases import MIB, bad_option, listing
 from silo.resources.planner import Costs
 
 _SCATTERED_ROWS = 2**18
@@ -87,6 +87,17 @@ def is_same_request(old: Step, new: Step) -> bool:
     return (old.name, old.options) == (new.name, new.options) and (
         old.sources == new.sources or old.content == new.content
     )
+
+
+def step_differences(old: Step, new: Step) -> str:
+    """Says how the step that made an output differs from the one that is asked for now."""
+    if old.name != new.name or (old.sources[0] != new.sources[0] and old.content != new.content):
+        return f"by {old.name} of {old.sources[0]}"
+    if old.sources[1:] != new.sources[1:] and old.content != new.content:
+        before, now = (listing(step.sources[1:]) if step.sources[1:] else "nothing else" for step in (old, new))
+        return f"it was compared with {before}, and now with {now}"
+    changed = (name for name in old.options | new.options if old.options.get(name) != new.options.get(name))
+    return "; ".join(f"{name} was {old.options.get(name)}, now {new.options.get(name)}" for name in changed)
 
 
 class Source(NamedTuple):

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from silo.dataset.view import View
 from silo.derive.copying import CopyStage
 from silo.derive.job import Derive, Save
-from silo.derive.source import Source, demands_of, is_same_request, provenance_of, spans_of, step_of, views_of
+from silo.derive.source import (
+    Source,
+    demands_of,
+    is_same_request,
+    provenance_of,
+    spans_of,
+    step_differences,
+    step_of,
+    views_of,
+)
 from silo.engine.attempts import Span
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
@@ -179,7 +188,7 @@ class _Subset(Target):
         old = earlier.derivation.steps[-1] if earlier.derivation else None
         if old and is_same_request(old, self.step):
             return None
-        how = f"by {old.name} of {old.sources[0]} with {old.options}" if old else "from raw files"
+        how = step_differences(old, self.step) if old else "from raw files"
         return f"holds a dataset that was made differently: {how}"
 
     def take_stock(self) -> bool:

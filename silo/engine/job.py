@@ -20,8 +20,8 @@ class Outcome(NamedTuple):
     """What `--json` prints."""
     lines: list[tuple[str, str]]
     """What a terminal shows, each line with its heading."""
-    is_whole: bool = True
-    """False for a slice that leaves the publishing to a later one. Nothing may then read the output."""
+    goes_on: bool = True
+    """Whether this process is to do what follows the job. Of a job array, only one slice is."""
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,18 @@ from silo.filters.verdict import Shared, TextBatch, Verdict
 from silo.options import Positive, option
 from silo.texts import PADDING, Texts
 
-_CODE_START = re.compile(r"[ \t]|[#@<]|/[/*]|```|(?:from \S+ )?import |[\w.]+ *[-+|:]?= ")
+_CODE_START = re.compile(r"[#@<]|/[/*]|```|(?:from \S+ )?import |(?:return|raise|assert|yield) |[\w.]+ *[-+|:]?= ")
+_BESIDE_CODE = re.compile(r"^[ \t]| #| //|\*/|\"{3}|'{3}")
+"""Indentation, and the marks of comments and long strings. They show code only in a text that has some."""
 _CODE_ENDS = tuple("{}()[];:,\\")
+_BLOCK_MARKS = np.isin(np.arange(256), list(b"{};(["))
+"""The bytes that end lines of code, and hardly any others."""
+_CODE_SHARE = 0.02
+"""If so many of a text's lines end with those or open a block, its indented lines are taken for code."""
 _SPEECH_STARTS = tuple("\"'“”‘„‚«»‹「『—―–")
 _WIDE = re.compile("[\u1100-\u11ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff]")
 """Chinese, Japanese and Korean characters, each of which says as much as two letters or more."""
-_BYTES_A_LINE = 64
+_BYTES_A_LINE = 96
 """The memory that finding and choosing lines takes for each."""
 
 
@@ -34,17 +40,21 @@ class RepeatedLines(Filter):
     looks_back = True
 
     min_chars: Positive = option(40, "Shorter lines stay. A Chinese, Japanese or Korean character counts as two.")
-    spare_code: bool = option(True, "Lines stay that are indented, or start or end as code does.")
+    spare_code: bool = option(True, "Lines stay that look like code, or are indented in a text that has some.")
     spare_dialogue: bool = option(True, "Lines stay that start with a quotation mark or a dash.")
 
-    def may_go(self, line: str) -> bool:
+    def may_go(self, line: str, is_among_code: bool) -> bool:
         """Tells whether a line is removed if it is a copy."""
         text = line.strip()
         if len(text) < self.min_chars and len(text) + len(_WIDE.findall(text)) < self.min_chars:
             return False
         if self.spare_dialogue and text.startswith(_SPEECH_STARTS):
             return False
-        return not (self.spare_code and (text.endswith(_CODE_ENDS) or _CODE_START.match(line)))
+        if not self.spare_code:
+            return True
+        if is_among_code and _BESIDE_CODE.search(line):
+            return False
+        return not (text.endswith(_CODE_ENDS) or _CODE_START.match(text))
 
     def as_pass(self, shared: Shared, site: Site) -> Pass:
         return _Removing(self, site)
@@ -77,6 +87,20 @@ class _Lines(NamedTuple):
         starts, ends = np.sort(np.append(bounds[:-1], feeds + 1)), np.sort(np.append(feeds, bounds[1:]))
         return cls(starts, ends, np.flatnonzero(ends - starts >= least))
 
+    @property
+    def owners(self) -> Array:
+        """The text that each line is in. No line feed stands between one text's last line and the next one's first."""
+        return np.append(0, (self.starts[1:] == self.ends[:-1]).cumsum())
+
+    def are_among_code(self, texts: Texts) -> Array:
+        """Tells for each line whether its text has code in it."""
+        data, owners = np.frombuffer(texts.data, np.uint8), self.owners
+        ends = self.ends - (data[self.ends - 1] == ord("\r"))
+        last, following = np.where(ends > self.starts, data[ends - 1], 0), data[self.ends + 1]
+        is_followed = np.diff(owners, append=-1) == 0
+        opens_block = (last == ord(":")) & is_followed & ((following == ord(" ")) | (following == ord("\t")))
+        return (np.bincount(owners, _BLOCK_MARKS[last] | opens_block) >= _CODE_SHARE * np.bincount(owners))[owners]
+
     def contents(self, texts: Texts, places: Array) -> list[bytes]:
         """Gives some lines without a carriage return at their end."""
         starts, ends = self.starts[places], self.ends[places]
@@ -85,10 +109,8 @@ class _Lines(NamedTuple):
 
     def without(self, texts: Texts, places: Array) -> Texts:
         """Gives the texts without some of their lines."""
-        # No line feed stands between a text's last line and the next text's first.
-        data, is_end = np.frombuffer(texts.data, np.uint8), np.append(self.starts[1:] == self.ends[:-1], True)
-        staying = np.delete(np.arange(len(self.starts)), places)
-        owners = (is_end.cumsum() - is_end)[staying]
+        data, staying = np.frombuffer(texts.data, np.uint8), np.delete(np.arange(len(self.starts)), places)
+        owners = self.owners[staying]
         is_followed = np.diff(owners, append=-1) == 0
         lengths = self.ends[staying] - self.starts[staying] + is_followed
         joined = join([Segments(data, self.starts[staying], lengths)], np.uint8)
@@ -137,7 +159,8 @@ class _Removing(Judging):
             raise other_lines()
         copies = lines.long[is_repeat]
         contents = map(bytes.decode, lines.contents(batch.texts, copies))
-        going = copies[np.fromiter(map(self._options.may_go, contents), bool, len(copies))]
+        among_code = lines.are_among_code(batch.texts)[copies].tolist()
+        going = copies[np.fromiter(map(self._options.may_go, contents, among_code), bool, len(copies))]
         if not len(going):
             return Verdict()
         return Verdict(texts=lines.without(batch.texts, going), changes={"repeated_lines": len(going)})

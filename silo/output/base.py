@@ -60,6 +60,9 @@ class Output(ABC, Generic[Where]):
     def commit_file(self, name: str, size: int) -> None:
         """Notes that a worker has finished a file that is needed only until the job is published."""
 
+    def look_again(self) -> None:
+        """Lets `size_of` know the files that other processes have added since the run began."""
+
     def flush(self) -> None:
         """Returns once all that was committed is stored."""
 

@@ -70,6 +70,9 @@ class BucketOutput(Output[RemotePath]):
     def size_of(self, name: str) -> int | None:
         return self._sizes.get(name)
 
+    def look_again(self) -> None:
+        self._sizes |= {name: size for name, size in self.path.sizes().items() if not _JOURNAL_PART.fullmatch(name)}
+
     def begin(self, provenance: Provenance, shards: list[Shard], tokenizers: list[bytes]) -> None:
         if self._write_error:
             raise self._write_error

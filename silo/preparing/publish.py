@@ -90,7 +90,7 @@ def _require_whole_inputs(shards: list[Shard], resolved: ResolvedRequest) -> Non
         if position == (len(resolved.inputs), 0):
             return
     name = resolved.inputs[min(position[0], len(resolved.inputs) - 1)].name
-    raise OutputError(f"{name}: the shards do not join up at byte {position[1]:,}. Prepare it in an empty folder.")
+    raise OutputError(f"{name}: the shards do not join up at offset {position[1]:,}. Prepare it in an empty folder.")
 
 
 def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: Statistics | None) -> Manifest:

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-import msgspec
-import xxhash
-
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.engine.runner import carry_out
 from silo.errors import OptionError
 from silo.format.counts import Counts
+from silo.output.base import finished
 from silo.output.choose import look_at_output, require_ours
 from silo.phrases import counted, flag
 from silo.preparing import gaps
@@ -30,9 +28,12 @@ def prepare_slice(request: Request, resolved: ResolvedRequest, reporter: Reporte
     own = carry_out(request, work, reporter, host)
     if not work.is_last:
         return own
-    whole = carry_out(request, Preparing(request, resolved, reporter), reporter, host)
+    publishing = Preparing(request, resolved, reporter)
+    whole = carry_out(request, publishing, reporter, host)
     summary = whole.summary | {"slice": own.summary["slice"], "published": True}
-    return Outcome(summary, [("slice", f"{request.share}; all are done, and their shards are published"), *whole.lines])
+    lines = [("slice", f"{request.share}; all are done, and their {summary['shards']:,} shards are published")]
+    lines += [(heading, line) for heading, line in whole.lines if heading != "shards"]
+    return Outcome(summary, lines, goes_on=request.share.number == 0 if work.found_all_done else publishing.has_written)
 
 
 def _refuse_what_cannot_be_shared(resolved: ResolvedRequest) -> None:
@@ -52,8 +53,9 @@ class _PreparingShare(Preparing):
 
     def __init__(self, request: Request, resolved: ResolvedRequest, reporter: Reporter, share: Slice) -> None:
         super().__init__(request, resolved, reporter)
-        self._share, self._key = share, _key_of(resolved, share.total)
-        self._is_all_there = False
+        self._share = share
+        self.found_all_done = False
+        """Whether the output had every shard before this slice began."""
         self.is_last = False
         """Whether this process is to publish."""
 
@@ -78,7 +80,7 @@ class _PreparingShare(Preparing):
     def take_stock(self) -> bool:
         inputs, share = self._resolved.inputs, self._share
         of_all = self._reusable_in(self._whole, self._whole.earlier_runs())
-        self._is_all_there = not any(True for _ in gaps.beside(of_all, len(inputs)))
+        self.found_all_done = not any(True for _ in gaps.beside(of_all, len(inputs)))
         shares = Shares(inputs, gaps.beside(of_all, len(inputs)), share.total)
         holder = self._whole if self._place_of_shards == self.path else self.output
         own = self._reusable_in(holder, self.output.earlier_runs())
@@ -87,17 +89,17 @@ class _PreparingShare(Preparing):
         return bool(self._left.gaps)
 
     def begin(self) -> None:
-        self._slices.mark(self._share, self._key, is_done=False)
+        self._slices.mark(self._share, is_done=False)
         super().begin()
 
     def publish(self) -> Outcome:
         share, shards = self._share, self._finished.shards if self._finished else self._shards
         if self._finished:
             self.output.flush()
-        self._slices.mark(share, self._key, is_done=True)
-        done = self._slices.done(self._key)
-        # Its own mark is gone if another process has published meanwhile.
-        self.is_last = self._is_all_there or len(done) == share.total or share.name not in done
+        self._slices.mark(share, is_done=True)
+        done = self._slices.count_done(share.total)
+        was_published_meanwhile = finished(self.path) != self._whole.manifest
+        self.is_last = self.found_all_done or done == share.total or was_published_meanwhile
         counts = Counts.total(shard.counts for shard in shards)
         own = {
             "records": counts.records,
@@ -108,15 +110,7 @@ class _PreparingShare(Preparing):
         lines = [
             ("slice", f"{share} of {self._request.out}"),
             ("records", f"{counts.records:,}, in {counted(len(shards), 'shard')} ({len(self._shards):,} reused)"),
-            ("done", f"{len(done):,} of {share.total:,} slices; the last to finish publishes"),
+            ("done", f"{done:,} of {share.total:,} slices; the last to finish publishes"),
         ]
-        summary = {"slice": {"number": share.number, "of": share.total, "done": len(done)} | own, "published": False}
-        return Outcome(summary, lines, is_whole=False)
-
-
-def _key_of(resolved: ResolvedRequest, slices: int) -> str:
-    """Hashes what the slices of one array have in common, wherever each finds the inputs."""
-    key = xxhash.xxh3_64(msgspec.json.encode([slices, resolved.provenance.recipe], order="sorted"))
-    for info in resolved.provenance.inputs:
-        key.update(info.likeness.encode())
-    return key.hexdigest()
+        summary = {"slice": {"number": share.number, "of": share.total, "done": done} | own, "published": False}
+        return Outcome(summary, lines, goes_on=False)

@@ -52,18 +52,21 @@ class Preparing(Work, Target):
         self._request, self._resolved, self._reporter = request, resolved, reporter
         self.path, self.targets = folder_at(request.out), [self]
         self._place_of_shards = self.path
-        self._slices = Slices(
-            self.path, cache(partial(reporter.notice, f"a slice of {self.path} is running; waiting for it"))
-        )
+        on_wait = cache(partial(reporter.notice, f"a slice of {self.path} is running; waiting for it"))
+        self._slices = Slices(self.path, resolved.provenance, on_wait)
         self._of_slices: list[EarlierRun] = []
         self._filters: list[Loaded] = []
         self._fresh: list[Shard] = []
         self._finished: FinishedShards | None = None
         self._fell_back_to_disk = False
+        self.has_written = False
+        """Whether it has published the dataset, and not only found it there."""
 
     def claim(self, stack: ExitStack, on_wait: Callable[[], None]) -> None:
         super().claim(stack, on_wait)
         self._of_slices = self._slices.runs() if self.output.is_writable else []
+        if self._of_slices:
+            self.output.look_again()
 
     @property
     def owner(self) -> str:
@@ -139,10 +142,11 @@ class Preparing(Work, Target):
             if not (is_published := self.output.is_published(resolved.provenance, self._reusable)):
                 self.begin()
         manifest = publish_dataset(request, resolved, self.output, self._finished, is_published)
-        # A run that had nothing to do leaves alone the slices of a job with other inputs.
-        is_other_job = is_published and not all(resolved.provenance.is_like(run.provenance) for run in self._of_slices)
-        if self.output.is_writable and not is_other_job:
-            self._slices.clear()
+        self.has_written = not is_published
+        # A run that had nothing to do leaves the slices of another job alone.
+        if self.has_written or (self.output.is_writable and not self._slices.are_of_another_job(self._of_slices)):
+            assert self.output.manifest is not None
+            self._slices.clear(self._of_slices, self.output.manifest.files())
         for note in label_notes(manifest):
             self._reporter.note(note)
         warnings = advice(manifest, resolved.settled.schema, is_like_another=request.like is not None)

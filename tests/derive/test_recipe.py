@@ -41,7 +41,7 @@ def test_the_example_its_rerun_and_a_change(tmp_path):
         ('run = "text"\ninputs = "missing.jsonl"', r"\[last\]: .*missing.jsonl"),
         ('run = "text"\ninputs = "missing.jsonl"\nlike = "@first"', r"\[last\]: .*missing.jsonl"),
         ('run = "text"\ninputs = "in.jsonl"\ntokenizer = "./nowhere"', r"\[last\]: .*nowhere"),
-        ('run = "dedup"\ndata = ["@first", "@first"]', "expected a folder's name for each output"),
+        ('run = "dedup"\ndata = ["@first", "@first"]', "each output needs a folder's name of its own"),
         ('run = "export"\nto = "bin"\ndata = ["@first"]', "data: expected one dataset"),
         ('run = "text"\ninputs = "in.jsonl"\nlike = ["@first"]', "like: expected one dataset"),
         ('run = "dedup"\ndata = "@first"\nagainst = [["@first"]]', "expected the names of datasets"),

@@ -133,3 +133,20 @@ def test_what_cannot_be_compared_is_refused(prepare, tmp_path, files, sources):
         with pytest.raises(silo.OptionError, match=message):
             silo.dedup(data, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_seen_takes_a_glob_or_the_folder_of_several_outputs(tmp_path, sources):
+    old = silo.dedup(sources[:2], tmp_path / "old")
+    expected = silo.dedup(sources, tmp_path / "all")["news"].summary["digest"]
+    for at, seen in enumerate([[data.path for data in old.values()], [tmp_path / "old"]]):
+        assert (
+            commands.summary("dedup", sources[2].path, "--seen", *seen, "-o", tmp_path / f"new{at}")["digest"]
+            == expected
+        )
+    assert silo.dedup(sources[2], tmp_path / "new2", seen=old).summary["digest"] == expected
+
+
+def test_a_source_that_is_put_first_is_named_as_the_difference(tmp_path, sources):
+    silo.dedup(sources[1:], tmp_path / "out")
+    with pytest.raises(silo.OutputError, match=r"books holds .* compared with nothing else, and now with .*web"):
+        silo.dedup(sources, tmp_path / "out")

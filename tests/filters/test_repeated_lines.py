@@ -1,7 +1,9 @@
 """repeated-lines removes the later copies of a line from the whole input."""
 
+import ast
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +88,22 @@ def test_dialogue_and_code_stay(tmp_path, line):
     texts = [f"{line}\n{NOTICE}\n{at}" for at in range(3)]
     left, _ = cleaned(write(tmp_path / "in.jsonl", texts), tmp_path / "out")
     assert left == [texts[0], f"{line}\n1", f"{line}\n2"]
+
+
+def test_indentation_spares_a_line_only_beside_code(tmp_path):
+    code = "def f():\n    first if first is not None else the_second_one\n"
+    code += 'if __name__ == "__main__":  # pragma: no cover\n    f'
+    texts = [code, f"{code}\n1", f"News\n    {NOTICE}", f"Sport\n    {NOTICE}"]
+    assert cleaned(write(tmp_path / "in.jsonl", texts), tmp_path / "out")[0] == [*texts[:3], "Sport"]
+
+
+def test_real_programs_still_parse(tmp_path):
+    paths = sorted(Path(ast.__file__).parent.glob("[a-m]*.py"))
+    texts = [text for path in paths if (text := path.read_text("utf-8")).strip()] * 2
+    left, _ = cleaned(write(tmp_path / "in.jsonl", texts), tmp_path / "out")
+    assert len(left) == len(texts) > 100
+    for text in left:
+        ast.parse(text)
 
 
 def test_a_chinese_notice_goes(tmp_path):

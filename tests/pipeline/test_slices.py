@@ -74,6 +74,14 @@ def test_new_files_are_shared_out_and_the_old_dataset_stays_meanwhile(prepare, t
     assert last["shards_reused"] == last["shards"] == 3 and last["digest"] == prepare([old, new]).summary["digest"]
 
 
+def test_a_run_with_nothing_to_do_leaves_the_marks_of_another_array(prepare, tmp_path):
+    old, new = write(tmp_path / "a.jsonl", RECORDS[:9]), write(tmp_path / "b.jsonl", RECORDS[9:10])
+    out = prepare(old).path
+    assert prepare([old, new], out=out, slice="1/2")["slice"]["records"] == 0
+    prepare(old, out=out)
+    assert prepare([old, new], out=out, slice="0/2")["rows"] == 10
+
+
 def test_an_input_that_is_edited_between_slices_is_read_again(prepare, tmp_path):
     source, out = write(tmp_path / "in.jsonl", RECORDS), tmp_path / "array"
     prepare(source, out=out, slice="0/2")
@@ -134,10 +142,15 @@ def test_a_folder_of_other_files_is_left_untouched(prepare, tmp_path):
 
 def test_only_the_slice_that_publishes_goes_on(tmp_path, bert):
     write(tmp_path / "in.jsonl", RECORDS + RECORDS[:5])
-    steps = f'[ids]\nrun = "text"\ninputs = "in.jsonl"\ntokenizer = "{bert}"\nslice = "${{AT}}/2"\n'
+    steps = f'[ids]\nrun = "text"\ninputs = "in.jsonl"\ntokenizer = "{bert}"\n'
     recipe = write(tmp_path / "silo.toml", steps + '[distinct]\nrun = "dedup"\ndata = "@ids"\n')
-    said = [commands.run("run", recipe, "--quiet", "--", "echo", "training", env={"AT": at}).stdout for at in "10"]
-    assert said == ["", "training\n"]
+    said = [
+        commands.run("run", recipe, "--slice", f"{at}/2", "--quiet", "--", "echo", "training").stdout for at in "10"
+    ]
+    again = [
+        commands.run("run", recipe, "--slice", f"{at}/2", "--quiet", "--", "echo", "training").stdout for at in "01"
+    ]
+    assert (said, again) == (["", "training\n"], ["training\n", ""])
     assert len(listed(silo.open(tmp_path / "prepared/distinct"))) >= 5
 
 

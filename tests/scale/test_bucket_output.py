@@ -12,6 +12,8 @@ import pytest
 import silo
 from silo.files.bucket import lease
 from silo.files.bucket.path import RemotePath
+from silo.output.slices import Slices
+from silo.preparing.work import Preparing
 from support import commands, servers
 from support.commands import Running, wait_for
 from support.texts import write
@@ -183,4 +185,30 @@ def test_a_plain_run_finishes_for_a_killed_slice(job, s3, prefix, corpus, tmp_pa
         wait_for(lambda: sum("1-of-2/.silo/journal" in name for name in s3.names(prefix)) > 1)
     summary = json.loads(commands.run(*job).stdout)
     assert summary["digest"] == corpus.digest and summary["shards"] > summary["shards_reused"] > 2
+    assert_only_the_dataset(s3, prefix)
+
+
+def test_a_plain_run_takes_what_a_slice_makes_while_it_waits(job, s3, prefix, tmp_path):
+    gate = {"GATE": str(tmp_path), "HOLD_AT": "3"}
+    with Running(*job, "--slice", "0/2", "--workers", 1, env=gate) as held:
+        wait_for((tmp_path / "reached").exists)
+        with Running(*job) as plain:
+            assert b"a slice of" in plain.process.stderr.readline()
+            (tmp_path / "open").touch()
+            assert plain.summary()["shards_reused"] == held.summary()["slice"]["shards"]
+    assert_only_the_dataset(s3, prefix)
+
+
+def test_a_slice_that_ends_after_the_publishing_leaves_nothing(s3, prefix, uploaded, bert, monkeypatch):
+    source, begin = f"{uploaded}/all.jsonl", Preparing.begin
+
+    def overtaken(work):
+        monkeypatch.setattr(Preparing, "begin", begin)
+        with monkeypatch.context() as patch:  # As if the plain run had looked before this slice was there.
+            patch.setattr(Slices, "runs", lambda _: [])
+            silo.prepare(source, prefix, tokenizer=bert)
+        begin(work)
+
+    monkeypatch.setattr(Preparing, "begin", overtaken)
+    assert silo.prepare(source, prefix, tokenizer=bert, slice="1/3")["published"]
     assert_only_the_dataset(s3, prefix)

@@ -13,7 +13,8 @@ from silo.derive.job import Derive
 from silo.errors import OptionError
 from silo.files import hub
 from silo.files.finding import find_files
-from silo.files.paths import folder_at, location_of
+from silo.files.paths import folder_at, location_of, names_in, subfolders
+from silo.format.layout import MANIFEST, WORK_FOLDER
 from silo.format.opening import is_dataset, read_manifest
 from silo.options import Name, Names, option
 from silo.phrases import bad_option, flag, listing
@@ -25,6 +26,17 @@ RunLength = Annotated[int, Meta(ge=1, le=256, description="a whole number from 1
 
 def _several(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple) else () if given is None else (given,)
+
+
+def datasets_in(data: Any) -> list[Any]:
+    """Gives a dataset itself, or each of those that a job with several outputs has written into a folder."""
+    if isinstance(data, Mapping):
+        return list(data.values())
+    if not isinstance(data, str | os.PathLike) or (folder_at(data) / MANIFEST).exists():
+        return [data]
+    # An unfinished one counts too, so that it is refused and not passed over.
+    inside = [folder for folder in subfolders(folder_at(data)) if {MANIFEST, WORK_FOLDER} & {*names_in(folder)}]
+    return inside or [data]
 
 
 def _with_name(data: Any) -> tuple[str, Any]:
@@ -64,7 +76,7 @@ class Dedup(Derive):
         read=_several,
         metavar="DIR",
         multiple=True,
-        whole_variable=True,
+        takes_paths=True,
     )
     against: Any = option(
         (),
@@ -72,7 +84,7 @@ class Dedup(Derive):
         read=_several,
         metavar="DIR|FILE",
         multiple=True,
-        whole_variable=True,
+        takes_paths=True,
     )
     against_field: Names = option(
         (), "Look only for this field of the test items. May be repeated.", unset="all", metavar="FIELD", multiple=True
@@ -106,7 +118,7 @@ class Dedup(Derive):
             if names.count(name) > 1 or not (isinstance(name, str) and re.fullmatch(r"[^./\0][^/\0]*", name)):
                 remedy = "Name each, as in web=data/web/prepared, or in Python with a dict."
                 raise OptionError(
-                    f"dedup: expected a folder's name for each output, got {listing(map(str, names))}. {remedy}"
+                    f"dedup: each output needs a folder's name of its own, got {listing(map(str, names))}. {remedy}"
                 )
         if not named:
             raise bad_option("data", "one dataset or more", self.data)
@@ -120,7 +132,7 @@ class Dedup(Derive):
         return [*self.datasets.values(), *self.seen, *self.against]
 
     def check_sources(self, pending: Container[str]) -> None:
-        for data in (*self.datasets.values(), *self.seen):
+        for data in (*self.datasets.values(), *(each for given in self.seen for each in datasets_in(given))):
             if data not in pending:
                 read_manifest(folder_at(data))
         for test_set in self.against:

@@ -9,7 +9,7 @@ from silo.dataset.view import View
 from silo.derive.dedup.candidates import Member, first_records
 from silo.derive.dedup.comparisons import ByField, ByIds, Comparison
 from silo.derive.dedup.grouping import Chains
-from silo.derive.dedup.job import Dedup
+from silo.derive.dedup.job import Dedup, datasets_in
 from silo.derive.dedup.keys import THRESHOLD, Keys
 from silo.derive.dedup.sources import check_sources
 from silo.derive.dedup.verdicts import Verdicts, judge
@@ -33,7 +33,7 @@ _SUSPICIOUS_SHARE = 0.25
 
 def dedup(request: Dedup, reporter: Reporter, host: Host) -> Outcome:
     views = {name: view_of(data) for name, data in request.datasets.items()}
-    seen = list(filter(len, (view_of(data, "seen") for data in request.seen)))
+    seen = list(filter(len, (view_of(data, "seen") for given in request.seen for data in datasets_in(given))))
     check_sources(request, list(views.values()), seen)
     options = _resolved(request, next(iter(views.values())))
     wishes: dict[str, Wish] = {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 
 from silo import text_loops
@@ -33,7 +34,12 @@ _FEWEST_TO_TELL = 20
 def without_leaks(view: View, tests: list[TestSet], run_length: int | None, place: Workplace) -> Chosen:
     """Chooses the rows that quote no test item. Without a `run_length`, only the records that equal an item go."""
     scratch = place.output.scratch
-    scan = Scan(view, place, place.step.options, [test.content for test in tests])
+    scan = Scan(
+        view,
+        place,
+        place.step.options,
+        [(test.content, None if test.view is None else _recipe_of(test.view)) for test in tests],
+    )
     items = TestItems(scratch, tests)
     patterns = Patterns(scratch, items, run_length)
     # A model reads the results of tools and writes their calls, though a test item's own are no evidence.
@@ -132,6 +138,10 @@ class _Leaks:
             for text in largest(self.counts)
             for words in [items.firsts[text : text + 2].tolist()]
         ]
+
+
+def _recipe_of(view: View) -> bytes:
+    return msgspec.json.encode([view.manifest.provenance.recipe, view.schema], order="sorted")
 
 
 def _most_leaked(view: View, is_removed: Array) -> tuple[str, float] | None:
