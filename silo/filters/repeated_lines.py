@@ -16,8 +16,8 @@ from silo.options import Positive, option
 from silo.texts import PADDING, Texts
 
 _CODE_START = re.compile(r"[#@<]|/[/*]|```|(?:from \S+ )?import |(?:return|raise|assert|yield) |[\w.]+ *[-+|:]?= ")
-_BESIDE_CODE = re.compile(r"^[ \t]| #| //|\*/|\"{3}|'{3}")
-"""Indentation, and the marks of comments and long strings. They show code only in a text that has some."""
+_BESIDE_CODE = re.compile(r"^[ \t]|[(){}\[\]=#\"\\]|//|\*/|'{3}")
+"""Indentation, brackets, and the marks of comments and strings. They show code only in a text that has some."""
 _CODE_ENDS = tuple("{}()[];:,\\")
 _BLOCK_MARKS = np.isin(np.arange(256), list(b"{};(["))
 """The bytes that end lines of code, and hardly any others."""
@@ -40,7 +40,7 @@ class RepeatedLines(Filter):
     looks_back = True
 
     min_chars: Positive = option(40, "Shorter lines stay. A Chinese, Japanese or Korean character counts as two.")
-    spare_code: bool = option(True, "Lines stay that look like code, or are indented in a text that has some.")
+    spare_code: bool = option(True, "Lines stay that look like code, above all in a text that has more.")
     spare_dialogue: bool = option(True, "Lines stay that start with a quotation mark or a dash.")
 
     def may_go(self, line: str, is_among_code: bool) -> bool:
