@@ -21,7 +21,7 @@ class RowLayout(NamedTuple):
     @classmethod
     def of_footer(cls, footer: Any, used: set[str]) -> "RowLayout":
         rows, sizes, page_bytes = array("q", [0]), array("q", [0]), 0
-        leaves = [at for at in range(footer.num_columns) if footer.schema.column(at).path.split(".")[0] in used]
+        leaves = leaves_of(footer, used)
         for group in map(footer.row_group, range(footer.num_row_groups)):
             chunks = [(chunk.total_uncompressed_size, chunk.num_values) for chunk in map(group.column, leaves)]
             rows.append(rows[-1] + group.num_rows)
@@ -41,6 +41,13 @@ class RowLayout(NamedTuple):
         if abs(self.sizes[nearest] - offset) <= within:
             return self.rows[nearest]
         return _interpolated(offset, self.sizes, self.rows)
+
+
+def leaves_of(footer: Any, columns: set[str]) -> list[int]:
+    """Gives the places in a row group of the chunks that make up some columns. A column's own name may have dots."""
+    paths = (footer.schema.column(at).path for at in range(footer.num_columns))
+    inside = tuple(f"{name}." for name in columns)
+    return [at for at, path in enumerate(paths) if path in columns or path.startswith(inside)]
 
 
 def _interpolated(value: int, known: Sequence[int], wanted: Sequence[int]) -> int:

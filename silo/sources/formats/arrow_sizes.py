@@ -1,7 +1,7 @@
 """How large Arrow's rows become as Python's values. A dictionary holds once what many rows repeat."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from operator import sub
 from typing import Any
 
 from silo.phrases import KIB, MIB, size_text
@@ -34,7 +34,8 @@ def _lengths(values: Any) -> Sequence[int]:
     """Gives the bytes of each text."""
     if not len(values) or str(values.type) not in _OFFSET_TYPES:
         return [8] * len(values)
-    return [stop - start for start, stop in pairwise(offsets_of_texts(values))]
+    offsets = offsets_of_texts(values).tolist()
+    return list(map(sub, offsets[1:], offsets))
 
 
 def offsets_of_texts(texts: Any) -> memoryview:

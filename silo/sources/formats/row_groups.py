@@ -1,14 +1,18 @@
 """Reads a range of a Parquet file's rows, in batches of a bounded size."""
 
 from collections.abc import Callable, Generator, Hashable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 from silo.files.paths import arrow_file, file_stamp
 from silo.phrases import MIB, NO_LIMIT
 from silo.sources.formats.arrow_sizes import BATCH_BYTES, longest_in_dictionary, written_out
+from silo.sources.row_layout import leaves_of
 
 ChooseColumns = Callable[[list[str]], list[str]]
-_MOST_ROWS = 256
+_MOST_ROWS, _ROWS_OF_A_SMALL_GROUP = 256, 1024
+_SMALL_GROUP_BYTES = 8 * MIB
+"""A look at the first rows of such a group would decode most of it, so it is read without one."""
 
 
 class _Reading:
@@ -37,21 +41,13 @@ class _Reading:
         self._batches.close()
 
     def _read(self, path: str, choose: ChooseColumns, row: int) -> Generator[Any, None, None]:
-        import pyarrow.parquet as pq
-
-        # With a buffer, pages are read one by one and not a whole row group at once.
-        settings = {"buffer_size": MIB, "pre_buffer": False, "page_checksum_verification": True}
         with arrow_file(path) as file:
-            table = pq.ParquetFile(file, **settings)
-            columns = choose(table.schema_arrow.names)
-            leaves = map(table.schema.column, range(len(table.schema)))
-            texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-            unexpanded = pq.ParquetFile(file, metadata=table.metadata, read_dictionary=texts, **settings)
-            for number in range(table.num_row_groups):
-                self.group = range(self.group.stop, self.group.stop + table.metadata.row_group(number).num_rows)
+            groups = _Groups(file, choose)
+            for number in range(groups.footer.num_row_groups):
+                self.group = range(self.group.stop, self.group.stop + groups.footer.row_group(number).num_rows)
                 self.row = self.group.start
-                if self.group.stop > row:
-                    yield from _batches_of(table, unexpanded, number, columns)
+                if self.group.stop > max(row, self.group.start):
+                    yield from groups.batches(number)
             self.row = self.group.stop
 
 
@@ -78,19 +74,46 @@ def batches_between(path: str, choose: ChooseColumns, kind: Hashable, start: int
             reading.close()
 
 
-def _batches_of(table: Any, unexpanded: Any, group: int, columns: list[str]) -> Iterator[Any]:
-    """Reads one row group. `unexpanded` is the same file, but gives its texts as dictionaries."""
-    # The footer's sizes say nothing of values that a dictionary repeats, so its longest is looked up.
-    first = next(unexpanded.iter_batches(4, [group], columns, use_threads=False), None)
-    if first is None:
-        return
-    longest, of_first = max(map(longest_in_dictionary, first.columns), default=0), written_out(first)
-    others = sum(column.nbytes for column in first.columns if not longest_in_dictionary(column))
-    del first
-    if longest > BATCH_BYTES or of_first > 4 * BATCH_BYTES:  # Each row is then measured before it is written out.
-        yield from unexpanded.iter_batches(_MOST_ROWS, [group], columns, use_threads=False)
-        return
-    row_bytes = max(1, longest // 8, (of_first + others) // 4)
-    yield from table.iter_batches(
-        min(_MOST_ROWS, max(1, BATCH_BYTES // row_bytes)), [group], columns, use_threads=False
-    )
+class _Groups:
+    """Reads row groups so that no batch is large, though the footer's sizes leave out what a dictionary repeats."""
+
+    def __init__(self, file: Any, choose: ChooseColumns) -> None:
+        import pyarrow.parquet as pq
+
+        # With a buffer, pages are read one by one and not a whole row group at once.
+        opened = partial(pq.ParquetFile, file, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True)
+        self._table = opened()
+        self.footer, self._columns = self._table.metadata, choose(self._table.schema_arrow.names)
+        self._leaves = leaves_of(self.footer, set(self._columns))
+        self._unexpanded = lru_cache(4)(lambda texts: opened(metadata=self.footer, read_dictionary=list(texts)))
+        """Gives the same file, with some columns of text as dictionaries."""
+
+    def batches(self, number: int) -> Iterator[Any]:
+        group = self.footer.row_group(number)
+        chunks = list(map(group.column, self._leaves))
+        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+        is_small = sum(chunk.total_uncompressed_size for chunk in chunks) <= _SMALL_GROUP_BYTES
+        if is_small and not any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in texts):
+            repeating = tuple(chunk.path_in_schema for chunk in texts if chunk.has_dictionary_page)
+            return map(_expanded_if_small, self._read(self._unexpanded(repeating), number, _ROWS_OF_A_SMALL_GROUP))
+        return self._after_a_look(self._unexpanded(tuple(chunk.path_in_schema for chunk in texts)), number)
+
+    def _after_a_look(self, unexpanded: Any, number: int) -> Iterator[Any]:
+        """Sizes the batches by a group's first rows and the longest value in its dictionaries."""
+        first = next(self._read(unexpanded, number, 4))
+        longest, of_first = max(map(longest_in_dictionary, first.columns), default=0), written_out(first)
+        others = sum(column.nbytes for column in first.columns if not longest_in_dictionary(column))
+        if longest > BATCH_BYTES or of_first > 4 * BATCH_BYTES:  # Each row is then measured before it is written out.
+            return self._read(unexpanded, number, _MOST_ROWS)
+        row_bytes = max(1, longest // 8, (of_first + others) // 4)
+        return self._read(self._table, number, min(_MOST_ROWS, max(1, BATCH_BYTES // row_bytes)))
+
+    def _read(self, table: Any, number: int, rows: int) -> Iterator[Any]:
+        return table.iter_batches(rows, [number], self._columns, use_threads=False)
+
+
+def _expanded_if_small(batch: Any) -> Any:
+    if written_out(batch) > _SMALL_GROUP_BYTES:
+        return batch
+    columns = [column.dictionary_decode() if hasattr(column, "indices") else column for column in batch.columns]
+    return type(batch).from_arrays(columns, batch.schema.names)
