@@ -1,14 +1,15 @@
 """The filter that removes the later copies of lines. `preparing/repeats/` finds which lines those are."""
 
 import re
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from silo.arrays import Array, Segments, join
+from silo.dataset.contents.folding import hashes_between
 from silo.errors import InputError
 from silo.filters.base import Filter, Judging, Pass, Site
 from silo.filters.verdict import Shared, TextBatch, Verdict
@@ -21,6 +22,8 @@ _BESIDE_CODE = re.compile(r"^[ \t]|[(){}\[\]=#\"\\]|//|\*/|'{3}")
 _CODE_ENDS = tuple("{}()[];:,\\")
 _BLOCK_MARKS = np.isin(np.arange(256), list(b"{};(["))
 """The bytes that end lines of code, and hardly any others."""
+_PROSE_STARTS = np.isin(np.arange(256), list((string.ascii_uppercase + string.digits).encode()))
+_PROSE_ENDS = np.isin(np.arange(256), list((string.ascii_letters + string.digits + '.!?"').encode()))
 _CODE_SHARE = 0.02
 """If so many of a text's lines end with those or open a block, its indented lines are taken for code."""
 _SPEECH_STARTS = tuple("\"'“”‘„‚«»‹「『—―–")
@@ -101,11 +104,27 @@ class _Lines(NamedTuple):
         opens_block = (last == ord(":")) & is_followed & ((following == ord(" ")) | (following == ord("\t")))
         return (np.bincount(owners, _BLOCK_MARKS[last] | opens_block) >= _CODE_SHARE * np.bincount(owners))[owners]
 
+    def are_plain_prose(self, texts: Texts, places: Array, least: int) -> Array:
+        """Tells which of some lines may surely go, which spares most of them a closer look in Python."""
+        data, starts, ends = np.frombuffer(texts.data, np.uint8), self.starts[places], self.ends[places]
+        low, high = texts.bounds[0], texts.bounds[-1]
+
+        def count_of(is_marked: Array) -> Array:
+            marked = low + np.flatnonzero(is_marked)
+            return marked.searchsorted(ends) - marked.searchsorted(starts)
+
+        characters = ends - starts - count_of(data[low:high].view(np.int8) < -64)  # Those bytes continue a character.
+        is_like_prose = _PROSE_STARTS[data[starts]] & _PROSE_ENDS[data[ends - 1]]
+        return is_like_prose & (characters >= least) & (count_of(data[low:high] == ord("=")) == 0)
+
     def contents(self, texts: Texts, places: Array) -> list[bytes]:
-        """Gives some lines without a carriage return at their end."""
-        starts, ends = self.starts[places], self.ends[places]
-        ends = ends - (np.frombuffer(texts.data, np.uint8)[ends - 1] == ord("\r"))
+        starts, ends = self.bounds_of(texts, places)
         return list(map(texts.data.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+
+    def bounds_of(self, texts: Texts, places: Array) -> tuple[Array, Array]:
+        """Gives the starts and the ends of some lines, without a carriage return at their end."""
+        ends = self.ends[places]
+        return self.starts[places], ends - (np.frombuffer(texts.data, np.uint8)[ends - 1] == ord("\r"))
 
     def without(self, texts: Texts, places: Array) -> Texts:
         """Gives the texts without some of their lines."""
@@ -134,7 +153,10 @@ class Hashing(Judging):
 
     def _hash(self, batch: TextBatch) -> Verdict:
         lines = _Lines.of(batch, self._least)
-        self.write(b"".join(map(xxh3_128_digest, lines.contents(batch.texts, lines.long))))
+        data, (starts, ends) = batch.texts.data, lines.bounds_of(batch.texts, lines.long)
+        # The second hash leaves out the first byte, so two lines that meet by chance in one do not in the other.
+        both = hashes_between(data, starts, ends), hashes_between(data, np.minimum(starts + 1, ends), ends)
+        self.write(np.column_stack(both).tobytes())
         self.counts[-1] += len(lines.long)
         return Verdict()
 
@@ -158,9 +180,11 @@ class _Removing(Judging):
         if len(is_repeat) < len(lines.long):
             raise other_lines()
         copies = lines.long[is_repeat]
-        contents = map(bytes.decode, lines.contents(batch.texts, copies))
-        among_code = lines.are_among_code(batch.texts)[copies].tolist()
-        going = copies[np.fromiter(map(self._options.may_go, contents, among_code), bool, len(copies))]
+        among_code = lines.are_among_code(batch.texts)[copies]
+        goes = lines.are_plain_prose(batch.texts, copies, self._options.min_chars) & ~among_code
+        contents = map(bytes.decode, lines.contents(batch.texts, copies[~goes]))
+        goes[~goes] = list(map(self._options.may_go, contents, among_code[~goes].tolist()))
+        going = copies[goes]
         if not len(going):
             return Verdict()
         return Verdict(texts=lines.without(batch.texts, going), changes={"repeated_lines": len(going)})

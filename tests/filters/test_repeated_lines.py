@@ -5,11 +5,14 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import silo
 from silo.files import on_disk
+from silo.filters import repeated_lines
 from silo.preparing.repeats import copies
+from silo.resources import planner
 from support import needs
 from support.filtering import article
 from support.layouts import LAYOUTS, laid_out
@@ -61,12 +64,15 @@ def test_it_equals_a_plain_reference(prepare, tmp_path, divide, monkeypatch, lay
     assert prepare(inputs, filter=EVERY_LINE).summary["digest"] == prepare(iter(left)).summary["digest"]
 
 
-def test_on_real_pages(tmp_path):
+def test_on_real_pages(tmp_path, monkeypatch):
     source = needs.shared("data/web/en_whole_pages.jsonl")
     texts = [record["text"] for record in silo.read(source)]
     assert cleaned(source, tmp_path / "all", EVERY_LINE)[0] == reference(texts)
-    summary = cleaned(source, tmp_path / "long")[1]
+    left, summary = cleaned(source, tmp_path / "long")
     assert summary["rewritten"]["repeated_lines"] > 100
+    monkeypatch.setattr(repeated_lines, "_PROSE_STARTS", np.zeros(256, bool))  # Each line then gets the closer look.
+    monkeypatch.setattr(planner, "IN_PROCESS_BYTES", 2**30)
+    assert cleaned(source, tmp_path / "slowly")[0] == left
 
 
 @pytest.mark.parametrize(
