@@ -71,10 +71,14 @@ def shard_masks(view: View) -> Iterator[ShardRows]:
                 yield ShardRows(store, first_record, number, mask)
 
 
-def shard_tables(store: StoredDataset, number: int, mask: Array, columns: list[str]) -> Iterator[StoredRows]:
+def shard_tables(
+    store: StoredDataset, number: int, mask: Array, columns: list[str], wanted: Array | None = None
+) -> Iterator[StoredRows]:
+    """Yields the rows of a shard that are in a `mask`, and whose records are `wanted` if that is given."""
     start = 0
     for block in store.blocks_of(number):
-        if len(rows := np.flatnonzero(mask[start : (start := start + len(block))])):
+        own = mask[start : (start := start + len(block))]
+        if len(rows := np.flatnonzero(own if wanted is None else own & wanted[block.records()])):
             yield StoredRows(block.table(columns), block.records(), block.origins()).take(rows)
 
 

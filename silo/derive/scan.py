@@ -6,27 +6,25 @@ from typing import ClassVar, Protocol
 
 import msgspec
 import numpy as np
-import xxhash
 
 from silo.arrays import Array
 from silo.dataset.contents.records import Records, records_in
 from silo.dataset.randomness import key_of
 from silo.dataset.view import View
-from silo.derive.source import Source, spans_of
+from silo.derive.kept_files import is_whole, writing_kept
+from silo.derive.source import LITTLE_BYTES, Source, spans_of
 from silo.derive.subset import Workplace
 from silo.engine.worker.memory import MemoryGuard, OutOfRoom
 from silo.engine.worker.protocol import SPAN_START, Report, Stage, Stopped, WorkOrder
 from silo.errors import ResourceError
 from silo.files.paths import Folder, file_blocks
 from silo.format.layout import INTERIM, KEYS
-from silo.output.exported_files import new_file
 from silo.phrases import MIB
 
 BYTES_AN_ID = 40
 """What hashing or comparing a record's ids takes."""
 BYTES_AN_ID_AS_WORDS = 64
 _PLANNED_BYTES = 24 * MIB
-_CHECKSUM_BYTES = 8
 
 
 class Scanner(Protocol):
@@ -77,12 +75,24 @@ class Scan:
             output.kept.add(name)
         if missing:
             stage, source = ScanStage(Source.of(self._view), scanner, output.path), str(self._view.stores[0].path)
-            self._place.workers.run(stage, missing, lambda done: output.commit_file(*done), lambda _: source)
+            self._place.workers.run(
+                stage, missing, lambda done: output.commit_file(*done), lambda _: source, LITTLE_BYTES
+            )
 
-    def rows(self, first_record: int = 0) -> Iterator[Array]:
-        """Yields what the scanner gave, in order, with the records numbered from `first_record`."""
+    def files(self) -> Iterator[tuple[str, int, int]]:
+        """Yields the name of each file, with the first record and the first origin of its shard."""
+        store = self._view.stores[0]
+        return ((name, store.record_starts[at], store.origin_starts[at]) for at, name in self._names.items())
+
+    def rows(self, first_record: int = 0, passed_over: int = 0) -> Iterator[Array]:
+        """Yields what the scanner gave, in order, with the records numbered from `first_record`.
+
+        It leaves out the shards that start below the number `passed_over`.
+        """
         row_bytes, starts = 8 * self._width, self._view.stores[0].record_starts
         for number, name in self._names.items():
+            if first_record + starts[number] < passed_over:
+                continue
             rest = b""
             for block in file_blocks(str(self._paths[name]), drop_cache=self._place.workers.plan.drop_page_cache):
                 content = bytearray(rest) + block
@@ -101,20 +111,12 @@ class Scan:
     def _find(self, name: str) -> bool:
         """Looks for a whole file in the job's outputs."""
         for output in self._place.outputs.values():
-            size = output.size_of(name)
-            if size and _is_whole(output.path / name, size):
+            if is_whole(output, name):
                 self._paths[name] = output.path / name
                 output.kept.add(name)
                 self._found.add(name)
                 return True
         return False
-
-
-def _is_whole(path: Folder, size: int) -> bool:
-    checksum, end = xxhash.xxh3_64(), size - _CHECKSUM_BYTES
-    for block in file_blocks(str(path), 0, end) if end > 0 else ():
-        checksum.update(block)
-    return b"".join(file_blocks(str(path), max(0, end))) == checksum.digest()
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,9 @@ class ScanWriter:
 
     def __call__(self, order: WorkOrder, staged: int | None, report: Report) -> tuple[str, int]:
         ((piece, name),) = order.stretches
-        scanner, checksum = self._stage.scanner, xxhash.xxh3_64()
+        scanner = self._stage.scanner
         first_record = self._view.stores[0].record_starts[piece.number]
-        with new_file(self._stage.out / name, self._memory.heartbeat) as file:
+        with writing_kept(self._stage.out / name, self._memory.heartbeat) as write:
             for records in records_in(self._view, piece.tables(self._view, scanner.columns)):
                 ids = id_count(self._view, records)
                 needed = scanner.bytes_an_id * ids
@@ -145,10 +147,8 @@ class ScanWriter:
                     raise Stopped(SPAN_START, ResourceError, what, short.needs_bytes) from None
                 rows = scanner.scan(records).astype(np.uint64)
                 rows[:, 0] -= np.uint64(first_record)
-                checksum.update(content := rows.tobytes())
-                file.write(content)
-            file.write(checksum.digest())
-            return name, file.tell()
+                write(rows.tobytes())
+            return name, write(b"")
 
 
 def id_count(view: View, records: Records) -> int:

@@ -27,6 +27,8 @@ from silo.format.manifest import Derivation, Part, Provenance, Step
 from silo.phrases import MIB, bad_option, listing
 from silo.resources.planner import Costs
 
+LITTLE_BYTES = 8 * MIB
+"""Shards of no more than this in all are read sooner than workers start."""
 _SCATTERED_ROWS = 2**18
 _BLOCK_BYTES = 24 * MIB
 """Arrow's functions, and the arrays for one block of rows."""

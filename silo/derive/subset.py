@@ -13,6 +13,7 @@ from silo.dataset.view import View
 from silo.derive.copying import CopyStage
 from silo.derive.job import Derive, Save
 from silo.derive.source import (
+    LITTLE_BYTES,
     Source,
     demands_of,
     is_same_request,
@@ -150,7 +151,9 @@ class _Subsetting(Work):
         work = [(subset, rows) for subset, rows in zip(subsets, chosen, strict=True) if subset.manifest is None]
         spans = chain.from_iterable(subset.spans_to_copy(rows.view, at) for at, (subset, rows) in enumerate(work))
         stage = CopyStage([Source.of(subset.source) for subset, _ in work], [subset.path for subset, _ in work])
-        workers.run(stage, spans, lambda done: work[done[0]][0].commit(done[1]), lambda _: first.step.sources[0])
+        workers.run(
+            stage, spans, lambda done: work[done[0]][0].commit(done[1]), lambda _: first.step.sources[0], LITTLE_BYTES
+        )
         for subset, rows in work:
             subset.finish(rows, workers)
 

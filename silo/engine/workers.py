@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from silo.engine.attempts import Failure, Span
@@ -21,6 +22,8 @@ from silo.resources.planner import Costs, Plan
 
 if TYPE_CHECKING:
     from silo.engine.ray.cluster import Cluster
+
+_MUCH_LARGER = 4
 
 
 class Demands(NamedTuple):
@@ -72,10 +75,18 @@ class Workers(contextlib.ExitStack):
     def plan(self) -> Plan:
         return self._planner.plan
 
-    def run(self, stage: Stage, spans: Iterable[Span], commit: Commit, where: Callable[[Failure], str]) -> None:
-        """Has every span done, and commits each result. `where` names the place of a record that stops the work."""
+    def run(
+        self, stage: Stage, spans: Iterable[Span], commit: Commit, where: Callable[[Failure], str], little: int = 0
+    ) -> None:
+        """Has every span done, and commits each result. `where` names the place of a record that stops the work.
+
+        If what is left of a larger job is a `little` bytes at most, this process does it.
+        """
         self._require_reach()
-        self._executor = executor = self._executor_for(stage, commit)
+        is_little = False
+        if little and (self._demands.stored_bytes or 0) > _MUCH_LARGER * little:
+            is_little, spans = _fit_into(spans, little)
+        self._executor = executor = self._executor_for(stage, commit, is_little)
         with contextlib.closing(executor), self._reporter.progress(self._demands.stored_bytes):
             _feed(executor, spans)
         self.retries += executor.retries
@@ -101,13 +112,13 @@ class Workers(contextlib.ExitStack):
 
             require_reach(self._untried.pop(0), self._demands.reads)
 
-    def _executor_for(self, stage: Stage, commit: Commit) -> Executor:
+    def _executor_for(self, stage: Stage, commit: Commit, is_little: bool) -> Executor:
         planner, stall_timeout = self._planner, self._options.stall_timeout
         if not isinstance(planner, Governor):
             from silo.engine.ray.executor import RayExecutor
 
             return RayExecutor(stage, planner, commit, self._reporter, stall_timeout)
-        if planner.plan.in_process:
+        if planner.plan.in_process or is_little:
             return InlineExecutor(stage, planner, commit, self._reporter)
         return Pool(stage, planner, commit, self._reporter, stall_timeout, self._host)
 
@@ -121,6 +132,16 @@ class Workers(contextlib.ExitStack):
                 f"{flag('workers', asked)} lowered to {plan.workers}: each needs {size_text(plan.worker_bytes)}, "
                 f"and {size_text(plan.memory_bytes)} of memory is available"
             )
+
+
+def _fit_into(spans: Iterable[Span], size: int) -> tuple[bool, Iterable[Span]]:
+    """Tells whether some spans have so many bytes at most, and gives them all again."""
+    rest, first = iter(spans), []
+    for span in rest:
+        first.append(span)
+        if (size := size - span.size) < 0:
+            break
+    return size >= 0, chain(first, rest)
 
 
 def _feed(executor: Executor, spans: Iterable[Span]) -> None:

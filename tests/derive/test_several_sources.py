@@ -1,8 +1,11 @@
 """dedup across datasets, and reruns that look only at what is new."""
 
+import random
+
 import pytest
 
 import silo
+from silo.derive.dedup.verdicts import Verdicts
 from support import commands
 from support.copies import listed, made_up, prose
 from support.reference import GPT2
@@ -26,7 +29,7 @@ def removals(*datasets):
 
 
 def keys_of(data):
-    return {path.name: path.stat().st_mtime_ns for path in (data.path / ".silo").glob("keys-*")}
+    return {path.name: path.stat().st_mtime_ns for path in (data.path / ".silo").glob("keys-*-*")}
 
 
 @pytest.mark.parametrize("options", [{}, {"exact": True}, {"threshold": 0.5}], ids=str)
@@ -86,6 +89,30 @@ def test_damaged_keys_are_made_again(prepare, tmp_path, files, damage):
         path.write_bytes(damage(path.read_bytes()))
     data = prepare(files, out=tmp_path / "ids")
     assert removals(silo.dedup(data, out)) == removals(silo.dedup(data, tmp_path / "fresh"))
+
+
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.5}, {"by": "page"}, {"exact": True}], ids=str)
+def test_earlier_verdicts_are_taken_over_and_nothing_shows_it(prepare, tmp_path, monkeypatch, options):
+    rng, texts = random.Random(0), made_up(150)
+    records = [{"text": rng.choice(texts), "kind": rng.choice("aaab"), "page": rng.randrange(200)} for _ in range(500)]
+    files = [write(tmp_path / f"{at}.jsonl", records[at * 100 : at * 100 + 100]) for at in range(5)]
+    task, judged, reach = silo.Text(label="kind", keep=["page"]), [], Verdicts.reach
+    monkeypatch.setattr(Verdicts, "reach", lambda own, some: judged.extend(some.tolist()) or reach(own, some))
+    other = prepare(files[4], task)
+
+    def run(chosen, out):
+        judged.clear()
+        data = prepare([files[at] for at in chosen], task, out=tmp_path / "ids", overwrite=True)
+        found = silo.dedup(data, tmp_path / out, seen=other, overwrite=True, **options)
+        lists = {path.name: path.read_bytes() for path in found.path.glob("*.jsonl")}
+        return found.summary["digest"], lists, found._view.manifest.duplicates
+
+    for step, (chosen, first_new) in enumerate(
+        [([0], 100), ([0, 1], 200), ([0, 1, 2], 300), ([0, 3, 2], 200), ([0, 3], 300)]
+    ):
+        grown = run(chosen, "grown")
+        assert min(judged, default=first_new) >= first_new
+        assert grown == run(chosen, f"fresh{step}") and min(judged) < 200
 
 
 def test_a_source_of_nothing_but_copies_gives_an_empty_dataset(prepare, tmp_path):

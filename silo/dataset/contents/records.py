@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from silo.arrays import Array
-from silo.dataset.tables import StoredRows, tables
+from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
 
 
@@ -45,11 +45,16 @@ def records_in(view: View, blocks: Iterable[StoredRows]) -> Iterator[Records]:
 
 
 def records_of(view: View, columns: list[str], wanted: Array | None = None) -> Iterator[Records]:
-    """Reads the records of a view that is in order. `wanted` tells by their numbers which to give."""
-    blocks = tables(view, columns)
-    if wanted is not None:
-        blocks = (rows.take(np.flatnonzero(wanted[rows.records])) for rows in blocks)
-    return records_in(view, (rows for rows in blocks if len(rows.records)))
+    """Reads the records of a view that is in order. Of a single dataset, `wanted` tells by number which to give."""
+    if wanted is None:
+        return records_in(view, tables(view, columns))
+    blocks = (
+        rows
+        for store, _, number, mask in shard_masks(view)
+        if wanted[store.record_starts[number] : store.record_starts[number + 1]].any()
+        for rows in shard_tables(store, number, mask, columns, wanted)
+    )
+    return records_in(view, blocks)
 
 
 def with_all_windows(view: View) -> View:

@@ -33,19 +33,27 @@ def first_records(views: list[View]) -> list[int]:
     return list(accumulate((view.stores[0].record_count for view in views), initial=0))
 
 
+def first_origins(views: list[View]) -> list[int]:
+    """Does the same for the origins of their records."""
+    return list(accumulate((int(view.stores[0].input_starts[-1]) for view in views), initial=0))
+
+
 class Candidates:
     """Puts each linked record on a shelf, as an entry whose number follows the order of the records."""
 
     def __init__(self, members: list[Member], chains: Chains, scratch: Path, stack: ExitStack) -> None:
         self.members, self._is_linked = members, chains.is_linked
         self.first_records = first_records([member.view for member in members])
-        origins = (int(member.view.stores[0].input_starts[-1]) for member in members)
-        self._first_origins = list(accumulate(origins, initial=0))
+        self.first_origins = first_origins([member.view for member in members])
         self.entry_of = zeros(scratch, len(chains.is_linked) + 1, np.int64)  # The last stands for none.
         self.count = 0
         for numbers in self.linked(0, len(chains.is_linked)):
             self.entry_of[numbers] = self.count + 1 + np.arange(len(numbers))
             self.count += len(numbers)
+        self.record_of = zeros(scratch, self.count + 1, np.int64)
+        self.record_of[0] = -1
+        for numbers in self.linked(0, len(chains.is_linked)):
+            self.record_of[self.entry_of[numbers]] = numbers
         self.shelf = Shelf(scratch, self.count, chains.bands)
         stack.enter_context(self.shelf.file)
         for _, alike in groupby(range(len(members)), lambda at: id(members[at].comparison)):
@@ -57,15 +65,10 @@ class Candidates:
         found = (start + part.start + np.flatnonzero(is_linked[part]) for part in slices(len(is_linked), 2**14))
         return filter(len, found)
 
-    def own_origins(self, member: int, entries: Array) -> Array:
-        """Gives the origins of some of a member's entries, as its dataset numbers them."""
-        return entries["origin"] - self._first_origins[member]
-
-    def named_origins(self, entries: Array) -> Iterator[tuple[int, tuple[str, int]]]:
-        """Yields the member and the origin of some entries, which are given by their numbers."""
-        for origin in self.shelf.entries["origin"][entries].tolist():
-            member = bisect_right(self._first_origins, origin) - 1
-            yield member, self.members[member].view.stores[0].origin(origin - self._first_origins[member])
+    def named(self, origin: int) -> tuple[int, tuple[str, int]]:
+        """Gives the member that an origin belongs to, and its input and its number there."""
+        member = bisect_right(self.first_origins, origin) - 1
+        return member, self.members[member].view.stores[0].origin(origin - self.first_origins[member])
 
     def _shelve(self, places: list[int], scratch: Path) -> None:
         """Reads a dataset once for all the members that it is. A record is linked in one of those at most."""
@@ -79,6 +82,6 @@ class Candidates:
             for at in places:
                 is_here = self._is_linked[self.first_records[at] + records.numbers]
                 numbers[is_here] = self.first_records[at] + records.numbers[is_here]
-                origins[is_here] = self._first_origins[at] + records.origins[is_here]
+                origins[is_here] = self.first_origins[at] + records.origins[is_here]
             ids = comparison.in_one_run(records, numbers)
             self.shelf.put(self.entry_of[numbers], ids, comparison.labels(records), origins)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from silo.dataset.view import View
 from silo.derive.dedup.candidates import Member, first_records
 from silo.derive.dedup.comparisons import ByField, ByIds, Comparison
 from silo.derive.dedup.grouping import Chains
+from silo.derive.dedup.history import History
 from silo.derive.dedup.job import Dedup, datasets_in
 from silo.derive.dedup.keys import THRESHOLD, Keys
 from silo.derive.dedup.sources import check_sources
@@ -92,9 +92,11 @@ def _without_duplicates(request: Dedup, wishes: dict[str, Wish], seen: list[View
         keys = Keys(member.comparison, threshold)
         scans.append(Scan(member.view, own_place, threshold, request.on, request.by, with_origins=False))
         scans[-1].run(keys)
-    *firsts, count = first_records([member.view for member in members])
-    rows = chain.from_iterable(map(Scan.rows, scans, firsts))
-    return list(map(_chosen, judge(members, threshold, Chains(scratch, rows, count, keys.count))))
+    history = History(members, scans, place.outputs.values(), scratch)
+    count = first_records([member.view for member in members])[-1]
+    verdicts = judge(members, threshold, Chains(scratch, history.keys(), count, keys.count), history)
+    history.store(place.output)
+    return list(map(_chosen, verdicts))
 
 
 def _comparison(request: Dedup, view: View) -> Comparison:
