@@ -49,7 +49,7 @@ class Removals:
     def add(self, records: Array, origins: Array, details: Iterable[dict[str, Any]]) -> None:
         self.is_removed[records] = True
         self.count += len(records)
-        named = map(self.view.stores[0].origin, origins.tolist())
+        named = self.view.stores[0].named_origins(origins)
         self.listing.add({"origin": origin} | detail for origin, detail in zip(named, details, strict=True))
 
     def rest(self) -> View:
@@ -59,6 +59,8 @@ class Removals:
 
 def for_rows(scratch: Path, view: View, values: Array) -> Array:
     """Gives each row the value that its record's number has in `values`."""
+    if view.index is None and all(shard.has_a_row_a_record for shard in view.manifest.shards):
+        return values
     found, start = zeros(scratch, len(view), values.dtype), 0
     for rows in tables(view, []):
         found[start : start + len(rows.records)] = values[rows.records]

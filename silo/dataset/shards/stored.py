@@ -138,6 +138,11 @@ class StoredDataset:
         joined, ends = self._input_names
         return [joined[ends[number] : ends[number + 1]].decode() for number in self.inputs_of(records).tolist()]
 
+    def named_origins(self, records: Array) -> Iterator[tuple[str, int]]:
+        """Does what `origin` does for many records at once."""
+        numbers = records - self.input_starts[self.inputs_of(records)]
+        return zip(self.sources_of(records), numbers.tolist(), strict=True)
+
     def origin(self, record: int) -> tuple[str, int]:
         (joined, ends), number = self._input_names, bisect_right(starts := self.input_starts.data, record) - 1
         return joined[ends[number] : ends[number + 1]].decode(), record - starts[number]

@@ -1,6 +1,5 @@
 """The records that share a key with another, gathered from one dataset or from several."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate, groupby
@@ -65,10 +64,14 @@ class Candidates:
         found = (start + part.start + np.flatnonzero(is_linked[part]) for part in slices(len(is_linked), 2**14))
         return filter(len, found)
 
-    def named(self, origin: int) -> tuple[int, tuple[str, int]]:
-        """Gives the member that an origin belongs to, and its input and its number there."""
-        member = bisect_right(self.first_origins, origin) - 1
-        return member, self.members[member].view.stores[0].origin(origin - self.first_origins[member])
+    def named(self, origins: Array) -> list[tuple[int, tuple[str, int]]]:
+        """Gives for each origin the member that it belongs to, and its input and its number there."""
+        members = np.searchsorted(self.first_origins, origins, "right") - 1
+        named = {
+            at: self.members[at].view.stores[0].named_origins(origins[members == at] - self.first_origins[at])
+            for at in np.unique(members).tolist()
+        }
+        return [(at, next(named[at])) for at in members.tolist()]
 
     def _shelve(self, places: list[int], scratch: Path) -> None:
         """Reads a dataset once for all the members that it is. A record is linked in one of those at most."""

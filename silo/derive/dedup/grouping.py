@@ -9,6 +9,7 @@ from silo.arrays import Array
 from silo.files.on_disk import PARTITION_SIZE, Partitions, zeros
 
 _RECORD_BITS = np.uint64(44)
+_TABLE_BITS = 23
 
 
 class Chains:
@@ -81,3 +82,27 @@ class Chains:
         may_be_linked = self._may_be_linked(entries, low)
         is_followed = np.append(((entries[1:] ^ entries[:-1]) <= low) & may_be_linked[1:], False)
         return ~may_be_linked | is_followed
+
+
+class SoughtKeys:
+    """Tells cheaply which keys cannot be among some, so that those need not be sorted."""
+
+    def __init__(self) -> None:
+        self._is_sought = np.zeros(2**_TABLE_BITS, bool)
+
+    def add(self, rows: Array) -> Array:
+        """Takes the keys of some rows, each of which starts with a record's number. Returns the rows."""
+        self._is_sought[_places(rows)] = True
+        return rows
+
+    def only_in(self, rows: Array) -> Array:
+        """Gives the rows that may have a key that was added, with zeros for their other keys."""
+        may_be = self._is_sought.take(_places(rows))
+        chosen = np.flatnonzero(may_be.any(axis=1))
+        rows = rows[chosen]
+        rows[:, 1:] *= may_be[chosen]
+        return rows
+
+
+def _places(rows: Array) -> Array:
+    return (rows[:, 1:] >> np.uint64(64 - _TABLE_BITS)).view(np.int64)

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from silo.arrays import Array, slices
 from silo.derive.dedup.candidates import Member, first_origins, first_records
+from silo.derive.dedup.grouping import SoughtKeys
 from silo.derive.kept_files import CHECKSUM_BYTES, is_whole, writing_kept
 from silo.derive.removals import largest
 from silo.derive.scan import Scan
@@ -29,7 +30,6 @@ VERDICT = np.dtype(
 )
 """What was found for one record. Numbers count through all members, and -1 stands for no record."""
 _NAME = f"{KEYS}verdicts"
-_TABLE_BITS = 23
 
 
 class History:
@@ -63,18 +63,16 @@ class History:
         if not self.known:
             yield from self._rows()
             return
-        shift, is_sought = np.uint64(64 - _TABLE_BITS), np.zeros(2**_TABLE_BITS, bool)
+        sought = SoughtKeys()
         for rows in self._rows(self.known):
-            is_sought[rows[:, 1:] >> shift] = True
+            sought.add(rows)
         was_matched = zeros(self._scratch, self.known, bool)
         for some in self.verdicts(0, self.known):
             was_matched[some["record"]] = some["matched"] >= 0
         for rows in filter(len, self._rows()):
             if rows[0, 0] < self.known:
-                is_needed = is_sought.take((rows[:, 1:] >> shift).view(np.int64))
-                chosen = np.flatnonzero(is_needed.any(axis=1) & ~was_matched[rows[:, 0]])
-                rows = rows[chosen]
-                rows[:, 1:] *= is_needed[chosen]
+                rows = sought.only_in(rows)
+                rows = rows[~was_matched[rows[:, 0]]]
             yield rows
 
     def records_to_show(self) -> Iterator[Any]:

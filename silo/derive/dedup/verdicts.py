@@ -96,7 +96,7 @@ class Verdicts:
         candidates = self._candidates
         np.add.at(self._matches, candidates.entry_of[verdicts["matched"]], 1)
         self._matches[0] = 0  # It has counted the groups that are neither new nor among the largest.
-        matched = map(candidates.named, verdicts["matched_origin"].tolist())
+        matched = candidates.named(verdicts["matched_origin"])
         details = map(self._describe_match, matched, verdicts["similarity"].tolist())
         records = verdicts["record"] - candidates.first_records[self._member]
         self.removals.add(records, verdicts["origin"] - candidates.first_origins[self._member], details)
@@ -132,4 +132,4 @@ class Verdicts:
         return self._comparison.excerpt(self._shelf.ids(number))
 
     def _origin(self, number: int) -> tuple[str, int]:
-        return self._candidates.named(int(self._shelf.entries["origin"][number]))[1]
+        return self._candidates.named(self._shelf.entries["origin"][[number]])[0][1]

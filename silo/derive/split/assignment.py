@@ -18,7 +18,7 @@ from silo.dataset.shards.reader import values_of
 from silo.dataset.view import View
 from silo.derive.dedup.candidates import Member
 from silo.derive.dedup.comparisons import ByWords
-from silo.derive.dedup.grouping import Chains
+from silo.derive.dedup.grouping import Chains, SoughtKeys
 from silo.derive.dedup.keys import THRESHOLD, Keys
 from silo.derive.dedup.verdicts import Verdicts, judge
 from silo.derive.removals import Removals, for_rows
@@ -215,13 +215,14 @@ def _find_leaks(removals: Removals, keys: Keys, scan: Scan, parts: Array, larges
 
     The chains number the records twice: first those of the other parts, and then those of the largest.
     """
-    count = len(parts)
+    count, sought = len(parts), SoughtKeys()
 
     def numbered() -> Iterator[Array]:
         for offset in (0, count):
             for rows in scan.rows():
                 own = rows[(parts[rows[:, 0]] == largest) == bool(offset)]
-                yield np.column_stack([own[:, 0] + np.uint64(offset), own[:, _FIRST_KEY:]])
+                own = np.column_stack([own[:, 0] + np.uint64(offset), own[:, _FIRST_KEY:]])
+                yield sought.only_in(own) if offset else sought.add(own)
 
     chains = Chains(removals.scratch, numbered(), 2 * count, keys.count, linked_below=count)
     others, own = Member(removals.view, keys.comparison), Member(removals.view, keys.comparison, removals)
