@@ -126,7 +126,7 @@ class Piece(NamedTuple):
     output: int = 0
     """Which of a job's outputs it is for."""
     source_hash: str = ""
-    """Its `identity`, if a shard is made of it."""
+    """Its `identity` and the job's revision, if a shard is made of it."""
 
     def identity(self, view: View, with_origins: bool = True) -> str:
         """Hashes all that decides its rows. It stays the same when other shards of the dataset change."""

@@ -217,7 +217,7 @@ class _Subset(Target):
             piece = span.stretches[0]
             if piece.number in self.shards:
                 continue
-            piece = span.stretches[0] = piece._replace(source_hash=piece.identity(rows))
+            piece = span.stretches[0] = piece._replace(source_hash=f"{piece.identity(rows)}-{self.step.revision}")
             if shard := sound.get((piece.number, piece.source_hash)):
                 self.shards[piece.number] = shard
                 self._reused += 1
