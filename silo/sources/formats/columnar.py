@@ -1,6 +1,5 @@
 """Parquet and Arrow files, and tables in memory, as rows for `objects.json_lines`."""
 
-import math
 import re
 from array import array
 from collections.abc import Iterable, Iterator
@@ -26,7 +25,7 @@ from silo.sources.row_layout import RowLayout
 
 ARROW_READER_BYTES = 64 * MIB
 """Arrow itself and a batch."""
-_PLAIN_TYPES = re.compile(r"(large_)?string|u?int\d+|bool|null|float|double")
+_PLAIN_TYPES = re.compile(r"(large_)?string|u?int\d+|bool|null")
 
 
 def is_table(source: object) -> bool:
@@ -204,14 +203,13 @@ def _text_lines(rows: Any) -> list[Lines]:
 
 
 def _plain_lines(rows: Any) -> list[Lines]:
-    """Writes rows as JSON Lines in one call, if they have only values that every JSON encoder writes alike."""
-    columns = []
-    for column in rows.columns:
-        kind = str(getattr(column.type, "value_type", "") if hasattr(column, "indices") else column.type)
-        if not _PLAIN_TYPES.fullmatch(kind):
-            return []
-        columns.append(values := column.to_pylist())
-        if kind in ("float", "double") and not all(map(math.isfinite, filter(None, values))):
-            return []
-    records = map(dict, map(zip, repeat(rows.schema.names), zip(*columns, strict=True)))
-    return [Lines(msgspec.json.Encoder().encode_lines(records))] if columns else []
+    """Writes several columns as JSON Lines in one call, if every JSON encoder keeps the values of their types.
+
+    It goes by the types alone, so that a table's bytes, and their hash, do not depend on its batches.
+    """
+    kinds = (str(column.type.value_type if hasattr(column, "indices") else column.type) for column in rows.columns)
+    if rows.num_columns < 2 or not all(map(_PLAIN_TYPES.fullmatch, kinds)):
+        return []
+    values = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+    records = map(dict, map(zip, repeat(rows.schema.names), values))
+    return [Lines(msgspec.json.Encoder().encode_lines(records))]
