@@ -135,7 +135,7 @@ def test_one_digest_after_kills_and_for_any_workers_memory_and_shards(prepare, d
     expected = silo.dedup(prepare(source), tmp_path / "expected", workers=1)
     divide(12_000, 12_000)
     job = "dedup", prepare(source).path, "-o", (out := tmp_path / "out")
-    for pattern, count in (("**/interim-*", 5), ("**/interim-*", 80), ("*.arrow", 20)):
+    for pattern, count in (("**/keys-*", 5), ("**/keys-*", 80), ("*.arrow", 20)):
         with Running(*job, "--workers", 2) as running:
             wait_for(lambda: len(list(out.glob(pattern))) >= count)  # noqa: B023
             running.workers()
@@ -143,6 +143,7 @@ def test_one_digest_after_kills_and_for_any_workers_memory_and_shards(prepare, d
             assert running.finish() == -9 and not (out / "manifest.json").exists()
     resumed = commands.summary(*job, "--memory", "200M")
     assert resumed["digest"] == expected.summary["digest"] and resumed["shards_reused"] >= 10
-    assert removals(silo.open(out)) == removals(expected) and not list(out.glob("**/interim-*"))
+    assert removals(silo.open(out)) == removals(expected)
+    assert len(list(out.glob("**/keys-*-*"))) == silo.open(job[1]).summary["shards"] and not list(out.glob("**/*.tmp"))
     shutil.rmtree(job[1])
     assert np.array_equal(silo.open(out)[-1]["input_ids"], expected[-1]["input_ids"])
