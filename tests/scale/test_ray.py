@@ -211,32 +211,6 @@ def test_dedup_on_two_nodes_and_in_a_bucket(job, bert, divide, prefix, s3, tmp_p
     assert not [name for name in s3.names(prefix) if "searched" in name]
 
 
-def test_the_page_on_buckets_and_clusters(job, s3, prefix, corpus, tmp_path, monkeypatch):
-    s3.upload(corpus.folder / "packed", f"{prefix}/crawl")
-    monkeypatch.setenv("BUCKET", prefix)
-    as_it_runs(needs.ROOT / "docs" / "scaling.md", tmp_path, has_cluster=True)
-    assert len(silo.open(f"{prefix}/prepared")) == len(corpus.records)
-
-
-def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
-    for node in list(cluster.nodes):
-        cluster.kill(node)
-    assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
-    address = f"127.0.0.1:{servers.free_ports(1)[0]}"
-    assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr
-
-
-def test_a_head_that_dies_is_no_hang(cluster, job):
-    """It comes last, since it ends the cluster."""
-    (cluster.gate / "hold-100").touch()
-    with Running(*job("all.jsonl", *GATED, "--stall-timeout", 4)) as running:
-        wait_for((cluster.gate / "reached").exists)
-        cluster.kill_head()
-        assert running.finish(50) == 1 and "no longer answers" in running.stderr
-    forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
-    assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr
-
-
 def test_a_corpus_is_cleaned_deduplicated_and_exported_on_ray_in_a_bucket(job, prefix, s3, bert, tmp_path):
     notice = "Subscribe to our newsletter for the latest news and offers."
     texts = [f"{article(at % 250)}\n{notice}\nWrite to ann{at}@mill.org." if at % 5 else menu(at) for at in range(300)]
@@ -267,3 +241,29 @@ def test_a_corpus_is_cleaned_deduplicated_and_exported_on_ray_in_a_bucket(job, p
 
     on_ray = run(prefix, executor="ray")
     assert on_ray == run(tmp_path) and {"blocked_url", "top_2_gram"} & on_ray[0].keys() and on_ray[2] > 50
+
+
+def test_the_page_on_buckets_and_clusters(job, s3, prefix, corpus, tmp_path, monkeypatch):
+    s3.upload(corpus.folder / "packed", f"{prefix}/crawl")
+    monkeypatch.setenv("BUCKET", prefix)
+    as_it_runs(needs.ROOT / "docs" / "scaling.md", tmp_path, has_cluster=True)
+    assert len(silo.open(f"{prefix}/prepared")) == len(corpus.records)
+
+
+def test_a_cluster_without_nodes_or_a_wrong_address_is_no_hang(cluster, job):
+    for node in list(cluster.nodes):
+        cluster.kill(node)
+    assert "has had no node" in commands.run(*job("all.jsonl", "--stall-timeout", 1), status=1).stderr
+    address = f"127.0.0.1:{servers.free_ports(1)[0]}"
+    assert f"cannot connect to Ray at {address}" in commands.run(*job(), status=1, env={"RAY_ADDRESS": address}).stderr
+
+
+def test_a_head_that_dies_is_no_hang(cluster, job):
+    """It comes last, since it ends the cluster."""
+    (cluster.gate / "hold-100").touch()
+    with Running(*job("all.jsonl", *GATED, "--stall-timeout", 4)) as running:
+        wait_for((cluster.gate / "reached").exists)
+        cluster.kill_head()
+        assert running.finish(50) == 1 and "no longer answers" in running.stderr
+    forgotten = {"RAY_ADDRESS": "", "RAY_TMPDIR": cluster.folder}
+    assert "last started here" in commands.run(*job("all.jsonl", *GATED), status=1, env=forgotten).stderr
