@@ -41,7 +41,7 @@ class Scanner(Protocol):
 
 
 class Scan:
-    """It has a file for each shard, named after all that it follows from. So only new shards are scanned again."""
+    """Has the workers scan a dataset. Each shard's result is a file that stays, so a rerun scans only new shards."""
 
     def __init__(self, view: View, place: Workplace, *settings: object, with_origins: bool = True) -> None:
         """`settings` are whatever decides the scanner's results, beside the rows and the options that prepared them.

@@ -25,7 +25,7 @@ _BLOCK_MARKS = np.isin(np.arange(256), list(b"{};(["))
 _PROSE_STARTS = np.isin(np.arange(256), list((string.ascii_uppercase + string.digits).encode()))
 _PROSE_ENDS = np.isin(np.arange(256), list((string.ascii_letters + string.digits + '.!?"').encode()))
 _CODE_SHARE = 0.02
-"""If so many of a text's lines end with those or open a block, its indented lines are taken for code."""
+"""A text has code if this share of its lines end with one of the block marks, or open an indented block."""
 _SPEECH_STARTS = tuple("\"'“”‘„‚«»‹「『—―–")
 _WIDE = re.compile("[\u1100-\u11ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff]")
 """Chinese, Japanese and Korean characters, each of which says as much as two letters or more."""
@@ -43,7 +43,7 @@ class RepeatedLines(Filter):
     looks_back = True
 
     min_chars: Positive = option(40, "Shorter lines stay. A Chinese, Japanese or Korean character counts as two.")
-    spare_code: bool = option(True, "Lines stay that look like code, above all in a text that has more.")
+    spare_code: bool = option(True, "Lines stay that look like code. In a text that has code, only plain prose goes.")
     spare_dialogue: bool = option(True, "Lines stay that start with a quotation mark or a dash.")
 
     def may_go(self, line: str, is_among_code: bool) -> bool:

@@ -17,6 +17,8 @@ _LINES_A_PARTITION = PARTITION_SIZE // 4
 
 
 class Copies:
+    """Knows for each long line of the input whether it is a copy of an earlier one."""
+
     def __init__(self, scratch: Path, paths: list[Folder]) -> None:
         """`paths` are the files of the first reading, in the order of the input."""
         files = list(map(HashFile, paths))
