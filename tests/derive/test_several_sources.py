@@ -5,7 +5,9 @@ import random
 import pytest
 
 import silo
+from silo.derive import scan, subset
 from silo.derive.dedup.verdicts import Verdicts
+from silo.engine import workers
 from support import commands
 from support.copies import listed, made_up, prose
 from support.reference import GPT2
@@ -177,3 +179,16 @@ def test_a_source_that_is_put_first_is_named_as_the_difference(tmp_path, sources
     silo.dedup(sources[1:], tmp_path / "out")
     with pytest.raises(silo.OutputError, match=r"books holds .* compared with nothing else, and now with .*web"):
         silo.dedup(sources, tmp_path / "out")
+
+
+def test_a_little_new_data_is_done_without_workers(prepare, tmp_path, monkeypatch):
+    old = write(tmp_path / "a.jsonl", made_up(3000))
+    new = write(tmp_path / "b.jsonl", [made_up(3000)[0], prose(1, 40)])
+    silo.dedup(prepare(old, out=tmp_path / "ids"), tmp_path / "grown", workers=2)
+    data = prepare([old, new], out=tmp_path / "ids")
+    fresh = silo.dedup(data, tmp_path / "fresh", workers=2)
+    for module in (scan, subset):
+        monkeypatch.setattr(module, "LITTLE_BYTES", 20_000)
+    monkeypatch.setattr(workers, "Pool", None)
+    grown = silo.dedup(data, tmp_path / "grown", workers=2)
+    assert grown.summary["digest"] == fresh.summary["digest"] and removals(grown) == removals(fresh)

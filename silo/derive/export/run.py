@@ -13,7 +13,7 @@ from silo.dataset.randomness import key_of
 from silo.derive.export import losses
 from silo.derive.export.base import Exported, ExportFormat
 from silo.derive.export.job import Export
-from silo.derive.source import demands_of, is_same_request, provenance_of, step_of, views_of
+from silo.derive.source import demands_of, is_same_request, provenance_of, step_differences, step_of, views_of
 from silo.engine.attempts import Span
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
@@ -88,7 +88,7 @@ class _Exporting(Work, Target):
         old = self._earlier_step()
         if old is None or is_same_request(old, self._step) or not self._files.has_any():
             return None
-        return f"is another export, of {old.sources[0]} with {old.options}"
+        return f"is another export: {step_differences(old, self._step)}"
 
     def take_stock(self) -> bool:
         self._is_reused = self._is_up_to_date()
