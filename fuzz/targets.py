@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import sys
+from array import array
 from collections import Counter
 
 import atheris
@@ -124,7 +125,8 @@ def json_field(data):
         assert_same_as_records(found, chunk)
     texts = Texts.of(data.decode(errors="ignore").split("\1"))
     lines = "".join(json.dumps({"": text}, ensure_ascii=False) + "\n" for text in texts)
-    assert loops.write_json_field(b'{"": "', texts.data[: texts.size], texts.bounds) == lines.encode()
+    column = loops.JsonColumn(b'{"": ', texts.data[: texts.size], texts.bounds, array("q", range(len(texts))))
+    assert loops.write_json_lines([column], len(texts)) == lines.encode()
     sizes = 8 + len(data) % 40, 50
     assert loops.find_words(texts.data, texts.bounds, *sizes) == loops.python_find_words(
         texts.data, texts.bounds, *sizes

@@ -4,8 +4,9 @@ import importlib
 import os
 import re
 from array import array
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from silo.texts import Texts
 
@@ -127,19 +128,34 @@ else:
     count_lines, find_words, copy_segments = _native.count_lines, _native.find_words, _native.copy_segments
 
 
-def read_json_field(chunk: bytes, field: str) -> tuple[Texts, bytes, int] | None:
+def read_json_field(chunk: bytes, field: str, wants_rest: bool) -> tuple[Texts, bytes, int, bytes] | None:
     """Takes one text field from a chunk of JSON Lines, in C.
 
-    It gives the texts that are not blank, an int64 line and record number for each, and the number of records. It gives
-    None without C, or unless each line is blank or a plain object with such a text.
+    It gives the texts that are not blank, an int64 line and record number for each, the number of records and, if it is
+    wanted, the chunk with that field emptied. It gives None without C, or unless each line is blank or a plain object
+    with such a text.
     """
-    found = _native.read_json_field(chunk, field) if is_native else None
-    return found and (Texts(found[0], found[1]), found[2], found[3])
+    found = _native.read_json_field(chunk, field, wants_rest) if is_native else None
+    return found and (Texts(found[0], found[1]), *found[2:])
 
 
-def write_json_field(opening: bytes, data: Any, bounds: Any) -> bytes:
-    """Writes each text of `data` as a line of `opening`, the escaped text, a quote and a brace. It needs C."""
-    return _native.write_json_field(opening, data, bounds)
+class JsonColumn(NamedTuple):
+    """One field of many lines of JSON."""
+
+    before: bytes
+    """What stands before its value in each line."""
+    data: Any
+    bounds: Any
+    """Where each text of `data` starts, and where the last ends, as int64."""
+    chosen: Any
+    """The number of each line's text, as int64."""
+    is_json: bool = False
+    """Whether the texts are JSON already. Others are quoted and escaped."""
+
+
+def write_json_lines(columns: Sequence[JsonColumn], lines: int) -> bytes:
+    """Writes so many lines, each with every column's value and a closing brace. It needs C."""
+    return _native.write_json_lines(tuple(columns), lines)
 
 
 def offsets(packed: bytes) -> list[int]:

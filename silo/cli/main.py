@@ -13,7 +13,6 @@ import click
 
 from silo import __version__, phrases
 from silo.cli import examine
-from silo.cli.head_start import HeadStart
 from silo.engine.pool.process import fill_standard_streams
 from silo.errors import OptionError, SiloError
 from silo.jobs import JOBS
@@ -62,8 +61,8 @@ def main() -> NoReturn:
     arguments, phrases.in_shell = sys.argv[1:], True
     split = arguments.index("--") if "--" in arguments else len(arguments)
     try:
-        with _stopping_on_signals(), HeadStart(arguments[:split]) as head_start:
-            command.main(arguments[:split], prog_name="silo-prep", obj=(arguments[split + 1 :], head_start))
+        with _stopping_on_signals():
+            command.main(arguments[:split], prog_name="silo-prep", obj=arguments[split + 1 :])
     except SiloError as error:
         _exit(f"error: {error}", 2 if isinstance(error, OptionError) else 1)
     except MemoryError:

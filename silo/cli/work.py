@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from silo.cli.entrypoint import DEFAULT_VARIABLE, Handover
+from silo.cli.head_start import early_workers
 from silo.cli.options import Flag, GroupedCommand, flags_of
 from silo.cli.output import only_results_on_stdout, show_table
 from silo.engine.handover import variables_of
@@ -176,7 +177,7 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _handover(variables: dict[str, str], reporter: TerminalReporter) -> Handover | None:
-    command, _ = click.get_current_context().obj
+    command = click.get_current_context().obj
     handover = Handover(command, variables) if command else None
     for warning in handover.check() if handover else ():
         reporter.warn(warning)
@@ -185,7 +186,6 @@ def _handover(variables: dict[str, str], reporter: TerminalReporter) -> Handover
 
 @contextlib.contextmanager
 def _hosting(planned: list[Job]) -> Iterator[Host]:
-    _, head_start = click.get_current_context().obj
     uses_ray = any(job.executor == "ray" for job in planned)
-    with head_start, only_results_on_stdout() if uses_ray else contextlib.nullcontext():
-        yield Host(head_start.workers, is_init=os.getpid() == 1)
+    with early_workers(planned[0]) as workers, only_results_on_stdout() if uses_ray else contextlib.nullcontext():
+        yield Host(workers, is_init=os.getpid() == 1)

@@ -10,9 +10,9 @@ import xxhash
 from silo.errors import DatasetError, InputError
 from silo.files import hub
 from silo.files.paged import Page
-from silo.files.paths import Folder, file_lines, folder_at
+from silo.files.paths import Folder, file_lines, folder_at, names_in
 from silo.format import lists, upgrade
-from silo.format.layout import MANIFEST, WORK_FOLDER, is_inside, retired_name
+from silo.format.layout import MANIFEST, SLICES, WORK_FOLDER, is_inside, retired_name
 from silo.format.manifest import FORMAT_VERSION, RERUN, Manifest
 from silo.phrases import flag, listing
 
@@ -127,5 +127,16 @@ def _no_manifest(folder: Folder) -> DatasetError:
     else:
         is_begun, problem = bool((folder / WORK_FOLDER).sizes()), f"has no {MANIFEST}"
     if is_begun:
-        return DatasetError(f"{folder}: its preparation is unfinished. {RERUN}; finished shards are kept.")
+        state = f"its preparation is unfinished{_missing_slices(folder)}"
+        return DatasetError(f"{folder}: {state}. {RERUN}; finished shards are kept.")
     return DatasetError(f"{folder}: expected the output folder of silo-prep, but it {problem}.")
+
+
+def _missing_slices(folder: Folder) -> str:
+    """Words which slices of a job array have not finished, if any has."""
+    marks = [name for name in names_in(folder / SLICES) if name.startswith("done-")]
+    done = [name.partition("-of-") for name in names_in(folder / SLICES / marks[0])] if len(marks) == 1 else []
+    if len({total for _, _, total in done}) != 1:
+        return ""
+    missing = sorted(set(range(int(done[0][2]))) - {int(number) for number, _, _ in done})
+    return f", and of its {done[0][2]} slices these are not done: {listing(missing)}" if missing else ""

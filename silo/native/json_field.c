@@ -39,6 +39,8 @@ AVX2 static size_t copy_run_with_vectors(const uint8_t *from, size_t most, uint8
 typedef struct {
     const uint8_t *at, *end; /* a zero byte stands at the end */
     uint8_t *out; /* where the next string goes */
+    uint8_t *rest; /* where the lines go on without the field's texts, or NULL if they are not wanted */
+    const uint8_t *uncopied; /* the first byte that `rest` still lacks */
 } Parser;
 
 /* A zero byte must stand at the end. */
@@ -138,6 +140,19 @@ static int skip_value(Parser *parser, int depth) {
     return takes(parser, is_object ? '}' : ']');
 }
 
+static void copy_to_rest(Parser *parser) {
+    size_t size = (size_t)(parser->at - parser->uncopied);
+    if (parser->rest) memcpy(parser->rest, parser->uncopied, size), parser->rest += size;
+}
+
+/* After its opening quote. */
+static int read_text(Parser *parser) {
+    copy_to_rest(parser);
+    parser->out = read_string(parser);
+    parser->uncopied = parser->at - 1;
+    return parser->out != NULL;
+}
+
 /* Leaves the field's text before `out`. Returns 0 unless the line is an object that has it once. */
 static int read_record(Parser *parser, const char *field, size_t field_size) {
     int found = 0;
@@ -147,7 +162,7 @@ static int read_record(Parser *parser, const char *field, size_t field_size) {
         if (!end || !takes(parser, ':')) return 0;
         if ((size_t)(end - parser->out) != field_size || memcmp(parser->out, field, field_size)) {
             if (!skip_value(parser, 1)) return 0;
-        } else if (found++ || !takes(parser, '"') || !(parser->out = read_string(parser))) {
+        } else if (found++ || !takes(parser, '"') || !read_text(parser)) {
             return 0;
         }
     } while (takes(parser, ','));
@@ -159,13 +174,16 @@ PyObject *read_json_field(PyObject *module, PyObject *args) {
     PyObject *chunk;
     const char *field;
     Py_ssize_t field_size;
-    if (!PyArg_ParseTuple(args, "Ss#", &chunk, &field, &field_size)) return NULL;
+    int wants_rest;
+    if (!PyArg_ParseTuple(args, "Ss#p", &chunk, &field, &field_size, &wants_rest)) return NULL;
     size_t size = (size_t)PyBytes_Size(chunk), most = size / strlen("{\"\":\"x\"}") + 1, texts = 0;
     PyObject *data = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size + PADDING), *result = NULL;
     int64_t *bounds = malloc((most + 1) * 8), *places = malloc(most * 16), line = 0, records = 0;
-    if (data && bounds && places) {
+    uint8_t *rest = wants_rest ? malloc(size + 1) : NULL;
+    if (data && bounds && places && (rest || !wants_rest)) {
         uint8_t *first = (uint8_t *)PyBytes_AsString(data);
-        Parser parser = {(const uint8_t *)PyBytes_AsString(chunk), NULL, first};
+        const uint8_t *start = (const uint8_t *)PyBytes_AsString(chunk);
+        Parser parser = {start, NULL, first, rest, start};
         int is_plain = 1;
         bounds[0] = 0;
         for (parser.end = parser.at + size; is_plain && parser.at < parser.end; line++) {
@@ -176,14 +194,15 @@ PyObject *read_json_field(PyObject *module, PyObject *args) {
             else places[2 * texts] = line, places[2 * texts + 1] = records, bounds[++texts] = parser.out - first;
             records++;
         }
-        if (is_plain) memset(parser.out, 0, PADDING);
-        result = is_plain ? Py_BuildValue("Oy#y#L", data, bounds, (Py_ssize_t)(texts + 1) * 8, places,
-                                          (Py_ssize_t)texts * 16, (long long)records)
+        if (is_plain) memset(parser.out, 0, PADDING), copy_to_rest(&parser);
+        result = is_plain ? Py_BuildValue("Oy#y#Ly#", data, bounds, (Py_ssize_t)(texts + 1) * 8, places,
+                                          (Py_ssize_t)texts * 16, (long long)records, rest,
+                                          (Py_ssize_t)(parser.rest - rest))
                           : Py_NewRef(Py_None);
     } else if (data) {
         PyErr_NoMemory();
     }
-    Py_XDECREF(data), free(bounds), free(places);
+    Py_XDECREF(data), free(bounds), free(places), free(rest);
     return result;
 }
 
@@ -202,29 +221,75 @@ static uint8_t *write_escaped(uint8_t *out, const uint8_t *at, const uint8_t *en
     }
 }
 
-PyObject *write_json_field(PyObject *module, PyObject *args) {
-    (void)module;
-    Py_buffer data, bounds;
-    const char *opening;
-    Py_ssize_t opening_size;
-    if (!PyArg_ParseTuple(args, "y#y*y*", &opening, &opening_size, &data, &bounds)) return NULL;
-    const int64_t *places = bounds.buf;
-    Py_ssize_t count = bounds.len / 8 - 1;
-    int is_sound = count >= 0 && places[0] >= 0 && places[count] <= data.len;
-    for (Py_ssize_t n = 0; is_sound && n < count; n++) is_sound = places[n] <= places[n + 1];
-    /* Only the pages that are written to take memory. */
-    uint8_t *lines =
-        is_sound ? malloc((size_t)(6 * (places[count] - places[0]) + count * (opening_size + 3)) + PADDING) : NULL;
-    uint8_t *out = lines;
+/* One field of every line. Its texts lie in `data` between `bounds`, and `chosen` has the number of each line's. */
+typedef struct {
+    const char *before;
+    Py_ssize_t before_size;
+    Py_buffer data, bounds, chosen;
+    int is_json; /* The texts are copied as they are. */
+} Column;
+
+/* The most bytes that a column may take in so many lines, or -1 if its numbers lead outside its buffers. */
+static int64_t room_for(const Column *column, Py_ssize_t lines) {
+    const int64_t *bounds = column->bounds.buf, *chosen = column->chosen.buf;
+    int64_t room = lines * column->before_size;
+    if (column->chosen.len != lines * 8) return -1;
+    for (Py_ssize_t n = 0; n < lines; n++) {
+        if (chosen[n] < 0 || chosen[n] >= column->bounds.len / 8 - 1) return -1;
+        int64_t start = bounds[chosen[n]], end = bounds[chosen[n] + 1];
+        if (start < 0 || end < start || end > column->data.len) return -1;
+        room += 6 * (end - start) + 2;
+    }
+    return room;
+}
+
+static uint8_t *write_value(uint8_t *out, const Column *column, Py_ssize_t line) {
+    const int64_t *bounds = (const int64_t *)column->bounds.buf + ((const int64_t *)column->chosen.buf)[line];
+    const uint8_t *start = (const uint8_t *)column->data.buf + bounds[0];
+    size_t size = (size_t)(bounds[1] - bounds[0]);
+    memcpy(out, column->before, (size_t)column->before_size), out += column->before_size;
+    if (column->is_json) return (uint8_t *)memcpy(out, start, size) + size;
+    *out++ = '"';
+    out = write_escaped(out, start, start + size);
+    *out++ = '"';
+    return out;
+}
+
+static PyObject *write_lines(const Column *columns, Py_ssize_t count, Py_ssize_t lines) {
+    int64_t room = 2 * lines + PADDING;
+    for (Py_ssize_t n = 0; n < count; n++) {
+        int64_t own = room_for(&columns[n], lines);
+        if (own < 0) return PyErr_SetString(PyExc_ValueError, "a text lies outside its column"), NULL;
+        room += own;
+    }
+    uint8_t *first = malloc((size_t)room), *out = first; /* Only the pages that are written to take memory. */
+    if (!first) return PyErr_NoMemory();
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t n = 0; lines && n < count; n++) {
-        memcpy(out, opening, (size_t)opening_size);
-        out = write_escaped(out + opening_size, (uint8_t *)data.buf + places[n], (uint8_t *)data.buf + places[n + 1]);
-        memcpy(out, "\"}\n", 3), out += 3;
+    for (Py_ssize_t line = 0; line < lines; line++) {
+        for (Py_ssize_t n = 0; n < count; n++) out = write_value(out, &columns[n], line);
+        memcpy(out, "}\n", 2), out += 2;
     }
     Py_END_ALLOW_THREADS
-    PyObject *result = lines ? PyBytes_FromStringAndSize((char *)lines, out - lines) : NULL;
-    if (!lines) PyErr_SetString(is_sound ? PyExc_MemoryError : PyExc_ValueError, "cannot write these texts");
-    free(lines), PyBuffer_Release(&data), PyBuffer_Release(&bounds);
+    PyObject *result = PyBytes_FromStringAndSize((char *)first, out - first);
+    free(first);
+    return result;
+}
+
+PyObject *write_json_lines(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *given, *result = NULL;
+    Py_ssize_t lines, parsed = 0;
+    if (!PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &given, &lines)) return NULL;
+    Py_ssize_t count = PyTuple_Size(given);
+    Column *columns = calloc((size_t)count + 1, sizeof(Column));
+    if (!columns) return PyErr_NoMemory();
+    for (Column *next = columns; parsed < count; next++, parsed++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(given, parsed), "y#y*y*y*p", &next->before, &next->before_size,
+                              &next->data, &next->bounds, &next->chosen, &next->is_json))
+            break;
+    if (parsed == count) result = write_lines(columns, count, lines);
+    for (Column *column = columns; column < columns + parsed; column++)
+        PyBuffer_Release(&column->data), PyBuffer_Release(&column->bounds), PyBuffer_Release(&column->chosen);
+    free(columns);
     return result;
 }

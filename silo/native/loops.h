@@ -20,7 +20,7 @@ PyObject *count_lines(PyObject *module, PyObject *data);
 
 /* json_field.c */
 PyObject *read_json_field(PyObject *module, PyObject *args);
-PyObject *write_json_field(PyObject *module, PyObject *args);
+PyObject *write_json_lines(PyObject *module, PyObject *args);
 
 /* letters.c */
 int are_bounds(const Py_buffer *bounds, int64_t limit); /* It sets an error if they are not. */

@@ -34,7 +34,7 @@ static PyMethodDef functions[] = {
     {"count_lines", count_lines, METH_O, NULL},
     {"find_words", find_words, METH_VARARGS, NULL},
     {"read_json_field", read_json_field, METH_VARARGS, NULL},
-    {"write_json_field", write_json_field, METH_VARARGS, NULL},
+    {"write_json_lines", write_json_lines, METH_VARARGS, NULL},
     {"copy_segments", copy_segments, METH_VARARGS, NULL},
     {"read_ranges", read_ranges, METH_VARARGS, NULL},
     {"hash_runs", hash_runs, METH_VARARGS, NULL},

@@ -146,13 +146,10 @@ class SpanReader:
         is_small = chunk.size < self.chunk_bytes() // 4  # It shares a batch with the next ones.
         if is_small or not self._can_hold(chunk.size if self.large else 0):
             return None
-        found, fields = format.field_texts(chunk.data, self._bare_field), tuple(self._stage.settled.task.keep)
-        if not (found and fields):
-            return found
-        if not (columns := format.field_values(chunk.data, fields)):
-            return None
+        fields = tuple(self._stage.settled.task.keep)
+        found = format.field_texts(chunk.data, self._bare_field, fields)
         try:
-            return found._replace(kept=list(map(kept_column, columns, fields)))
+            return found and found._replace(kept=list(map(kept_column, found.kept, fields)))
         except BadRecord:
             return None
 

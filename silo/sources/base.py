@@ -44,8 +44,8 @@ class FieldTexts(NamedTuple):
     places: bytes
     """Two int64 for each: the line feeds and the records before it in its chunk."""
     records: int
-    kept: Sequence[Sequence[str]] = ()
-    """For each kept field, every record's value as JSON."""
+    kept: Sequence[Sequence[Any]] = ()
+    """For each kept field, every record's value."""
 
 
 class Lenient(dict[str, Any]):
@@ -104,12 +104,11 @@ class Format(ABC):
             record.setdefault(name, value)  # type: ignore[union-attr]
         return record
 
-    def field_texts(self, chunk: bytes, field: str) -> FieldTexts | None:
-        """Takes `field` from a chunk without parsing its records, if every record is sound and has text there."""
-        return None
+    def field_texts(self, chunk: bytes, field: str, kept: tuple[str, ...] = ()) -> FieldTexts | None:
+        """Takes `field` from a chunk without parsing its records.
 
-    def field_values(self, chunk: bytes, fields: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
-        """Gives the values of each field, in a chunk that `field_texts` has taken, if every record has them all."""
+        It gives None unless every record is sound, has text there, and has all the `kept` fields.
+        """
         return None
 
     def hasher(self) -> xxhash.xxh3_128:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from array import array
 
 import numpy as np
 import pytest
@@ -121,7 +122,10 @@ def test_a_field_is_written_as_the_json_module_writes_it(vectors):
     texts = ["", "".join(map(chr, range(300))), *awkward_texts(0, 500)]
     packed = Texts.of(texts)
     expected = "".join(json.dumps({"a": text}, ensure_ascii=False) + "\n" for text in texts).encode()
-    assert loops.write_json_field(b'{"a": "', packed.data[: packed.size], packed.bounds) == expected
+    column = loops.JsonColumn(b'{"a": ', packed.data[: packed.size], packed.bounds, array("q", range(len(texts))))
+    assert loops.write_json_lines([column], len(texts)) == expected
+    with pytest.raises(ValueError, match="outside"):
+        loops.write_json_lines([column._replace(chosen=array("q", [len(texts)]))], 1)
 
 
 def test_line_counts_agree():

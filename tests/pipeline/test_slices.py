@@ -57,7 +57,7 @@ def test_a_plain_rerun_does_only_what_is_missing(prepare, tmp_path):
     source, out = write(tmp_path / "in.jsonl", RECORDS), tmp_path / "array"
     for number in (3, 0):
         prepare(source, out=out, slice=f"{number}/4")
-    with pytest.raises(silo.DatasetError, match="unfinished"):
+    with pytest.raises(silo.DatasetError, match="unfinished, and of its 4 slices these are not done: 1, 2"):
         silo.open(out)
     summary = prepare(source, out=out).summary
     assert (summary["shards_reused"], summary["shards"]) == (2, 3)

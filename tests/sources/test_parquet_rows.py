@@ -72,7 +72,7 @@ def test_kept_values_are_the_same_on_every_path(prepare, tmp_path, divide, monke
     pq.write_table(pa.Table.from_pylist(records), table)
     divide(10**6, 2000)
     fast = [prepare(source, task, filter="pii") for source in (write(tmp_path / "in.jsonl", jsonl(records)), table)]
-    monkeypatch.setattr(JsonLines, "field_values", lambda *_: None)
+    monkeypatch.setattr(JsonLines, "field_texts", lambda *_: None)
     assert {data.summary["digest"] for data in fast} == {prepare(records, task).summary["digest"]}
     assert [row["own"] for row in fast[1]] == [record["own"] for record in records if record["text"]]
 

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -64,10 +65,10 @@ class Running:
         self._seen = set()
 
     def workers(self):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             children = psutil.Process(self.process.pid).children(recursive=True)
             self._seen.update(children)
-            return [child for child in children if "silo.engine.worker.main" in " ".join(child.cmdline())]
+            return list(filter(_is_worker, children))
         return []
 
     def finish(self, seconds=120):
@@ -95,3 +96,9 @@ def _is_alive(process):
     with contextlib.suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def _is_worker(process):
+    """A worker is a new interpreter, or else a fork, which asks to be the first to go when memory runs out."""
+    is_fork = Path(f"/proc/{process.pid}/oom_score_adj").read_text() == "1000\n"
+    return is_fork or "silo.engine.worker.main" in " ".join(process.cmdline())

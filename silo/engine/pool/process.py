@@ -1,7 +1,7 @@
 """The parent's handle on one worker process.
 
 Workers are new interpreters, not `multiprocessing` children: nothing of the caller is forked or imported
-again, and neither a main guard nor /dev/shm is needed.
+again, and neither a main guard nor /dev/shm is needed. Only silo's own command forks, as `forked.py` says.
 """
 
 import contextlib
@@ -12,9 +12,9 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from silo.engine.worker.channel import Channel
 from silo.phrases import MIB
@@ -22,7 +22,7 @@ from silo.resources.cgroup import read_text
 
 _START = (
     "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]); "
-    "from silo.engine.worker.main import main; main(int(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])"
+    "from silo.engine.worker.main import main; main(int(sys.argv[2]), int(sys.argv[3]))"
 )
 WORKER_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
@@ -34,23 +34,37 @@ WORKER_ENVIRONMENT = {
 }
 
 
+class Child(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> int: ...
+
+    def kill(self) -> None: ...
+
+
+def _new_interpreter(channel: socket.socket) -> Child:
+    path = json.dumps([os.path.abspath(folder) for folder in sys.path])
+    with _waking_stopped_children():
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", _START, path, str(channel.fileno()), str(os.getpid())],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # What a transform prints must not mix with the results.
+            pass_fds=[channel.fileno()],
+            env=os.environ | WORKER_ENVIRONMENT,
+            # Until the worker has tied itself to this process. If it is stopped before then and this
+            # process dies, the kernel hangs up on its orphaned group.
+            process_group=0,
+        )
+
+
 class WorkerProcess:
-    def __init__(self, *modules: str) -> None:
-        """It imports `modules` at once."""
+    def __init__(self, start: Callable[[socket.socket], Child] = _new_interpreter) -> None:
         ours, theirs = socket.socketpair()
-        with theirs, _waking_stopped_children(), contextlib.ExitStack() as stack:
+        with theirs, contextlib.ExitStack() as stack:
             stack.enter_context(ours)
-            path = json.dumps([os.path.abspath(folder) for folder in sys.path])
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", _START, path, str(theirs.fileno()), str(os.getpid()), *modules],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # What a transform prints must not mix with the results.
-                pass_fds=[theirs.fileno()],
-                env=os.environ | WORKER_ENVIRONMENT,
-                # Until the worker has tied itself to this process. If it is stopped before then and this
-                # process dies, the kernel hangs up on its orphaned group.
-                process_group=0,
-            )
+            self._process = start(theirs)
             stack.pop_all()
         ours.setblocking(False)
         self.pid = self._process.pid

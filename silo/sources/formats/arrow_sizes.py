@@ -1,9 +1,9 @@
 """How large Arrow's rows become as Python's values. A dictionary holds once what many rows repeat."""
 
-from collections.abc import Iterator, Sequence
-from operator import sub
+from collections.abc import Iterator
 from typing import Any
 
+from silo.lazy import np
 from silo.phrases import KIB, MIB, size_text
 from silo.resources.limits import require_memory
 
@@ -27,21 +27,27 @@ def _dictionaries(array: Any) -> Iterator[Any]:
 
 
 def longest_in_dictionary(array: Any) -> int:
-    return max((max(_lengths(found.dictionary), default=0) for found in _dictionaries(array)), default=0)
+    return max((int(_lengths(found.dictionary).max(initial=0)) for found in _dictionaries(array)), default=0)
 
 
-def _lengths(values: Any) -> Sequence[int]:
+def _lengths(values: Any) -> "np.ndarray":
     """Gives the bytes of each text."""
     if not len(values) or str(values.type) not in _OFFSET_TYPES:
-        return [8] * len(values)
-    offsets = offsets_of_texts(values).tolist()
-    return list(map(sub, offsets[1:], offsets))
+        return np.full(len(values), 8)
+    return np.diff(offsets_of_texts(values))
 
 
 def offsets_of_texts(texts: Any) -> memoryview:
     code, width = _OFFSET_TYPES[str(texts.type)]
     own = memoryview(texts.buffers()[1]).cast("B")[texts.offset * width : (texts.offset + len(texts) + 1) * width]
     return own.cast(code)
+
+
+def indices_of(array: Any) -> "np.ndarray":
+    """Gives a dictionary array's indices as int64. Arrow's own `to_numpy` would import pandas."""
+    indices = array.indices
+    stored = np.frombuffer(indices.buffers()[1], str(indices.type), indices.offset + len(indices))
+    return stored[indices.offset :].astype(np.int64)
 
 
 def written_out(batch: Any) -> int:

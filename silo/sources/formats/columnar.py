@@ -1,31 +1,23 @@
 """Parquet and Arrow files, and tables in memory, as rows for `objects.json_lines`."""
 
-import re
-from array import array
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import repeat
 from typing import Any
 
-import msgspec
-
-from silo import loops
 from silo.errors import InputError
 from silo.files.paths import arrow_file
 from silo.phrases import MIB, flag
 from silo.sources.base import Expectation
 from silo.sources.declared import Declared, has_own_transform, ordered_columns
+from silo.sources.formats.arrow_lines import as_dicts, plain_lines
 from silo.sources.formats.arrow_sizes import (
     in_steps,
-    offsets_of_texts,
 )
-from silo.sources.formats.objects import Lines, encode_json
 from silo.sources.formats.row_groups import batches_between
 from silo.sources.row_layout import RowLayout
 
 ARROW_READER_BYTES = 64 * MIB
 """Arrow itself and a batch."""
-_PLAIN_TYPES = re.compile(r"(large_)?string|u?int\d+|bool|null")
 
 
 def is_table(source: object) -> bool:
@@ -170,9 +162,9 @@ def _rows(batches: Iterable[Any], wanted: Expectation, name: str) -> Iterator[An
     for batch in batches:
         for rows in in_steps(batch.select(_used(batch.schema.names, wanted)), name):
             if wanted.null_is_absent:
-                yield from ({name: _without_nulls(cell) for name, cell in row.items()} for row in rows.to_pylist())
+                yield from ({name: _without_nulls(cell) for name, cell in row.items()} for row in as_dicts(rows))
             else:
-                yield from _text_lines(rows) or _plain_lines(rows) or rows.to_pylist()
+                yield from plain_lines(rows) or as_dicts(rows)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -183,33 +175,3 @@ def _without_nulls(value: Any) -> Any:
             if item is not None or (key == "content" and "role" in value)
         }
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
-def _text_lines(rows: Any) -> list[Lines]:
-    """Writes a lone column of text as JSON Lines in C, with no Python object for each row."""
-    if not loops.is_native or rows.num_columns != 1 or str(rows.schema.types[0]) not in ("string", "large_string"):
-        return []
-    column = rows.column(0)
-    chunks = [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
-    if any(chunk.null_count for chunk in chunks):
-        return []
-    opening, lines = encode_json({rows.schema.names[0]: ""}).removesuffix('"}').encode(), []
-    for chunk in chunks:
-        chunk.validate(full=True)
-        lines.append(
-            Lines(loops.write_json_field(opening, chunk.buffers()[2] or b"", array("q", offsets_of_texts(chunk))))
-        )
-    return lines
-
-
-def _plain_lines(rows: Any) -> list[Lines]:
-    """Writes several columns as JSON Lines in one call, if every JSON encoder keeps the values of their types.
-
-    It goes by the types alone, so that a table's bytes, and their hash, do not depend on its batches.
-    """
-    kinds = (str(column.type.value_type if hasattr(column, "indices") else column.type) for column in rows.columns)
-    if rows.num_columns < 2 or not all(map(_PLAIN_TYPES.fullmatch, kinds)):
-        return []
-    values = zip(*(column.to_pylist() for column in rows.columns), strict=True)
-    records = map(dict, map(zip, repeat(rows.schema.names), values))
-    return [Lines(msgspec.json.Encoder().encode_lines(records))]

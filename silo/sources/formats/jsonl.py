@@ -89,16 +89,15 @@ class JsonLines(Format):
                         yield number, parse_record(line, self.field)
             first += len(lines)
 
-    def field_texts(self, chunk: bytes, field: str) -> FieldTexts | None:
-        found = loops.read_json_field(chunk, field) if field.isprintable() else None
-        return found and FieldTexts(*found)
-
-    def field_values(self, chunk: bytes, fields: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
+    def field_texts(self, chunk: bytes, field: str, kept: tuple[str, ...] = ()) -> FieldTexts | None:
+        if not (field.isprintable() and (found := loops.read_json_field(chunk, field, bool(kept)))):
+            return None
+        texts, places, count, rest = found
         try:
-            records = _decoder_of(fields).decode_lines(chunk)
+            records = _decoder_of(kept).decode_lines(chunk if field in kept else rest) if kept else []
         except (ValueError, RecursionError):
             return None
-        return list(zip(*map(msgspec.structs.astuple, records), strict=True))
+        return FieldTexts(texts, places, count, list(zip(*map(msgspec.structs.astuple, records), strict=True)))
 
 
 @lru_cache(4)

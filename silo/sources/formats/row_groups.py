@@ -81,11 +81,13 @@ class _Groups:
         import pyarrow.parquet as pq
 
         # With a buffer, pages are read one by one and not a whole row group at once.
-        opened = partial(pq.ParquetFile, file, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True)
-        self._table = opened()
+        opened = partial(pq.ParquetFile, file, pre_buffer=False, page_checksum_verification=True)
+        self._table = opened(buffer_size=MIB)
         self.footer, self._columns = self._table.metadata, choose(self._table.schema_arrow.names)
         self._leaves = leaves_of(self.footer, set(self._columns))
-        self._unexpanded = lru_cache(4)(lambda texts: opened(metadata=self.footer, read_dictionary=list(texts)))
+        self._unexpanded = lru_cache(4)(
+            lambda texts, buffer: opened(metadata=self.footer, read_dictionary=list(texts), buffer_size=buffer)
+        )
         """Gives the same file, with some columns of text as dictionaries."""
 
     def batches(self, number: int) -> Iterator[Any]:
@@ -95,8 +97,8 @@ class _Groups:
         is_small = sum(chunk.total_uncompressed_size for chunk in chunks) <= _SMALL_GROUP_BYTES
         if is_small and not any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in texts):
             repeating = tuple(chunk.path_in_schema for chunk in texts if chunk.has_dictionary_page)
-            return map(_expanded_if_small, self._read(self._unexpanded(repeating), number, _ROWS_OF_A_SMALL_GROUP))
-        return self._after_a_look(self._unexpanded(tuple(chunk.path_in_schema for chunk in texts)), number)
+            return self._read(self._unexpanded(repeating, 0), number, _ROWS_OF_A_SMALL_GROUP)
+        return self._after_a_look(self._unexpanded(tuple(chunk.path_in_schema for chunk in texts), MIB), number)
 
     def _after_a_look(self, unexpanded: Any, number: int) -> Iterator[Any]:
         """Sizes the batches by a group's first rows and the longest value in its dictionaries."""
@@ -109,11 +111,6 @@ class _Groups:
         return self._read(self._table, number, min(_MOST_ROWS, max(1, BATCH_BYTES // row_bytes)))
 
     def _read(self, table: Any, number: int, rows: int) -> Iterator[Any]:
-        return table.iter_batches(rows, [number], self._columns, use_threads=False)
-
-
-def _expanded_if_small(batch: Any) -> Any:
-    if written_out(batch) > _SMALL_GROUP_BYTES:
-        return batch
-    columns = [column.dictionary_decode() if hasattr(column, "indices") else column for column in batch.columns]
-    return type(batch).from_arrays(columns, batch.schema.names)
+        for batch in table.iter_batches(rows, [number], self._columns, use_threads=False):
+            batch.validate(full=True)
+            yield batch
