@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from silo.loader.collators.masked import Masked
     from silo.loader.collators.packed import Packed
     from silo.loader.collators.passages import Passages
+    from silo.loader.collators.reranking import Reranking
     from silo.loader.collators.words import TokenLabels, WordGrid
     from silo.loader.loader import Loader
     from silo.sources.read import read
     from silo.tasks.chat import Chat
+    from silo.tasks.choices import Choices
     from silo.tasks.pairs import Pairs
     from silo.tasks.parallel import Parallel
     from silo.tasks.preference import Preference
@@ -42,7 +44,7 @@ __version__ = "0.1.0"
 __all__ = [
     "prepare", "clean", "dedup", "split", "save", "export", "run", "open", "read", "mix",
     "Dataset", "Mix", "Drop", "Transform", "Text", "Pairs", "Parallel", "Words", "Retrieval",
-    "QA", "Chat", "Preference", "Unpaired", "Prompts", "Packed",
+    "QA", "Chat", "Preference", "Unpaired", "Prompts", "Choices", "Packed", "Reranking",
     "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
     "StorageError", "TokenizerError", "WorkerError",
@@ -59,13 +61,13 @@ _HOMES = {
     **dict.fromkeys(("Mix", "mix"), "dataset.mix"),
     **dict.fromkeys(("TokenLabels", "WordGrid"), "loader.collators.words"),
     **{name: f"loader.{name.lower()}" for name in ("Batch", "Blocks", "Loader")},
-    **{name: f"loader.collators.{name.lower()}" for name in ("Causal", "Masked", "Packed", "Passages")},
+    **{name: f"loader.collators.{name.lower()}" for name in ("Causal", "Masked", "Packed", "Passages", "Reranking")},
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("lightning", "torch", "transformers"):
+        if name in ("lightning", "sentence_transformers", "torch", "transformers"):
             return importlib.import_module(f"silo.{name}")
         if task := next((place for place in TASKS.values() if place.endswith(f":{name}")), None):
             return pkgutil.resolve_name(task)

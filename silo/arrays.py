@@ -93,7 +93,10 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
 
 def as_array(values: Any) -> Array:
     """Makes an array, even of a torch tensor that is on a GPU, has a gradient or has a type that NumPy lacks."""
-    return np.asarray(values.tolist() if hasattr(values, "detach") else values)
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    is_narrow = values.is_floating_point() and values.element_size() < 4
+    return (values.float() if is_narrow else values).detach().cpu().numpy()
 
 
 def narrowest(least: int, most: int) -> Any:
@@ -177,6 +180,14 @@ def template_parts(template: Template, sides: Sequence[Segments]) -> list[Segmen
         else sides[piece.side]
         for piece in template.pieces
     ]
+
+
+def longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
+    """Gives the lengths that `tokenizers` keeps: the shorter side up to half of the room, the other side the rest."""
+    first_is_shorter = first <= second
+    shorter = np.minimum(np.minimum(first, second), room // 2)
+    longer = np.minimum(np.maximum(first, second), room - shorter)
+    return np.where(first_is_shorter, shorter, longer), np.where(first_is_shorter, longer, shorter)
 
 
 def runs_within(sizes: Array, most: int) -> Iterator[slice]:

@@ -13,9 +13,24 @@ ORIGIN_COLUMN = "record_in_input"
 """Only where a record need not be the one at the same place in the input."""
 
 Role = Literal[
-    "ids", "id_lists", "type_ids", "mask", "label", "word_label", "word_lengths", "words", "position", "kept", "trace"
+    "ids",
+    "id_lists",
+    "references",
+    "scores",
+    "type_ids",
+    "mask",
+    "label",
+    "word_label",
+    "word_lengths",
+    "words",
+    "position",
+    "kept",
+    "trace",
 ]
-"""A trace serves only to lead predictions back to the text, and is no part of a row."""
+"""References are the numbers of rows in the dataset's corpus. Scores have a number for each passage of a list.
+
+A trace is no part of a row. Most serve to lead predictions back to the text.
+"""
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,12 +41,22 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     limit: str = "max_length"
     """The option that limits the length of its ids."""
     kind: str | None = None
-    """Of a label: class, multi or number. Of a mask of what is trained: targets.
+    """Of a label: class, multi, number or choice. Of a mask of what is trained: targets.
 
-    Of a trace: answers, turns, sides, target or record.
+    Of a trace: answers, turns, sides, target, record or relevant.
     """
     batch_name: str = ""
-    """Its key in a default batch, if that is not its name."""
+    """Its key in a default batch, if that is not its name. Of references: the name of their passages' ids."""
+
+    @property
+    def of_passages(self) -> str:
+        """The name under which a row has the ids of this column's passages, or "" if it has none."""
+        return {"id_lists": self.name, "references": self.batch_name}.get(self.role, "")
+
+
+def scores_of(passages: str) -> str:
+    """Names the column that has a teacher's scores for a list of passages."""
+    return passages.removesuffix("_ids") + "_scores"
 
 
 SIDES = Column("trace_sides", "trace", kind="sides")
@@ -41,6 +66,8 @@ TARGET_TEXT = Column("trace_target", "trace", kind="target")
 """A target as its record has it. Its ids may be cut, and may have lost letters or their case."""
 WHOLE_RECORD = Column("trace_record", "trace", kind="record")
 """A record as the task saw it, in JSON. Only its first row has it."""
+RELEVANT = Column("trace_relevant", "trace", kind="relevant")
+"""A hash of the ids of each passage that is judged relevant to a question, whether it is a positive or not."""
 
 
 class Turn(IntEnum):
@@ -100,7 +127,18 @@ class Schema(msgspec.Struct, frozen=True):
         The statistics count all passages under one name, which stands for the last column of ids.
         """
         last = next(column for column in reversed(self.columns) if column.role in ("ids", "id_lists"))
-        return next((column for column in self.columns if column.name == name), last)
+        named = (column for column in self.columns if name in (column.name, column.of_passages))
+        return next(named, last)
+
+    @property
+    def passage_lists(self) -> list[str]:
+        """Names the lists of passages' ids that a row has, whether it stores them or refers to them."""
+        return [column.of_passages for column in self.columns if column.of_passages]
+
+    @property
+    def with_ids(self) -> list[str]:
+        """Names all that a row has of ids, and of lists of them."""
+        return self.names("ids") + self.passage_lists
 
     def mask_of(self, name: str) -> str | None:
         """Gives the column that says which of these ids are trained. It is the one after them."""

@@ -8,7 +8,7 @@ import click
 
 from silo.options import Option, essence, help_of
 
-_GROUPS = ("Basics", "Rows", "Labels", "Reading", "Cleaning", "Bad records", "Running")
+_GROUPS = ("Basics", "Rows", "Labels", "By id", "Reading", "Cleaning", "Bad records", "Running")
 _BY_TYPE: dict[Any, dict[str, Any]] = {
     bool: {"is_flag": True},
     int: {"type": int, "metavar": "N"},

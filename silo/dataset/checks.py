@@ -17,7 +17,7 @@ def check_vocab_size(view: View, vocab_size: int) -> None:
 
 
 def check_max_length(view: View, max_length: int) -> None:
-    for column in view.schema.names("ids", "id_lists"):
+    for column in view.schema.with_ids:
         lengths = view.lengths(column)
         if over := int((lengths > max_length).sum()):
             raise DatasetError(

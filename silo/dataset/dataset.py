@@ -14,23 +14,21 @@ import numpy as np
 from silo.arrays import Array
 from silo.dataset import class_order, splits
 from silo.dataset.label_counts import label_counts
+from silo.dataset.model_outputs import ModelOutputs, PathName
 from silo.dataset.order import Units
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.files.paths import Folder, folder_at
-from silo.options import Positive, checked
-from silo.output.own_files import refuse_if_read
 from silo.phrases import bad_option, excerpt, listing
 
 if TYPE_CHECKING:
     from silo.dataset.decoder import Decoder
 
-PathName = str | os.PathLike[str]
 _ROWS_SHOWN = 5
 
 
-class Dataset:
+class Dataset(ModelOutputs):
     """Prepared rows, which are read-only and mapped from the disk. Get one from `silo.open` or `silo.prepare`.
 
     `data[3]` is a row, `data[:10]` a view, and `data["label"]` a column.
@@ -56,7 +54,13 @@ class Dataset:
     @property
     def column_names(self) -> list[str]:
         """The keys of a row."""
-        return [column.name for column in self._view.schema.columns if column.role != "trace"]
+        return list(self._view.row_keys)
+
+    @property
+    def corpus(self) -> "Dataset | None":
+        """The passages that its rows refer to, if it was prepared with `corpus`."""
+        corpora = self._view.corpora
+        return Dataset(corpora[0], msgspec.to_builtins(corpora[0].manifest.summary)) if len(corpora) == 1 else None
 
     @property
     def path(self) -> Folder:
@@ -119,7 +123,7 @@ class Dataset:
         if index not in self.column_names:
             raise KeyError(f"expected one of the columns {listing(self.column_names)}, got {excerpt(index)}")
         column, values = self._view.schema[index], self._view.column(index)
-        return np.array(values) if column.role == "position" or column.kind in ("class", "number") else values
+        return np.array(values) if column.role == "position" or column.kind in ("class", "number", "choice") else values
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Exports the rows as an Arrow stream, for pyarrow, pandas and polars."""
@@ -131,7 +135,7 @@ class Dataset:
 
     def decode(self, ids: Any, column: str | None = None, *, skip_special_tokens: bool = False) -> Any:
         """Gives the text of some ids, or of a row or a row's number. Several sequences give a list of texts."""
-        columns = self._view.schema.names("ids", "id_lists")
+        columns = self._view.schema.with_ids
         if (column := column or columns[0]) not in columns:
             raise bad_option("decode", f"one of the columns {listing(columns)}", column)
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
@@ -253,81 +257,6 @@ class Dataset:
         if like is not None:
             checks.check_alike(self._view, (like if isinstance(like, Dataset) else open_dataset(like))._view)
 
-    def answers(
-        self,
-        start_logits: Sequence[Any],
-        end_logits: Sequence[Any],
-        max_answer_length: int = 30,
-        *,
-        may_be_empty: bool | None = None,
-    ) -> dict[str | int, str]:
-        """Gives the text of each question's best span, by its id. It takes a sequence of logits for each row.
-
-        By default the answer may be "" if this data has unanswerable questions, or the data that it is `like` has.
-        """
-        from silo.dataset.predictions.answers import best_answers
-
-        longest = checked("max_answer_length", max_answer_length, Positive)
-        return best_answers(self._of_one_store(), (start_logits, end_logits), longest, may_be_empty)
-
-    def score_answers(self, answers: Mapping[Any, str], *, transform: Any = None) -> dict[str, float]:
-        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as unanswered."""
-        from silo.dataset.predictions.answer_scores import score
-
-        return score(self._of_one_store(), answers, transform)
-
-    def predictions(
-        self,
-        outputs: Any,
-        *,
-        probabilities: bool = False,
-        threshold: float = 0.5,
-        labels: Sequence[str] | Mapping[Any, Any] | None = None,
-        transform: Any = None,
-    ) -> Iterator[dict[str, Any]]:
-        """Yields each record's origin, kept fields, gold label and prediction, in the order of the inputs.
-
-        `outputs` has logits, ids or names for each row, or else `probabilities`. One of several labels needs the
-        probability `threshold`. `labels` has the model's classes, if it numbers them otherwise than the data does.
-        Records that were dropped or cut are read again as by `records`, which may need the `transform`.
-        """
-        from silo.dataset.predictions.records import classes_of, predictions
-
-        of_model = classes_of(self._of_one_store(), outputs, labels)
-        return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
-
-    def write_predictions(
-        self, path: PathName, outputs: Any, *, format: str | None = None, overwrite: bool = False, **options: Any
-    ) -> None:
-        """Writes `predictions`, with its options, as jsonl, csv or conll: by the suffix unless `format` is given.
-
-        It replaces earlier predictions, and any other file only with `overwrite`.
-        """
-        from silo.dataset.predictions.files import write_predictions
-
-        refuse_if_read(Path(path), [self._view.manifest])
-        write_predictions(Path(path), self.predictions(outputs, **options), format, overwrite)
-
-    def write_conllu(
-        self,
-        path: PathName,
-        *,
-        head: Sequence[Any] | None = None,
-        deprel: Sequence[Any] | None = None,
-        upos: Sequence[Any] | None = None,
-        source: PathName | None = None,
-        overwrite: bool = False,
-    ) -> None:
-        """Writes the source file again with predictions: for each row, a label id or name for each word.
-
-        Words without a prediction get `_`. `source` names the file if it has moved since it was prepared.
-        """
-        from silo.dataset.predictions.conllu import write_conllu
-
-        given = {"upos": upos, "head": head, "deprel": deprel}
-        predicted = {name: rows for name, rows in given.items() if rows is not None}
-        write_conllu(self._of_one_store(), Path(path), predicted, source, overwrite)
-
     # A dataset is a mix of one part, which an epoch draws once. `Mix` overrides what follows from that.
 
     @property
@@ -358,9 +287,6 @@ class Dataset:
     def _label_counts(self, column: str) -> Array:
         return label_counts(self._view, column)
 
-    def _of_one_store(self) -> View:
-        return self._view
-
     def _decoder(self, column: str) -> "Decoder":
         from silo.dataset.decoder import Decoder
 
@@ -371,7 +297,7 @@ class Dataset:
         column, value = cell
         if names := self._view.manifest.labels.get(column):
             return " ".join(names[label] if label >= 0 else "_" for label in np.atleast_1d(value).tolist())
-        if column in self._view.schema.names("ids", "id_lists") and self._decoder(column).can_decode():
+        if column in self._view.schema.with_ids and self._decoder(column).can_decode():
             return self.decode(value[:100], column)
         return value
 

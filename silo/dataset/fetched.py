@@ -1,8 +1,10 @@
 """Some rows, found in their blocks."""
 
 import contextlib
+import json
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +62,12 @@ class Fetched:
             return [(passages, *bounds) for bounds in pairwise(offsets.tolist())]
         found = ((*block.passages[column], row) for block, row in self.places)
         return [(passages, int(offsets[row]), int(offsets[row + 1])) for passages, offsets, row in found]
+
+    def kept(self, column: str) -> list[Any]:
+        """Gives the values of a kept field."""
+        if self._direct:
+            return json.loads(b"[%s]" % b",".join(stored.tobytes() for stored in self.lists(column)))
+        return [json.loads(block.python(column, row)) for block, row in self.places]
 
     def values(self, column: str) -> Array:
         if self._direct:

@@ -12,6 +12,8 @@ from silo.dataset.view import View
 from silo.phrases import bad_option, listing
 from silo.schema import NO_LABEL
 
+_AS_THEY_ARE = ("ids", "id_lists", "references", "scores", "position")
+
 
 def tag_column(view: View, given: str | None = None) -> str | None:
     """Names the column whose labels a tagger learns: the `given` one, or else the first with classes."""
@@ -54,7 +56,7 @@ class ForModels(Plain):
                 arrays["labels"] = self._label(array)
             elif column.name == self._tags:
                 arrays["labels"] = self._on_pieces(ragged_of(array).values, table)
-            elif column.role in ("ids", "id_lists", "position") or (column.role == "type_ids" and self._uses_types):
+            elif column.role in _AS_THEY_ARE or (column.role == "type_ids" and self._uses_types):
                 arrays[name] = array
         kept = schema.names("kept")
         return arrays | {

@@ -95,7 +95,7 @@ def _pipeline(tokenizer: Tokenizer, config: TokenizerConfig) -> dict[str, Any]:
 def _sample(view: View, number: int, decoder: Any) -> Iterator[tuple[str, str]]:
     """Yields the first rows as text again, each with where it is. Others would have to be fetched from a bucket."""
     facts = view.manifest.tokenizers[number]
-    columns = [name for name in view.schema.names("ids", "id_lists") if view.tokenizer(name) is facts]
+    columns = [name for name in view.schema.with_ids if view.tokenizer(name) is facts]
     for index in range(min(len(view), _SAMPLE_ROWS)):
         row = view.row(index)
         for ids in (ids for name in columns for ids in (row[name][:2] if isinstance(row[name], list) else [row[name]])):

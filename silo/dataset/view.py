@@ -77,6 +77,7 @@ class View:
     @cached_property
     def fingerprint(self) -> str:
         digests = " ".join(store.manifest.summary.digest for store in self.stores)
+        digests += "".join(f" {store.manifest.corpus.digest}" for store in self.stores if store.manifest.corpus)
         found = hashlib.sha256(f"{digests} {self.manifest.labels}".encode())
         for rows in () if self.index is None else self._stored_in_parts():
             found.update(rows.astype("<i8").tobytes())
@@ -85,6 +86,11 @@ class View:
     @cached_property
     def whole(self) -> "View":
         return View(self.stores)
+
+    @cached_property
+    def corpora(self) -> list["View"]:
+        """The corpus of each store, if the rows refer to passages there."""
+        return [View([store.corpus]) for store in self.stores if store.corpus]
 
     @property
     def record_count(self) -> int:
@@ -145,10 +151,21 @@ class View:
 
     def row(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]))
-        return {column.name: _value(fetched, column) for column in self.schema.columns if column.role != "trace"}
+        return {name: self._value(fetched, name) for name in self.row_keys}
+
+    @cached_property
+    def row_keys(self) -> list[str]:
+        stored = [column.name for column in self.schema.columns if column.role != "trace"]
+        return list(dict.fromkeys(stored + self.schema.passage_lists))
 
     def column(self, name: str) -> list[Any]:
-        return [_value(self.fetch(np.array([row])), self.schema[name]) for row in range(len(self))]
+        return [self._value(self.fetch(np.array([row])), name) for row in range(len(self))]
+
+    def _value(self, one: Fetched, name: str) -> Any:
+        if (column := self.schema[name]).name == name:
+            return _stored_value(one, column)
+        corpus, rows = self.corpora[self.store_numbers(one.rows)[0]], one.lists(column.name)[0]
+        return corpus.fetch(rows.astype(np.int64)).lists(corpus.columns[0])
 
     def cell(self, index: int, column: str) -> Any:
         block, at = self.fetch(np.array([index])).places[0]
@@ -235,7 +252,19 @@ class View:
             *outer, inner = block.offsets(column)
             return Ragged(np.diff(inner), outer[0]).maxima() if outer else np.diff(inner)
 
-        return self.measure(column, longest)
+        if (stored := self.schema[column]).role != "references":
+            return self.measure(column, longest)
+        of_corpora = {
+            id(shard): corpus.lengths(corpus.columns[0])
+            for store, corpus in zip(self.stores, self.corpora, strict=True)
+            for shard in store.manifest.shards
+        }
+
+        def longest_in_corpus(shard: Shard, block: Block) -> Array:
+            rows = block.ragged(stored.name)
+            return Ragged(of_corpora[id(shard)][rows.values], rows.offsets).maxima()
+
+        return self.measure(column, longest_in_corpus)
 
     def token_counts(self) -> Array:
         """Counts each row's ids, in all of its columns."""
@@ -295,7 +324,7 @@ def _inputs_matching(manifest: Manifest, pattern: str) -> Array:
     return np.fromiter((any(each.match(pattern) for each in (path, *path.parents)) for path in paths), bool)
 
 
-def _value(one: Fetched, column: Column) -> Any:
+def _stored_value(one: Fetched, column: Column) -> Any:
     (block, at), name = one.places[0], column.name
     if column.role == "id_lists":
         passages, start, stop = one.passages(name)[0]

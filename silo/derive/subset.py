@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from silo.dataset.view import View
 from silo.derive.copying import CopyStage
 from silo.derive.job import Derive, Save
+from silo.derive.shared_corpus import share_corpus
 from silo.derive.source import (
     LITTLE_BYTES,
     Source,
@@ -110,7 +111,8 @@ def write_subsets(
     A wish's name is that of its folder inside the job's output, or empty for that output itself. `choose` gives the
     rows of each, and is not called if all are there already.
     """
-    return carry_out(request, _Subsetting(request, wishes, choose, reporter, stale, advise, also_read), reporter, host)
+    work = _Subsetting(request, wishes, choose, reporter, host, stale, advise, also_read)
+    return carry_out(request, work, reporter, host)
 
 
 class _Subsetting(Work):
@@ -120,13 +122,14 @@ class _Subsetting(Work):
         wishes: dict[str, Wish],
         choose: Callable[[Workplace], list[Chosen]],
         reporter: Reporter,
+        host: Host,
         stale: Sequence[Folder],
         advise: Callable[[Manifest], Iterable[str]],
         also_read: Sequence[View],
     ) -> None:
         super().__init__()
         self._request, self._choose, self._reporter = request, choose, reporter
-        self._stale, self._advise = stale, advise
+        self._host, self._stale, self._advise = host, stale, advise
         out = folder_at(request.out)
         self._subsets = {name: _Subset(out / name if name else out, wish, request) for name, wish in wishes.items()}
         self.targets = list(self._subsets.values())
@@ -163,6 +166,9 @@ class _Subsetting(Work):
                 folder, partial(self._reporter.notice, f"another process is writing {folder}; waiting for it")
             )
             self._reporter.note(f"removed {folder}, which was a part of an earlier split")
+        for subset in self._subsets.values():
+            if corpus := subset.source.stores[0].corpus:
+                share_corpus(corpus, self._request, subset.path, self._reporter, self._host)
         manifests = {name: subset.publish() for name, subset in self._subsets.items()}
         for warning in dict.fromkeys(chain.from_iterable(map(self._advise, manifests.values()))):
             self._reporter.warn(warning)

@@ -59,6 +59,14 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     """Sequences longer than the model takes."""
     passages_cut: int = 0
     """Passages past --max-positives and its like."""
+    passages_named: int = 0
+    """How often a passage was named by its id."""
+    passages_missing: int = 0
+    """How often that id was not in the corpus."""
+    passages_unscored: int = 0
+    """Passages that lack a teacher's score, where others have one."""
+    queries_judged: int = 0
+    """Questions that the file of judgments names."""
     unknown_labels: int = 0
     """Labels that were not listed or inherited, and were stored as -100."""
     whole_labels: int = 0
@@ -145,6 +153,8 @@ class Summary(Counts, kw_only=True, omit_defaults=False):
     """Figures on lengths, words and odd tokens, for display."""
     different_labels: int = 0
     """Records that `dedup` kept though they equal an earlier one, as their label or answer differs."""
+    queries_missing: int = 0
+    """Questions that the file of judgments names, and that are not among the records."""
     test_items: int = 0
     """The items of the test sets that `dedup` was run against."""
     test_items_too_short: int = 0

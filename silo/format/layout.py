@@ -10,6 +10,8 @@ CONFLICTS = "conflicts.jsonl"
 REMOVED = "removed.jsonl"
 LISTS_OF_RECORDS = (REJECTED, REMOVED, DUPLICATES, CONFLICTS)
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
+CORPUS = "corpus"
+"""The folder of the dataset that has the passages, if rows only refer to them."""
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
 STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"

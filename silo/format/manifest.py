@@ -148,6 +148,11 @@ class Settings(msgspec.Struct):
     """The tokenizers that truncate from the start, if anything is truncated."""
     chat: ChatSettings | None = None
     filters: list[StoredFilter] = []
+    found: dict[str, str] = {}
+    """What decides the rows though nobody asked for it. Under an option's name it is a hash of that option's files."""
+
+    def asks_the_same_as(self, other: "Settings") -> bool:
+        return msgspec.structs.replace(self, found=other.found) == other
 
 
 class Step(msgspec.Struct):
@@ -216,6 +221,16 @@ class Provenance(msgspec.Struct):
         return other is not None and msgspec.structs.replace(other, owner=self.owner) == self
 
 
+class CorpusInfo(msgspec.Struct):
+    """The corpus that a dataset's rows refer to, and what the files of ids named in vain."""
+
+    digest: str
+    passages: int
+    passages_named: int = 0
+    passages_missing: int = 0
+    queries_judged: int = 0
+
+
 class Manifest(msgspec.Struct):
     format: str
     format_version: int
@@ -233,6 +248,7 @@ class Manifest(msgspec.Struct):
     duplicates: Duplicates | None = None
     checksums: dict[str, str] = {}
     """Of the files that list records."""
+    corpus: CorpusInfo | None = None
 
     @property
     def holds_text(self) -> bool:

@@ -24,7 +24,9 @@ _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
     "pairs": _OF_RAW_TEXT | {"missing_labels": None},
     "parallel": _OF_RAW_TEXT | dict.fromkeys(("max_target_length", "source_lang", "target_lang", "language_last")),
     "words": _OF_ALL_TASKS | {"offsets": None},
-    "retrieval": _OF_RAW_TEXT | dict.fromkeys(("fields", "query_prefix", "passage_prefix")),
+    "retrieval": _OF_RAW_TEXT
+    | dict.fromkeys(("fields", "query_prefix", "passage_prefix"))
+    | dict.fromkeys(("corpus", "qrels", "triples", "run", "ranks", "scores", "min_grade")),
     "qa": _OF_ALL_TASKS | {"unanswered": None},
     "chat": _OF_CHATS,
     "preference": _OF_CHATS,
@@ -43,6 +45,7 @@ _ABSENT_FROM_LOADERS = {
     "pad_to_multiple_of": 1,
     "whole_records": False,
     "by_source": False,
+    "by_length": False,
     "drop_last": False,
     "padding_side": "right",
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from silo.arrays import Array
 from silo.errors import OptionError
-from silo.phrases import excerpt, listing
+from silo.phrases import NO_LIMIT, excerpt, listing
 
 
 class Batch(dict[str, Any]):
@@ -29,6 +29,10 @@ class Batch(dict[str, Any]):
     """False if no row has a label. The batch then has weight 0 and one made-up label, so that its loss is not NaN."""
     documents: Array | None = None
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
+    passages: Array | None = None
+    """For rows that refer to a corpus, the id of each passage as the corpus has it; None in an empty place."""
+    queries: list[Any] | None = None
+    """For such rows, the id of each question."""
     _made_of: Array
     """The rows that the batch was made of. Unlike `rows`, a filler has them too: those of the batch that it copies."""
 
@@ -54,15 +58,21 @@ class Batch(dict[str, Any]):
         Each side has one sequence for each question. A negative that a question lacks is replaced with another
         question's, and a batch without any negative has only the first two sides.
         """
-        if "passage_mask" not in self:
+        if "passage_input_ids" not in self or "passage_mask" not in self:
             raise OptionError(f"sides: expected a batch of questions with passages, got one with {listing(self)}")
+        return self._sides_at(self._filled_places())
+
+    def _filled_places(self) -> Array:
+        """Gives the place of the passage that stands in each place of each row, counted through the batch."""
         is_real = np.array(self["passage_mask"].tolist(), bool)
         places: Array = np.arange(is_real.size).reshape(is_real.shape)
-        if len(negatives := places[:, 1:][is_real[:, 1:]]):
-            places[~is_real] = np.resize(negatives, (~is_real).sum())
-        else:
-            places = places[:, :1]
-        (queries,), (passages,) = (self.chunks(side, is_real.size) for side in ("query", "passage"))
+        if not len(negatives := places[:, 1:][is_real[:, 1:]]):
+            return places[:, :1]
+        places[~is_real] = np.resize(negatives, (~is_real).sum())
+        return places
+
+    def _sides_at(self, places: Array) -> list[dict[str, Any]]:
+        (queries,), (passages,) = (self.chunks(side, NO_LIMIT) for side in ("query", "passage"))
         return [queries, *({name: array[own] for name, array in passages.items()} for own in places.T.tolist())]
 
     def chunks(self, side: Literal["query", "passage"], size: int) -> list[dict[str, Any]]:

@@ -47,8 +47,9 @@ class Batcher:
         if options.whole_records and view.has_windows:
             self._units = Units.of_records(view, self._units)
         claims = self._collation.claims(repeats_rows=bool((np.diff(self._part_starts) < data._units.draws).any()))
-        is_grouped = not self._own_epochs and (options.max_tokens or options.by_source or claims)
-        self._grouping = self._group(claims) if is_grouped else None
+        kinds = self._kinds()
+        is_grouped = not self._own_epochs and (options.max_tokens or options.by_length or kinds or claims)
+        self._grouping = self._group(kinds, claims) if is_grouped else None
         self.target_count = self._collation.target_count
         self._overridden: dict[Overrides, Batcher] = {}
 
@@ -81,8 +82,11 @@ class Batcher:
             self._collation.add_stand_in_target(batch)
         if self.options.padding_side == "left":
             self._collation.move_padding_left(batch)
-        if isinstance(batch.get("documents"), np.ndarray):
-            batch.documents = batch.pop("documents")
+        for name in ("documents", "passages"):
+            if isinstance(batch.get(name), np.ndarray):
+                setattr(batch, name, batch.pop(name))
+        if batch.passages is not None:
+            batch.queries = batch.pop("queries", None)
         count = 0 if planned.is_filler else len(rows)
         batch._made_of = rows
         batch.rows, batch.records = rows[:count].copy(), fetched.records()[:count]
@@ -114,14 +118,27 @@ class Batcher:
         inputs_of = self._view.stores[0].inputs_of
         return figure_of(self._view.measure("input", lambda _, block: inputs_of(block.origins())))
 
-    def _group(self, claims: Claims | None) -> Grouping:
+    def _kinds(self) -> Figure | None:
+        """Gives a function that numbers rows so that those of a batch have one number, or None if any may meet."""
+        sources, own = self._source_of_rows() if self.options.by_source else None, self._collation.kinds()
+        return (lambda rows: sources(rows) << 20 | own(rows)) if sources and own else sources or own
+
+    def _group(self, kinds: Figure | None, claims: Claims | None) -> Grouping:
         options, units = self.options, self._units
-        sizes = [units.largest(size) for size in self._collation.sizes()] if options.max_tokens else []
+        is_measured = options.max_tokens or options.by_length
+        sizes = [units.largest(size) for size in self._collation.sizes()] if is_measured else []
         if options.max_tokens:
             self._refuse_oversized(sizes, options.max_tokens)
-        sources = units.largest(self._source_of_rows()) if options.by_source else None
-        cells = self._collation.cells
-        return Grouping(options.batch_size, options.max_tokens, sizes, cells, sources, claims, options.drop_last)
+        return Grouping(
+            batch_size=options.batch_size,
+            max_tokens=options.max_tokens,
+            sizes=sizes,
+            cells=self._collation.cells,
+            sources=kinds and units.largest(kinds),
+            claims=claims,
+            drop_last=options.drop_last,
+            by_length=options.by_length,
+        )
 
     def _refuse_oversized(self, sizes: list[Figure], max_tokens: int) -> None:
         count, (most, largest) = 0, (0, 0)

@@ -103,6 +103,9 @@ class PooledEpoch(Epoch):
         known = bisect_right(self._starts, number) - 1
         return [self._first_pool + known, self._starts[known]]
 
+    def batches_of(self, pool: int) -> list[Selection]:
+        return self._batches(pool) if pool < self._pool_count else []
+
     @abstractmethod
     def _cut_pool(self, pool: int) -> list[Selection]: ...
 

@@ -28,6 +28,7 @@ class Grouping:
     sources: Figure | None
     claims: Claims | None
     drop_last: bool
+    by_length: bool
 
 
 class Steps(NamedTuple):
@@ -76,7 +77,7 @@ class _Cutter:
     def __init__(self, order: Order, grouping: Grouping, units: Array, key: int) -> None:
         self._grouping, self._shuffle, self._key = grouping, order.shuffle, key
         self._sizes = [size(units) for size in grouping.sizes]
-        self._cells = grouping.cells(self._sizes) if grouping.max_tokens else units[:0]
+        self._cells = grouping.cells(self._sizes) if grouping.sizes else units[:0]
         self._row_counts = order.units.row_counts(units)
         self._sources = None if grouping.sources is None else grouping.sources(units)
         self._claims = None if grouping.claims is None else grouping.claims(units)
@@ -103,14 +104,16 @@ class _Cutter:
         return self._grouping.max_tokens is not None or len(places) == self._grouping.batch_size
 
     def _runs(self, places: Array) -> list[Array]:
-        """Sorts units by length where there is a budget, and parts them by their source."""
-        if self._shuffle and self._grouping.max_tokens:
+        """Sorts units by length where that is asked for or there is a budget, and parts them by their source."""
+        if self._grouping.by_length and not self._shuffle:
+            places = places[np.argsort(-self._cells[places], kind="stable")]  # What runs out of memory does so at once.
+        elif self._shuffle and self._grouping.sizes:
             # Lengths count as up to 2% more, so that neighbours differ from epoch to epoch.
             noise = 3200 + below(self._key, places, 64)
             places = places[np.argsort(self._cells[places] * noise, kind="stable")]
         if self._sources is None:
             return [places]
-        if self._shuffle:
+        if self._shuffle or self._grouping.by_length:
             places = places[np.argsort(self._sources[places], kind="stable")]
         return np.split(places, np.flatnonzero(np.diff(self._sources[places])) + 1)
 

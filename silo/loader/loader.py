@@ -46,6 +46,7 @@ class Loader:
         padding_side: Literal["right", "left"] = "right",
         whole_records: bool = False,
         by_source: bool = False,
+        by_length: bool = False,
         collate: Collator | Callable[..., Mapping[str, Any]] | None = None,
         prefetch: bool = True,
     ) -> None:
@@ -66,12 +67,13 @@ class Loader:
             pad_to_multiple_of=1 if pad_to_multiple_of is None else pad_to_multiple_of,
             whole_records=bool(whole_records),
             by_source=bool(by_source),
+            by_length=bool(by_length),
             drop_last=self.drop_last,
             padding_side=padding_side,
         )
         if options.shuffle and not options.blocks:
             _warn_if_beyond_cache(data._view)
-        if isinstance(options.collate, Passages) and self.accumulate > 1:
+        if isinstance(options.collate, Passages) and options.collate.distinct and self.accumulate > 1:
             warn(
                 "in-batch negatives do not accumulate: each batch sees only its own passages. For the effect of a "
                 "larger batch use gradient caching, with one large batch and batch.chunks().",
@@ -266,6 +268,7 @@ class Loader:
 
 def _warn_if_beyond_cache(view: View) -> None:
     remote = [(store.size, store.cache.size) for store in view.stores if store.cache]
+    remote += [(corpus.stores[0].size, 0) for corpus in view.corpora if corpus.stores[0].cache]
     if remote and (size := sum(size for size, _ in remote)) > remote[0][1]:
         warn(
             f"the data ({size_text(size)}) is larger than its cache ({size_text(remote[0][1])}), so a shuffle over all "

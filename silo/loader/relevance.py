@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from silo.arrays import Array, Ragged, narrowest, offsets_of, rank_in_group
 from silo.dataset.view import View
+from silo.schema import RELEVANT
 
 
 class Relevance:
@@ -63,8 +64,13 @@ def _hash_rows(view: View) -> tuple[Array, Array, Array]:
     """Gives the hash of each row's question, those of all rows' positives, and how many positives each row has."""
     found = []
     for _, block in (each for store in view.stores for each in store.blocks(needs_ids=lambda _: True)):
-        positives, offsets = block.passages["positive_ids"]
-        found.append((_hashes(block.ragged("query_ids")), _hashes(positives), np.diff(offsets)))
+        if view.corpora:
+            relevant = block.ragged(RELEVANT.name)
+            hashes, offsets = relevant.values.view(np.uint64).copy(), relevant.offsets
+        else:
+            positives, offsets = block.passages["positive_ids"]
+            hashes = _hashes(positives)
+        found.append((_hashes(block.ragged("query_ids")), hashes, np.diff(offsets)))
     asked, hashes, counts = map(np.concatenate, zip(*found, strict=True))
     if view.index is None:
         return asked, hashes, counts

@@ -12,9 +12,9 @@ import xxhash
 from silo.errors import OutputError, SiloError
 from silo.files.paths import Folder
 from silo.format.health import faults_beside_shards
-from silo.format.layout import LISTS_OF_RECORDS, MANIFEST, TOKENIZER_FILES, WORK_FOLDER
+from silo.format.layout import CORPUS, LISTS_OF_RECORDS, MANIFEST, TOKENIZER_FILES, WORK_FOLDER
 from silo.format.manifest import Manifest, Provenance, Shard
-from silo.format.opening import Damaged, NotOurs, read_manifest
+from silo.format.opening import Damaged, NotOurs, is_dataset, read_manifest
 from silo.output.journal import Journal
 from silo.phrases import flag, listing
 from silo.schema import Schema
@@ -187,6 +187,8 @@ def refuse_if_foreign(path: Folder, names: set[str]) -> None:
     """Refuses a folder that is neither empty nor silo's own. `names` are what the folder holds."""
     if path.exists() and not (isinstance(path, Path) and path.is_dir()):
         raise OutputError(f"{path}: expected a folder for the output, got a file. Choose another {flag('out')}.")
+    if names == {CORPUS} and is_dataset(str(path / CORPUS)):  # It is prepared first.
+        return
     if names and WORK_FOLDER not in names and not any(_read(path)):
         remedy = f"Choose a new or empty {flag('out')}."
         raise OutputError(f"{path}: holds {listing(sorted(names), 3)}, and is not silo's folder. {remedy}")

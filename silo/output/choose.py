@@ -10,7 +10,7 @@ from typing import Any
 from silo.errors import InputError
 from silo.files.durable import writing
 from silo.files.paths import Folder, names_in
-from silo.format.layout import MANIFEST, WORK_FOLDER
+from silo.format.layout import CORPUS, MANIFEST, WORK_FOLDER
 from silo.output.base import Output, PendingShard, refuse_if_foreign
 from silo.output.bucket import BucketOutput, ShardForBucket, claim_prefix
 from silo.output.folder import OutputFolder, ShardInFolder, claim_folder
@@ -53,6 +53,8 @@ def pending_shard(out: Folder, name: str) -> PendingShard[Any]:
 def remove_dataset(path: Folder, on_wait: Callable[[], None]) -> None:
     """Removes the files that silo wrote there, and the folder unless it has others."""
     with claim_output(path, on_wait) as output, writing(path):
+        if output.manifest and output.manifest.corpus:
+            remove_dataset(path / CORPUS, on_wait)
         # The manifest goes last, so that a run that is killed here finds the dataset again.
         for name in (*sorted(output.journal.owned), MANIFEST):
             (path / name).unlink(missing_ok=True)

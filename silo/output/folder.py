@@ -104,7 +104,7 @@ class OutputFolder(Output[Path]):
             for name, temporary in ready.items():
                 temporary.replace(self.path / name)
             durable.sync(self.path)
-            if self.manifest and self.manifest.provenance.recipe == manifest.provenance.recipe:
+            if self.manifest and self.manifest.provenance.recipe.asks_the_same_as(manifest.provenance.recipe):
                 retired.retire(self.path, self.manifest)
             last.replace(self.path / MANIFEST)
             durable.sync(self.path)

@@ -41,21 +41,34 @@ def write_own(path: Path, blocks: Iterable[bytes], kind: str, overwrite: bool) -
             with path.open("wb") as file:
                 file.writelines(blocks)
             return
-        path = path.resolve()
-        receipt = path.with_name(f".{path.name}.written")
-        known = [f"{kind} {checksum_of(path)}"] if path.is_file() else []
-        if known and not (overwrite or known[0] in _lines(receipt) or not path.stat().st_size):
-            remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another name."
-            raise OutputError(f"{path}: is there already, and does not hold {kind} as silo wrote them. {remedy}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = durable.synced_file(blocks, path.parent)
-        try:
-            # Both, so that the file is known whenever the process is killed.
-            receipt.write_text("\n".join([*known, f"{kind} {checksum_of(temporary)}"]))
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-        durable.sync(path.parent)
+        known = require_replaceable(path, kind, overwrite)
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        put_in_place(durable.synced_file(blocks, path.resolve().parent), path, kind, known)
+
+
+def require_replaceable(path: Path, kind: str, overwrite: bool) -> list[str]:
+    """Raises OutputError if `path` is a file that may not be replaced. Gives what `put_in_place` must know of it."""
+    path = path.resolve()
+    known = [f"{kind} {checksum_of(path)}"] if path.is_file() else []
+    if known and not (overwrite or known[0] in _lines(_receipt_of(path)) or not path.stat().st_size):
+        remedy = f"Pass {flag('overwrite', True)} to replace it, or choose another name."
+        raise OutputError(f"{path}: is there already, and does not hold {kind} as silo wrote them. {remedy}")
+    return known
+
+
+def put_in_place(finished: Path, path: Path, kind: str, known: list[str]) -> None:
+    path = path.resolve()
+    try:
+        # Both, so that the file is known whenever the process is killed.
+        _receipt_of(path).write_text("\n".join([*known, f"{kind} {checksum_of(finished)}"]))
+        finished.replace(path)
+    finally:
+        finished.unlink(missing_ok=True)
+    durable.sync(path.parent)
+
+
+def _receipt_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.written")
 
 
 def _lines(path: Path) -> list[str]:

@@ -59,6 +59,8 @@ def recipe_differences(old: Settings, new: Settings) -> Iterator[str]:
     yield from _differences_in_filters(old.filters, new.filters)
     before, after = _settings(old), _settings(new)
     for name, now in after.items():
+        if name in new.found and old.found.get(name) == new.found[name]:
+            continue  # Its file has only moved.
         if name not in before or _exactly(before[name]) != _exactly(now):
             was = _shown(before[name]) if name in before else "not recorded"
             yield f"{name if ' ' in name else flag(name).rstrip('=')} was {was}, now {_shown(now)}"

@@ -1,12 +1,14 @@
 """Joins a request with what `like=` passes on from an earlier run."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from silo.errors import OptionError
-from silo.files.paths import folder_at
+from silo.files.paths import folder_at, may_exist
 from silo.format.health import stored_tokenizer
+from silo.format.layout import CORPUS
 from silo.format.manifest import Manifest
 from silo.format.opening import read_manifest, require_ids
 from silo.phrases import flag, listing
@@ -14,6 +16,7 @@ from silo.preparing.intake import NO_FILTER
 from silo.preparing.request import Request
 from silo.sources.base import Record
 from silo.sources.options import ReadOptions
+from silo.sources.resolve import Paths
 from silo.tasks import task_class
 from silo.tasks.base import Task
 from silo.tasks.fields import MISSING, lookup
@@ -70,6 +73,21 @@ def choose(request: Request) -> Choices:
         reading = replace(reading, no_header=recipe.reading["no_header"])
     inherited_special = recipe.special if request.tokenizer is None else {}
     return Choices(task, tokenizers, inherited_special | special, reading, labels, earlier, "keep" not in given)
+
+
+def with_files_found(request: Request, choices: Choices) -> tuple[Any, Choices]:
+    """Gives the inputs, and a task that names its other files.
+
+    It finds those in a folder whose layout it knows. Only failing that does it take the corpus of `like`.
+    """
+    inputs, task = request.inputs, choices.task
+    only = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
+    is_path = isinstance(only, str | os.PathLike) and may_exist(os.fspath(only))
+    if is_path and (found := task.with_files_of(os.fspath(only))):
+        return Paths([found[1]]), choices._replace(task=found[0])
+    if choices.earlier and choices.earlier.corpus:
+        task = task.with_corpus(str(folder_at(getattr(request.like, "path", request.like)) / CORPUS))
+    return inputs, choices._replace(task=task)
 
 
 def with_present_fields(choices: Choices, first: Callable[[], list[Record]]) -> Choices:

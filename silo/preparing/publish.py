@@ -9,7 +9,7 @@ from silo.files.paths import Folder
 from silo.format import digest
 from silo.format.counts import Summary
 from silo.format.layout import REJECTED, REMOVED, STATISTICS, TOKENIZER_FILES
-from silo.format.manifest import FORMAT_VERSION, Manifest, Shard
+from silo.format.manifest import FORMAT_VERSION, CorpusInfo, Manifest, Shard
 from silo.format.shard_statistics import gather
 from silo.format.statistics import Statistics
 from silo.output.base import Contents, Output
@@ -37,6 +37,7 @@ class FinishedShards(NamedTuple):
     plan: Plan
     retries: int
     encoder: str
+    corpus: CorpusInfo | None = None
 
 
 def publish_dataset(
@@ -51,6 +52,7 @@ def publish_dataset(
     statistics, lines = (earlier.statistics, []) if is_published and earlier else gather(output.path, finished.shards)
     manifest = _manifest(resolved, finished, statistics)
     rejected = rejected_records(output.path, manifest.shards, resolved.provenance.inputs)
+    refuse_missing_passages(manifest.summary.passages_missing, manifest.summary.passages_named, request.max_bad_share)
     if problem := _too_little_kept(manifest.summary, request.max_bad_share):
         first = next(rejected, None)
         shown = " The first bad record: {file}, line {line}: {error}.".format(**first) if first else ""
@@ -109,6 +111,10 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
         plan=finished.plan.as_json(),
         encoder_reason=resolved.slow_because if finished.encoder != "kernel" else None,
     )
+    if corpus := finished.corpus:
+        summary.passages_named += corpus.passages_named
+        summary.passages_missing += corpus.passages_missing
+        summary.queries_missing = max(0, corpus.queries_judged - summary.queries_judged)
     manifest = Manifest(
         format="silo",
         format_version=FORMAT_VERSION,
@@ -120,6 +126,7 @@ def _manifest(resolved: ResolvedRequest, finished: FinishedShards, statistics: S
         statistics=statistics if statistics and statistics.shards else None,
         schema=resolved.settled.schema,
         training_labels=resolved.settled.training_labels,
+        corpus=finished.corpus,
     )
     summary.statistics = statistics_as_json(manifest)
     return manifest
@@ -139,6 +146,8 @@ def _too_little_kept(summary: Summary, max_bad_share: float) -> str | None:
         found = f"none of {counted(records, 'record')} was kept ({fates})" if records else "the input has no records"
         if summary.dropped.get("no_label"):
             return f"expected at least one row, but {found}. To store them, pass {flag('keep_unlabelled', True)}."
+        if summary.dropped.get("no_positive") and summary.queries_missing:
+            return f"expected at least one row, but {found}. Check that the judgments use these questions' ids."
         if summary.removed:
             return f"expected at least one row, but {found}. Check that the filters and the transform suit this text."
         return f"expected at least one row, but {found}. Check the input, its fields and the length options."
@@ -148,6 +157,16 @@ def _too_little_kept(summary: Summary, max_bad_share: float) -> str | None:
             f"{max_bad_share:.1%} allowed. Mend the input, or raise {flag('max_bad_share')}."
         )
     return None
+
+
+def refuse_missing_passages(missing: int, named: int, max_bad_share: float, first: str = "") -> None:
+    """Refuses ids of which so many are not in the corpus that they are probably those of another."""
+    if missing > named * max_bad_share and (missing >= FEWEST_BAD_TO_FAIL or 2 * missing > named):
+        raise InputError(
+            f"{missing:,} of {named:,} ids of passages are not in the corpus ({missing / named:.1%}), more than the "
+            f"{max_bad_share:.1%} allowed.{first} Check that they belong to this {flag('corpus')}, or raise "
+            f"{flag('max_bad_share')} to leave them out."
+        )
 
 
 def _refuse_to_renumber(out: Folder, old: Manifest, new: Manifest) -> None:

@@ -151,7 +151,7 @@ class Rereader:
 
 def settled_as_stored(task: Task, recipe: Settings) -> SettledTask:
     """Gives as much of a settled task as it takes to find a record's texts and labels."""
-    return SettledTask(task, word_fields=recipe.word_columns, class_names=recipe.class_names)
+    return SettledTask(task, word_fields=recipe.word_columns, class_names=recipe.class_names, found=recipe.found)
 
 
 def _bears_on_text(kind: type[Filter]) -> bool:

@@ -17,7 +17,7 @@ from silo.filters.base import Filter
 from silo.format.layout import MANIFEST, is_datasets_own
 from silo.format.manifest import InputInfo, Provenance, Settings
 from silo.phrases import flag
-from silo.preparing.inherit import Choices, check_cleaning, choose, with_present_fields
+from silo.preparing.inherit import Choices, check_cleaning, choose, with_files_found, with_present_fields
 from silo.preparing.request import Request
 from silo.preparing.sample import first_records
 from silo.preparing.transform_trial import TransformTrial
@@ -56,8 +56,9 @@ class ResolvedRequest:
         return dataclasses.replace(self, tokenizers=tokenizers)
 
 
-def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
-    choices = choose(request)
+def resolve_request(request: Request, reporter: Reporter, choices: Choices | None = None) -> ResolvedRequest:
+    """Finds out all that a request leaves open. `choices` stand for its task, its tokenizers and its `like`."""
+    given, choices = with_files_found(request, choices or choose(request))
     check_cleaning(request, choices.earlier)
     filters = list(map(specs.with_files_found, request.filters))
     trial = None if request.transform is None else TransformTrial(request.transform, request)
@@ -68,7 +69,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
     out, is_aligned = folder_at(request.out), choices.task.takes_two_files(has_transform)
     _refuse_to_read_the_output(request.inputs, out)
     inputs = resolve_inputs(
-        request.inputs,
+        given,
         choices.reading,
         wanted,
         aligned=is_aligned,
@@ -116,6 +117,7 @@ def resolve_request(request: Request, reporter: Reporter) -> ResolvedRequest:
         keeps_end=keeps_end,
         chat=settled.chat,
         filters=list(map(specs.as_stored, filters)),
+        found=settled.found,
     )
     infos = Paged((_info(source, bool(trial and trial.takes_source)) for source in inputs), InputInfo)
     _refuse_to_replace_what_is_read(request, out, infos)

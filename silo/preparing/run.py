@@ -13,7 +13,7 @@ from silo.files.finding import find_files
 from silo.filters import specs
 from silo.output.choose import look_at_output
 from silo.preparing.request import Request
-from silo.preparing.resolve import resolve_request
+from silo.preparing.resolve import ResolvedRequest, resolve_request
 from silo.preparing.work import Preparing
 from silo.report.progress import Reporter
 from silo.sources.readers import format_by_suffix
@@ -21,6 +21,14 @@ from silo.sources.readers import format_by_suffix
 
 def prepare(request: Request, reporter: Reporter, host: Host) -> Outcome:
     resolved = resolve_request(request, reporter)
+    if resolved.settled.task.corpus_task():
+        from silo.preparing.by_id.run import prepare_by_id
+
+        return prepare_by_id(request, resolved, reporter, host, prepare_resolved)
+    return prepare_resolved(request, resolved, reporter, host)
+
+
+def prepare_resolved(request: Request, resolved: ResolvedRequest, reporter: Reporter, host: Host) -> Outcome:
     if request.dry_run:
         return _plan(request, Preparing(request, resolved, reporter), reporter, host)
     if request.share:

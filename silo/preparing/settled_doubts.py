@@ -23,6 +23,8 @@ def still_serves(old: Settings, new: Settings, shards: list[Shard]) -> Callable[
 
     Shards hold labels by name, so listing the classes changes only those that have another name.
     """
+    if old.found != new.found:
+        return lambda shard: False
     if not any(recipe_differences(old, new)):
         return lambda shard: True
     was_open = not (old.known_labels or old.options.get("missing_labels") or old.options.get("unanswered"))

@@ -23,7 +23,7 @@ from silo.engine.workers import Demands, Workers, local_planner
 from silo.files.durable import temporary_name, writing
 from silo.files.paths import folder_at
 from silo.filters.chain import Loaded
-from silo.format.manifest import Shard
+from silo.format.manifest import CorpusInfo, Shard
 from silo.output.base import EarlierRun, Output
 from silo.output.slices import Slices
 from silo.phrases import counted
@@ -58,6 +58,7 @@ class Preparing(Work, Target):
         self._filters: list[Loaded] = []
         self._fresh: list[Shard] = []
         self._finished: FinishedShards | None = None
+        self._corpus_info: CorpusInfo | None = None
         self._fell_back_to_disk = False
         self.has_written = False
         """Whether it has published the dataset, and not only found it there."""
@@ -141,7 +142,8 @@ class Preparing(Work, Target):
             self._finished = FinishedShards(self._shards, len(self._shards), plan, 0, self._shards[-1].encoder)
             if not (is_published := self.output.is_published(resolved.provenance, self._reusable)):
                 self.begin()
-        manifest = publish_dataset(request, resolved, self.output, self._finished, is_published)
+        finished = self._finished._replace(corpus=self._corpus_info)
+        manifest = publish_dataset(request, resolved, self.output, finished, is_published)
         self.has_written = not is_published
         # A run that had nothing to do leaves the slices of another job alone.
         if self.has_written or (self.output.is_writable and not self._slices.are_of_another_job(self._of_slices)):

@@ -54,6 +54,14 @@ def _lines_on_rows(manifest: Manifest, most_words: int, with_lengths: bool) -> I
         yield "truncated", f"{counted(summary.truncated, 'record')} lost {counted(summary.tokens_cut, 'token')}"
     if summary.capped_words:
         yield "capped", f"{counted(summary.capped_words, 'word')} lost {counted(summary.tokens_capped, 'piece')}"
+    if manifest.corpus:
+        yield "corpus", counted(manifest.corpus.passages, "passage")
+    if summary.passages_missing:
+        yield "not in the corpus", f"{summary.passages_missing:,} of the {summary.passages_named:,} ids of passages"
+    if summary.queries_missing:
+        yield "not in the input", f"{counted(summary.queries_missing, 'question')} with judgments"
+    if summary.passages_unscored:
+        yield "without a score", counted(summary.passages_unscored, "passage")
     if summary.passages_cut:
         yield "left out", counted(summary.passages_cut, "passage")
     spans = {

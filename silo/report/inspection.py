@@ -28,7 +28,7 @@ _DECODED = "decoded text"
 
 def describe(data: Dataset, rows: int) -> dict[str, Any]:
     view = data._view
-    columns = view.schema.names("ids", "id_lists") if len(view) else []
+    columns = view.schema.with_ids if len(view) else []
     shares = list(PERCENTILES.values())
     percentiles = {name: np.percentile(view.lengths(name), shares, method="lower") for name in columns}
     findings = view.manifest.duplicates or Duplicates([])
@@ -88,8 +88,8 @@ def _excerpt_text(data: Dataset, start: Excerpt) -> str:
 def _ranges(view: View) -> Iterator[tuple[str, dict[str, float]]]:
     """Gives the least and the most of a numeric label, and of the passages in a row."""
     found = {
-        f"{name.removesuffix('_ids')}s a row": view.measure(f"count of {name}", partial(_passage_counts, name))
-        for name in view.schema.names("id_lists")
+        f"{name.rpartition('_')[0]}s a row": view.measure(f"count of {name}", partial(_passage_counts, name))
+        for name in view.schema.names("id_lists", "references")
     }
     if view.schema.label_kind == "number":
         numbers = view.measure("number", lambda _, block: block.values["label"])
@@ -128,9 +128,9 @@ def _sample(data: Dataset, count: int) -> Iterator[dict[str, Any]]:
         row: dict[str, Any] = {"origin": list(data.origin(index))}
         decoded = {}
         for column, value in (values := data[index]).items():
-            if (role := view.schema[column].role) in ("ids", "id_lists"):
+            if column in view.schema.with_ids:
                 # Of passages, the first stands for the rest.
-                ids = ((value[0] if value else np.empty(0, int)) if role == "id_lists" else value).tolist()
+                ids = ((value[0] if value else np.empty(0, int)) if isinstance(value, list) else value).tolist()
                 decoder, mask = data._decoder(column), view.schema.mask_of(column)
                 row[column] = decoder.pieces(ids)
                 decoded[column] = _as_text(decoder, ids, values[mask].tolist() if mask else None)
@@ -184,7 +184,7 @@ def row_lines(row: dict[str, Any], schema: Schema) -> Iterator[tuple[str, str | 
                 [f"⟦{piece}⟧" if marked else piece for piece, marked in zip(value, row[mask], strict=True)],
             )
         elif column in row[_DECODED]:
-            yield column + (", the first" if schema[column].role == "id_lists" else ""), row[_DECODED][column]
+            yield column + (", the first" if column in schema.passage_lists else ""), row[_DECODED][column]
             yield "as pieces", value
         elif schema[column].role == "word_label":
             yield column, [f"{word}/{label}" for word, label in zip(row["words"], value, strict=False)]
@@ -197,7 +197,7 @@ def description_lines(data: Dataset, description: dict[str, Any]) -> Iterator[tu
     yield from heading_lines(description)
     yield from summary_lines(manifest, LISTED_WORDS)
     for column, lengths in description["lengths"].items() if not manifest.statistics else ():
-        measured = "each row's longest" if schema[column].role == "id_lists" else "length"
+        measured = "each row's longest" if column in schema.passage_lists else "length"
         yield column, f"{measured}: {percentiles_text(lengths)}"
     yield from detail_lines(description)
     for column, counts in description["labels"].items():

@@ -166,6 +166,8 @@ class Expectation:
     takes_lists: bool = False
     """A list of objects may be one record, as a conversation is."""
     nests_questions: bool = False
+    may_lack_header: bool = False
+    """Two columns without a header are an id and a text, as in MS MARCO's files."""
     record: str = "line"
     merges_splits: bool = False
     named_by: str = "field"

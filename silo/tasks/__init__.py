@@ -10,6 +10,7 @@ TASKS = {
     "words": "silo.tasks.words:Words",
     "qa": "silo.tasks.qa:QA",
     "retrieval": "silo.tasks.retrieval:Retrieval",
+    "choices": "silo.tasks.choices:Choices",
     "chat": "silo.tasks.chat:Chat",
     "preference": "silo.tasks.preference:Preference",
     "unpaired": "silo.tasks.unpaired:Unpaired",

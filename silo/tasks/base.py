@@ -141,6 +141,18 @@ class Task(Options):
     def second_tokenizer(self) -> object | None:
         return next((getattr(self, name) for name in self.declared if name.endswith("_tokenizer")), None)
 
+    def with_files_of(self, folder: str) -> "tuple[Task, str] | None":
+        """Recognises a folder whose files are of several kinds. Gives the task that names the others, and its input."""
+        return None
+
+    def with_corpus(self, folder: str) -> "Task":
+        """Gives the task with this corpus, if it needs one and names none."""
+        return self
+
+    def corpus_task(self) -> "Task | None":
+        """Gives the task for the corpus that its rows refer to, if they do."""
+        return None
+
     def takes_two_files(self, has_transform: bool) -> bool:
         """Tells whether two plain text files are the sides of one input."""
         return False
@@ -285,6 +297,10 @@ class SettledTask:
     chat: ChatSettings | None = None
     templates: tuple[Template, ...] = ()
     """The template of special tokens for each column of ids, if those replace the tokenizer's own."""
+    found: dict[str, str] = field(default_factory=dict)
+    """What the first look has found that decides the rows, and that no option says."""
+    lookups: Any = None
+    """What the builder looks ids up in. Only the workers' copy has it."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

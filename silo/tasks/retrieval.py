@@ -1,59 +1,54 @@
 """The retrieval task."""
 
-import contextlib
-import re
+import os
+import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from silo.arrays import Array, Lists, Ragged, Values, join, offsets_of, sum_groups, template_parts
-from silo.errors import InputError
-from silo.lazy import np
-from silo.options import Count, Length, Positive, option
-from silo.phrases import bad_option, excerpt, flag, listing
-from silo.schema import Column, TextPart, TokenizerFacts
-from silo.sources.base import BadRecord, Expectation, Record
-from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask
-from silo.tasks.fields import MISSING, first_present, is_blank, lookup, missing_field, text_field, wrong_type
-from silo.tasks.labelling.labels import written_list
-from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
-from silo.tasks.windows import longest_first
+from silo.errors import InputError, OptionError
+from silo.format.counts import Summary
+from silo.options import Count, Length, Positive, checked, option
+from silo.phrases import bad_option, counted, flag
+from silo.schema import RELEVANT, Column, TextPart, TokenizerFacts, scores_of
+from silo.sources.base import Expectation, Record
+from silo.sources.ids import OWN_IDS, QUERY_IDS
+from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask, Task
+from silo.tasks.passages import layouts
+from silo.tasks.passages.beir import beir_files
+from silo.tasks.passages.layouts import PASSAGE_FIELDS, QUERY_FIELDS
+from silo.tasks.slots import Slot, prose_of
 
-QUERY_FIELDS = ("question", "query", "questions", "query_text", "anchor")
-_DPR = ("ctxs", "ctx", "contexts", "context")
-PASSAGE_FIELDS = {
-    "positive_ids": (*(f"positive_{name}" for name in _DPR), "positive_passages", "pos", "positive", "positives"),
-    # Tevatron's negatives are mined, and it trains on them as DPR does on its hard ones.
-    "hard_negative_ids": (
-        *(f"hard_negative_{name}" for name in _DPR),
-        "negative_passages",
-        "hard_negative",
-        "hard_negatives",
-    ),
-    "negative_ids": (*(f"negative_{name}" for name in _DPR), "negatives"),
-}
-_MINED_FIELDS = ("neg", "negative", *(f"negative_{number}" for number in range(1, 201)))
-"""The fields in which FlagEmbedding and sentence-transformers keep negatives.
-
-They are the hard negatives, unless another field has those.
-"""
-_READ_FIELDS = ("passages", *(name for names in PASSAGE_FIELDS.values() for name in names), *_MINED_FIELDS)
-_SQUAD_FIELDS = ("context", "title", "answers", "is_impossible")
-_LIKE_PASSAGES = re.compile(
-    r"(?i)(?!.*(id|index|indice|score|title|rank|label|url|count)s?$).*(^pos(?![a-z])|positive|^neg|negative|passage|ctx|context|paragraph|document)"
-)
-_SURELY_PASSAGES = re.compile(r"(?i)(?!n_|num)(.*[_ -])?(neg|negative|positive)s?([_ -](passage|text|doc|document)s?)?")
-_LIKE_AN_ID = re.compile(r"(?=.*\d)[\w:/.#-]{1,200}", re.ASCII)
 FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=1, max_length=3, description="2 or 3 names")]
-_FARM_LABELS = ("positive", "hard_negative", "negative")
+Grade = Annotated[float, msgspec.Meta(gt=0, description="a positive number")]
+_LINK_FILES = ("qrels", "triples", "run", "scores")
+_OF_SPECIAL_TOKENS = ("specials_as_tokens", "specials_as_text", "no_special_tokens")
+_OF_A_CORPUS = ("max_passage_length", "title", "max_word_pieces", "passage_tokenizer", *_OF_SPECIAL_TOKENS)
+
+
+def _path(given: Any) -> Any:
+    """Takes a path, or a prepared dataset for its folder."""
+    given = getattr(given, "path", given)
+    return given if isinstance(given, str) else os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+
+
+def _ranks(given: Any) -> tuple[int, int]:
+    ranks = [checked("ranks", rank, Positive) for rank in given] if isinstance(given, list | tuple) else []
+    if len(ranks) != 2 or ranks[0] > ranks[1]:
+        raise bad_option("ranks", "a first and a last rank, counted from 1", given)
+    return ranks[0], ranks[1]
+
+
+_by_id = partial(option, group="By id")
+_file = partial(_by_id, None, read=_path, metavar="FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Retrieval(RawText):
-    """Questions with positive and negative passages, in the usual JSON layouts or in a table."""
+    """Questions with positive and negative passages, in one file or joined to a corpus by their ids."""
 
     name = "retrieval"
     example = "nq-train.json --max-hard-negatives 30"
@@ -80,16 +75,67 @@ class Retrieval(RawText):
     strip_question_mark: bool = option(False, "Remove one trailing '?' from each question.")
     query_prefix: str | None = option(None, "Put this before each question, as in 'query: '.", metavar="S")
     passage_prefix: str | None = option(None, "Put this before each passage, as in 'passage: '.", metavar="S")
+    corpus: str | None = _file("The passages with their ids, or a corpus that is prepared already.")
+    qrels: str | None = _file("Judgments: which passages are relevant to which question.")
+    triples: str | None = _file("The ids of a question, a positive and a negative on each line.")
+    run: str | None = _file("A ranking for each question, which gives the hard negatives.")
+    ranks: tuple[int, int] | None = _by_id(
+        None, "The ranks of the run to take, from 1.", unset="all", read=_ranks, metavar="FIRST LAST", nargs=2, type=int
+    )
+    scores: str | None = _file("A teacher's score for each question and passage.")
+    min_grade: Grade | None = _by_id(None, "The least grade of a positive.", unset="any above 0", metavar="G")
 
     def __post_init__(self, *_: Any) -> None:
         super().__post_init__()
-        if self.fields and len(self.fields) == 1 and not self.only:
+        if self.fields and len(self.fields) == 1 and not (self.only or self.corpus):
             raise bad_option("fields", "2 or 3 names", self.fields)
+        if self.only and (self.corpus or self.link_files):
+            raise OptionError(f"{flag('only')} reads one file alone, so it goes with no corpus and no file of ids")
+        if self.qrels and self.triples:
+            raise OptionError(f"expected one of {flag('qrels')} and {flag('triples')}, got both")
+
+    @classmethod
+    def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
+        """Leaves out the files of ids too. With a training set's judgments, a test set would be that set again."""
+        left_out = {"corpus", *_LINK_FILES}
+        left_out |= set() if given.get("run") else {"ranks"}
+        left_out |= (
+            {"fields"} if earlier["corpus"] and (given.get("only") or len(earlier["fields"] or "") == 1) else set()
+        )
+        options = super().passed_on(earlier, given, word_fields)
+        return {name: value for name, value in options.items() if name not in left_out}
+
+    @property
+    def link_files(self) -> dict[str, str]:
+        """The files of ids that are given, by their option."""
+        return {name: path for name in _LINK_FILES if (path := getattr(self, name))}
+
+    @property
+    def most_passages(self) -> tuple[int | None, ...]:
+        return self.max_positives, self.max_hard_negatives, self.max_negatives
+
+    def with_files_of(self, folder: str) -> tuple[Task, str] | None:
+        if not (files := beir_files(folder)):
+            return None
+        if self.only:
+            return self, files.corpus if self.only == "passages" else files.queries
+        qrels = self.qrels or (None if self.triples else files.only_qrels())
+        return replace(self, corpus=self.corpus or files.corpus, qrels=qrels), files.queries
+
+    def with_corpus(self, folder: str) -> Task:
+        return self if self.only or self.corpus is not None else replace(self, corpus=folder)
+
+    def corpus_task(self) -> Task | None:
+        if not self.corpus:
+            return None
+        own = {name: getattr(self, name) for name in _OF_A_CORPUS}
+        return Retrieval(only="passages", passage_prefix=self.prefix_of_passages, **own)
 
     @property
     def text_fields(self) -> tuple[str, ...]:
         """The fields in which the question, or the text of a corpus, is looked for."""
         usual = {"passages": ("text",), "queries": (*QUERY_FIELDS, "text"), None: QUERY_FIELDS}[self.only]
+        usual = (*usual, "text") if self.corpus else usual
         if not self.fields or len(self.fields) == 1 or not self.only:
             return tuple(self.fields[:1]) if self.fields else usual
         # These are inherited from training data, whose columns' numbers say nothing of this file's.
@@ -112,44 +158,59 @@ class Retrieval(RawText):
         required: tuple[tuple[str, ...], ...] = tuple((name,) for name in self.text_fields)
         wanted = Expectation(required=required, named_by="fields", nests_questions=True)
         if self.only:
-            return replace(wanted, optional=("title",) * (self.only == "passages"))
+            return replace(wanted, optional=("title",) * (self.only == "passages"), may_lack_header=True)
+        wanted = replace(wanted, shape="table", optional=layouts.SCORE_FIELDS)
+        if self.corpus:
+            lists = (name for names in layouts.ID_FIELDS for name in names)
+            wanted = replace(wanted, optional=(*wanted.optional, *QUERY_IDS, *OWN_IDS, *lists), may_lack_header=True)
         if self.fields:
-            return replace(wanted, shape="table", required=(tuple(self.fields),))
-        return replace(wanted, shape="table", optional=(*_READ_FIELDS, *_SQUAD_FIELDS))
+            return replace(wanted, required=(tuple(self.fields),))
+        return replace(wanted, optional=(*wanted.optional, *layouts.READ_FIELDS, *layouts.SQUAD_FIELDS))
+
+    def prose(self, record: Record, settled: SettledTask) -> list[Slot]:
+        fields = tuple(name for name in settled.read_fields if name not in layouts.SCORE_FIELDS)
+        return prose_of(record, self.text_fields if self.corpus else fields)
 
     def settle(self, first: FirstRecords) -> SettledTask:
-        if self.only or self.fields or first.has_transform:
+        if needs_corpus := not self.corpus and next(iter(self.link_files), None):
+            raise OptionError(f"{flag(needs_corpus)} needs {flag('corpus')}, the file that has the passages")
+        if self.ranks and not self.run:
+            raise OptionError(f"{flag('ranks')} needs {flag('run')}")
+        if self.only:
             return SettledTask(self)
-        _refuse_ids(first)
-        unread = {name: None for name in first.columns() if name not in (*_READ_FIELDS, *_SQUAD_FIELDS)}
-        for record in first.read():
-            read = {name for names in _fields_of(record) for name in names} or {"passages"}
-            read |= {"context"} if _is_squad(record) else set()
-            unread |= {
-                name: None
-                for name, value in record.items()
-                if name not in read and value and isinstance(value, str | list | dict)
-            }
-        if not (names := [name for name in unread if _LIKE_PASSAGES.match(name) and name not in self.keep]):
-            return SettledTask(self)
-        remedy = f"Name the fields to read with {flag('fields', ['QUERY', 'POSITIVE', 'NEGATIVE'])}"
-        if surely := next(filter(_SURELY_PASSAGES.fullmatch, names), None):
+        found = {"teacher": "fields"} if any(map(layouts.has_scores, first.read())) else {}
+        if self.corpus:
+            return self._settle_by_id(first, {"teacher": "file"} if self.scores else found)
+        if self.fields or first.has_transform:
+            return SettledTask(self, found=found)
+        layouts.refuse_ids(first)
+        return SettledTask(self, found=found, warnings=layouts.unread_passages(first, self.keep))
+
+    def _settle_by_id(self, first: FirstRecords, found: dict[str, str]) -> SettledTask:
+        names = {name for names in layouts.ID_FIELDS for name in names}
+        has_lists = len(self.fields or "") > 1 or any(not names.isdisjoint(record) for record in first.read())
+        if not (has_lists or self.qrels or self.triples):
             raise InputError(
-                f"{first.source}: {excerpt(surely)} is named like passages, but is none of the fields that silo reads. "
-                f"{remedy}, or store it as it is with {flag('keep', surely)}."
+                f"{first.source}: expected the ids of each question's positives. Name their file with {flag('qrels')}, "
+                f"or their fields with {flag('fields', ['QUERY', 'POSITIVE', 'NEGATIVE'])}."
             )
-        return SettledTask(
-            self, warnings=(f"{first.source}: {listing(names)} may hold passages, but is not read. {remedy}.",)
-        )
+        task = replace(self, keep=[name for name in self.keep if name != "query_id"])
+        return SettledTask(task, found=found | ({"lists": "fields"} if has_lists else {}))
 
     def columns(self, settled: SettledTask) -> list[Column]:
         if self.only == "passages":
             return [Column("passage_ids", "ids", 1, "max_passage_length", batch_name="passage_input_ids")]
-        groups = [Column(name, "id_lists", 1, "max_passage_length") for name in PASSAGE_FIELDS if not self.only]
-        return [Column("query_ids", "ids", 0, "max_query_length", batch_name="query_input_ids"), *groups]
+        columns = [Column("query_ids", "ids", 0, "max_query_length", batch_name="query_input_ids")]
+        for name in () if self.only else PASSAGE_FIELDS:
+            references = Column(name.replace("_ids", "_rows"), "references", 1, "max_passage_length", batch_name=name)
+            columns.append(references if self.corpus else Column(name, "id_lists", 1, "max_passage_length"))
+        columns += [Column(scores_of(name), "scores") for name in PASSAGE_FIELDS if "teacher" in settled.found]
+        return [*columns, Column("query_id", "kept"), RELEVANT] if self.corpus else columns
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         query = TextPart("query", "query_ids", field="question", prefix=self.prefix_of_queries)
+        if self.corpus:
+            return [query]
         if self.only:
             return [
                 query if self.only == "queries" else TextPart("passage", "passage_ids", prefix=self.prefix_of_passages)
@@ -166,218 +227,13 @@ class Retrieval(RawText):
         return {"max_query_length": tokenizers[0].single.added + 1, "max_passage_length": passage}
 
     def builder(self) -> type[Builder[Any]]:
-        return RetrievalBuilder
+        of_texts = "joined:CorpusBuilder" if self.only == "passages" else "joined:JoinedBuilder"
+        return pkgutil.resolve_name(f"silo.tasks.passages.{'by_id:ByIdBuilder' if self.corpus else of_texts}")
 
-
-class _Group(NamedTuple):
-    titles: list[str]
-    """Each passage's title, or "" where the passage is not encoded as a pair."""
-    texts: list[str]
-
-
-class Query(NamedTuple):
-    query: str
-    groups: list[_Group]
-    passages_cut: int = 0
-
-
-class RetrievalBuilder(Builder[Retrieval]):
-    def extract(self, record: Record) -> Query | Dropped:
-        task = self.task
-        field = next((name for name in self._text_fields if lookup(record, name) is not MISSING), None)
-        if field is None:
-            alone = f"; for questions alone pass {flag('only', 'queries')}, and for a corpus {flag('only', 'passages')}"
-            remedy = f"Name the right one with {flag('fields')}" + alone * (not task.only)
-            raise missing_field(record, f"the field {' or '.join(map(excerpt, self._text_fields[:2]))}", remedy)
-        text = text_field(record, field, "fields")
-        if task.only == "passages":
-            if is_blank(text) and is_blank(_title_and_text("record", record | {"text": text}, task.title != "none")[0]):
-                return EMPTY
-            return Query("", [self._passages("record", [{"title": record.get("title", ""), "text": text}])])
-        query = text.removesuffix("?") if task.strip_question_mark else text
-        prefix = task.prefix_of_queries
-        if task.only:
-            return EMPTY if is_blank(query) else Query(prefix + query, [])
-        groups, cut = [], 0
-        limits = task.max_positives, task.max_hard_negatives, task.max_negatives
-        for (field, listed), most in zip(_listed(record, task.fields), limits, strict=True):
-            groups.append(self._passages(field, listed[:most]))
-            cut += len(listed) - len(groups[-1].texts)
-        if is_blank(query):
-            return EMPTY
-        return Query(prefix + query, groups, cut) if groups[0].texts else Dropped("no_positive")
-
-    @cached_property
-    def _text_fields(self) -> tuple[str, ...]:
-        return self.task.text_fields
-
-    def _passages(self, field: str, listed: list[Any]) -> _Group:
-        try:
-            titles, texts = [item.get("title", "") for item in listed], [item["text"] for item in listed]
-            is_plain = {*map(type, titles), *map(type, texts)} <= {str}
-        except (AttributeError, KeyError):
-            is_plain = False
-        if not is_plain:
-            uses_title = self.task.title != "none"
-            pairs = [_title_and_text(f"{field}.{at}", item, uses_title) for at, item in enumerate(listed)]
-            titles, texts = [title for title, _ in pairs], [text for _, text in pairs]
-        titles = ["" if title.isspace() else title for title in titles]
-        if self.task.title == "joined":
-            texts = [f"{title} {text}" if title else text for title, text in zip(titles, texts, strict=True)]
-        titles = titles if self.task.title == "pair" else [""] * len(texts)
-        if prefix := self.task.prefix_of_passages:
-            texts = [text if title else prefix + text for title, text in zip(titles, texts, strict=True)]
-            titles = [title and prefix + title for title in titles]
-        return _Group(titles, texts)
-
-    def _long_enough(self, items: Sequence[Query], ledger: Ledger) -> Array:
-        """Gives the indices of the items that reach `min_length`: by the question, or in a corpus by the passage."""
-        kept, is_corpus = np.ones(len(items), bool), self.task.only == "passages"
-        if self.task.min_length:
-            encoder = self.encoders[-1] if is_corpus else self.encoders[0]
-            ids = encoder.encode([item.groups[0].texts[0] if is_corpus else item.query for item in items]).ids
-            ledger.drop_short(kept, ids.lengths + encoder.facts.single.added, self.task.min_length)
-        return np.flatnonzero(kept)
-
-    def build(self, items: Sequence[Query], ledger: Ledger) -> Iterator[Rows]:
-        kept = self._long_enough(items, ledger)
-        items = [items[at] for at in kept.tolist()]
-        columns: dict[str, Values] = {}
-        lost = np.zeros(len(items), np.int64)
-        if self.task.only != "passages":
-            encoder = self.encoders[0]
-            encoded = ledger.encode(encoder, [item.query for item in items], kept)
-            ledger.uncut("query_ids", encoded.ids.lengths + encoder.facts.single.added, kept)
-            room = room_for_text(self.task.max_query_length, encoder.facts.single.added)
-            ids = encoded.ids.segments().cut(room, encoder.facts.keeps_end)
-            lost += encoded.ids.lengths - ids.lengths
-            ledger.capped(*encoded[1:])
-            columns["query_ids"] = ledger.framed("query_ids", ids, encoder.facts)
-        names = [name for name in self.settled.schema.names() if name != "query_ids"]
-        if names:
-            # All columns in one go, since each pass over arrays has a cost of its own.
-            groups = [item.groups[at] for at in range(len(names)) for item in items]
-            offsets = offsets_of([len(group.texts) for group in groups])
-            owners = np.tile(kept, len(names)).repeat(np.diff(offsets))
-            passages, lost_each = self._encode_passages(groups, owners, ledger)
-            lost += sum_groups(lost_each, offsets).reshape(len(names), len(items)).sum(axis=0)
-            for at, name in enumerate(names):
-                own = offsets[at * len(items) : (at + 1) * len(items) + 1]
-                column = passages.rows(own[0], own[-1])
-                columns[name] = column if self.task.only else Lists(column, own - own[0])
-        ledger.cut(lost)
-        ledger.counts.passages_cut += sum(item.passages_cut for item in items)
-        yield Rows(kept, columns)
-
-    def _encode_passages(self, groups: list[_Group], owners: Array, ledger: Ledger) -> tuple[Ragged, Array]:
-        """Encodes passages with their titles, and counts the ids that each lost. `owners` holds each passage's item."""
-        encoder, most = self.encoders[-1], self.task.max_passage_length
-        facts = encoder.facts
-        title_texts = [title for group in groups for title in group.titles]
-        titles = ledger.encode(encoder, title_texts, owners)
-        texts = ledger.encode(encoder, [text for group in groups for text in group.texts], owners)
-        ledger.capped(titles.capped_words + texts.capped_words, titles.capped_tokens + texts.capped_tokens)
-        is_pair = np.fromiter(map(bool, title_texts), bool, len(title_texts))
-        room = max(0, room_for_text(most, facts.pair.added))
-        title_kept, text_kept = longest_first(titles.ids.lengths, texts.ids.lengths, room)
-        title, text = titles.ids.segments().cut(title_kept, facts.keeps_end), texts.ids.segments()
-        text = text.cut(np.where(is_pair, text_kept, room_for_text(most, facts.single.added)), facts.keeps_end)
-        # Each passage is laid out in both templates, with the one that does not apply left empty.
-        parts = [
-            part._replace(lengths=part.lengths * applies)
-            for template, sides, applies in ((facts.pair, [title, text], is_pair), (facts.single, [text], ~is_pair))
-            for part in template_parts(template, sides)
-        ]
-        lost = titles.ids.lengths + texts.ids.lengths - title.lengths - text.lengths
-        stored = ledger.stored("passage_ids", join(parts, facts.dtype), facts)
-        ledger.uncut("passage_ids", stored.lengths + lost, owners)
-        return stored, lost
-
-
-def _fields_of(record: Record) -> list[list[str]]:
-    """Names the fields that a record has for each column of passages."""
-    positive, hard, other = (
-        [name] if (name := first_present(record, names)) else [] for names in PASSAGE_FIELDS.values()
-    )
-    names = () if record.keys().isdisjoint(_MINED_FIELDS[:3]) else _MINED_FIELDS
-    mined = [name for name in names if not isinstance(record.get(name, 0), int | float)]
-    return [positive, hard, other + mined] if hard else [positive, mined, other]
-
-
-def _is_squad(record: Record) -> bool:
-    has_passages = "passages" in record or first_present(record, PASSAGE_FIELDS["positive_ids"])
-    return isinstance(record.get("context"), str) and not has_passages
-
-
-def _own_paragraph(record: Record) -> list[Any]:
-    """Gives a SQuAD question's paragraph as its positive, unless the paragraph does not answer it."""
-    answers = record.get("answers")
-    texts = answers.get("text") if isinstance(answers, dict) else answers
-    is_unanswerable = record.get("is_impossible") is True or texts == [] or is_blank(record["context"])
-    return [] if is_unanswerable else [{"title": record.get("title") or "", "text": record["context"]}]
-
-
-def _refuse_ids(first: FirstRecords) -> None:
-    """Raises InputError if a field of the first records seems to hold the ids of passages, and not their text."""
-    passages: dict[str, list[Any]] = {}
-    for record in first.read():
-        with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
-            for field, listed in _listed(record, None):
-                passages.setdefault(field, []).extend(
-                    item.get("text") if isinstance(item, dict) else item for item in listed
-                )
-    for field, texts in passages.items():
-        if texts and all(isinstance(text, str) and _LIKE_AN_ID.fullmatch(text) for text in texts):
-            raise InputError(
-                f"{first.source}: expected passages in {excerpt(field)}, got what look like their ids: "
-                f"{listing(texts, 3)}. Fill in their text with a {flag('transform')}. If they are the text, name the "
-                f"fields with {flag('fields', ['QUERY', 'POSITIVE', 'NEGATIVE'])}."
+    @classmethod
+    def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
+        if summary.passages_unscored:
+            yield (
+                f"{counted(summary.passages_unscored, 'passage')} without a teacher's score. With {flag('scores')} "
+                "they are left out, and otherwise their score is NaN."
             )
-
-
-def _listed(record: Record, named: Sequence[str] | None) -> Iterator[tuple[str, list[Any]]]:
-    """Yields each column's passages, with a field's name for errors."""
-    labelled = None if named else record.get("passages")
-    for fields, label in zip([named[1:2], named[2:], []] if named else _fields_of(record), _FARM_LABELS, strict=True):
-        if not fields and isinstance(labelled, list):
-            for at, item in enumerate(labelled):
-                if not isinstance(item, dict) or item.get("label") not in _FARM_LABELS:
-                    raise wrong_type(f"passages.{at}", "a passage labelled positive, hard_negative or negative", item)
-            yield "passages", [item for item in labelled if item["label"] == label]
-        elif not fields and label == "positive" and _is_squad(record):
-            yield "context", _own_paragraph(record)
-        elif not fields and label == "positive":
-            remedy = f"Name it with {flag('fields')}. For questions alone pass {flag('only', 'queries')}"
-            remedy += "; fill in passages given by id with a transform"
-            raise missing_field(record, "a field such as 'positive_ctxs' or 'positive'", remedy)
-        else:
-            yield "".join(fields[:1]), [item for field in fields for item in _passages_in(record, field)]
-
-
-def _passages_in(record: Record, field: str) -> list[Any]:
-    """Reads a field's passages: a list, or one. A table's cell may be empty, or spell a list."""
-    value = lookup(record, field)
-    if value is MISSING:
-        raise missing_field(record, f"the field {excerpt(field)}", f"Name the right one with {flag('fields')}")
-    if isinstance(value, str):
-        written = written_list(value) if value.startswith(("['", '["', "[{", "[]")) else None
-        return written if written is not None else [] if is_blank(value) else [value]
-    if not isinstance(value, list | dict | None):
-        raise wrong_type(field, "a passage or a list of them", value, f"Name the right fields with {flag('fields')}")
-    return [value] if isinstance(value, dict) else value or []
-
-
-def _title_and_text(field: str, passage: Any, uses_title: bool) -> tuple[str, str]:
-    if isinstance(passage, str):
-        return "", passage
-    if not isinstance(passage, dict):
-        raise wrong_type(field, "a passage", passage)
-    if "text" not in passage:
-        missing = missing_field(passage, "'text'", f"Rename it in a {flag('transform')}")
-        raise BadRecord(f"field {excerpt(field)}: {missing.problem}")
-    title = passage.get("title") if uses_title else None
-    title = "" if title is None or title != title else title
-    for name, value in (("title", title), ("text", passage["text"])):
-        if not isinstance(value, str):
-            raise wrong_type(f"{field}.{name}", "text", value)
-    return title, passage["text"]

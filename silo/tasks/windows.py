@@ -110,11 +110,3 @@ def _sentence_ends(text: str, ids: Array, encoder: Encoder) -> list[int]:
 def kept_beside_windows(length: Array, room: int, overlap: int) -> Array:
     """Gives what stays of a side that each window repeats: all, or half the room if windows could not advance."""
     return np.where(room - length > overlap, length, np.minimum(length, min(room // 2, room - overlap - 1)))
-
-
-def longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
-    """Gives the lengths that `tokenizers` keeps: the shorter side up to half of the room, the other side the rest."""
-    first_is_shorter = first <= second
-    shorter = np.minimum(np.minimum(first, second), room // 2)
-    longer = np.minimum(np.maximum(first, second), room - shorter)
-    return np.where(first_is_shorter, shorter, longer), np.where(first_is_shorter, longer, shorter)

@@ -38,6 +38,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     default suits the model. `loader_options` holds any others of the loader's, such as `pad_to_multiple_of`.
     """
 
+    _DATA_COLLATOR_AT = 2
+    """Its place among the Trainer's arguments."""
+    _feed_class: type[Feed] = Feed
+
     def __init__(
         self,
         *arguments: Any,
@@ -50,7 +54,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             raise OptionError(f"silo.transformers needs transformers 5.27 or newer, got {transformers.__version__}.")
         loader_options = dict(loader_options or {})
         collate = loader_options.pop("collate", collate)
-        if data_collator := keywords.get("data_collator") or next(iter(arguments[2:]), None):
+        if data_collator := keywords.get("data_collator") or next(iter(arguments[self._DATA_COLLATOR_AT :]), None):
             if collate is not None:
                 raise OptionError("Trainer: expected collate or data_collator, got both")
             collate = Stock(data_collator)
@@ -141,9 +145,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return None, None, None
 
         # Trainer's loop prepares the model and tells the callbacks, but could gather only batches of one size.
-        with _replaced(self, prediction_step=keep_result):
-            super().evaluation_loop(*arguments)
-        return evaluation.outcome(metric_key_prefix)
+        with replaced(self, prediction_step=keep_result):
+            of_subclass = super().evaluation_loop(*arguments).metrics
+        outcome = evaluation.outcome(metric_key_prefix)
+        return outcome._replace(metrics=of_subclass | outcome.metrics)
 
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
         """Saves the model with the data's tokenizer. Without one, AutoTokenizer would silently load an empty one."""
@@ -153,13 +158,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 tokenizer = self._feed(self.train_dataset).tokenizer
             except SiloError as error:  # It must not cost the weights.
                 warn(f"the model is saved without its tokenizer: {error}")
-        with _replaced(self, processing_class=tokenizer):
+        with replaced(self, processing_class=tokenizer):
             super().save_model(*arguments, **keywords)
 
     def _feed(self, data: Dataset) -> Feed:
         """Gives a dataset's `Feed`. It is made once, so that each dataset is checked against the model once."""
         if data not in self._feeds:
-            self._feeds[data] = Feed(self, data, self.train_dataset if _is_ours(self.train_dataset) else None)
+            training = self.train_dataset if _is_ours(self.train_dataset) else None
+            self._feeds[data] = self._feed_class(self, data, training)
         return self._feeds[data]
 
     @property
@@ -189,7 +195,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         def own_mean(outputs: Any, labels: Any, num_items_in_batch: None) -> Any:
             return function(outputs, labels, num_items_in_batch=targets)
 
-        return _replaced(
+        return replaced(
             self, compute_loss=weighted, compute_loss_func=function and own_mean, loss_is_scaled_for_ga=True
         )
 
@@ -218,7 +224,7 @@ def _is_ours(data: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _replaced(owner: object, **values: Any) -> Iterator[None]:
+def replaced(owner: object, **values: Any) -> Iterator[None]:
     before = {name: vars(owner)[name] for name in values if name in vars(owner)}
     vars(owner).update(values)
     try:

@@ -15,6 +15,7 @@ from silo.files.bucket.path import RemotePath
 from silo.output.slices import Slices
 from silo.preparing.work import Preparing
 from support import commands, servers
+from support.collections import beir_folder, by_name, collection, expected
 from support.commands import Running, wait_for
 from support.texts import write
 
@@ -212,3 +213,15 @@ def test_a_slice_that_ends_after_the_publishing_leaves_nothing(s3, prefix, uploa
     monkeypatch.setattr(Preparing, "begin", overtaken)
     assert silo.prepare(source, prefix, tokenizer=bert, slice="1/3")["published"]
     assert_only_the_dataset(s3, prefix)
+
+
+def test_questions_and_their_corpus_in_a_bucket_and_back(prefix, tmp_path, bert):
+    made = collection()
+    folder, task = beir_folder(made, tmp_path / "beir"), silo.Retrieval(run=tmp_path / "run.txt")
+    for _ in range(2):
+        data = silo.prepare(folder, f"{prefix}/all", task, tokenizer=bert)
+    assert data.summary["shards_reused"] == 1
+    there, here = silo.save(data[:], f"{prefix}/copy"), silo.save(data[:], tmp_path / "here")
+    for own in (data, there, here):
+        assert by_name(own) == expected(made)
+        assert next(iter(silo.Loader(own, max_tokens=400))).passages[0, 0] in made.corpus

@@ -13,8 +13,8 @@ LAYERS = [
     *("errors", "jobs", "variables", "phrases", "slice", "lazy", "options", "texts", "_loops", "loops"),
     *("run_loops", "text_loops", "schema", "arrays"),
     *("resources", "files", "format", "output", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
-    *("filters", "engine", "preparing", "derive", "recipe", "api", "torch", "lightning"),
-    *("transformers", "cli", "__main__"),
+    *("filters", "engine", "preparing", "derive", "inference", "recipe", "api", "torch", "lightning"),
+    *("transformers", "sentence_transformers", "cli", "__main__"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text()

@@ -22,7 +22,7 @@ def launch(tmp_path):
     """Runs a script as so many ranks on loopback, and returns what rank 0 printed."""
 
     def launch(ranks, script, *arguments):
-        env = os.environ | {"PYTHONPATH": str(ROOT / "docs" / "examples"), "OMP_NUM_THREADS": "1"}
+        env = os.environ | {"PYTHONPATH": f"{ROOT}/docs/examples:{ROOT}/tests", "OMP_NUM_THREADS": "1"}
         if ranks > 1:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 env |= {

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support import needs
+from support.collections import beir_folder, collection
 
 pytestmark = pytest.mark.torch
 EXAMPLES = needs.ROOT / "docs" / "examples"
@@ -60,3 +61,12 @@ def test_the_summariser(run, tmp_path):
     assert learns(run("summariser"))
     (written,) = map(json.loads, (tmp_path / "summaries.jsonl").read_text().splitlines())
     assert written["prediction"] and written["target"] in (EXAMPLES / "articles.jsonl").read_text()
+
+
+def test_mining_in_rounds_ranks_better_in_the_end(run, tmp_path):
+    needs.module("pytrec_eval")
+    made = collection(passages=60, queries=18, ranked=10)
+    made.grades = {query: {f"d{at % 2}": 1} for at, query in enumerate(made.queries)}  # Something to learn quickly.
+    printed = run("mined_negatives", str(beir_folder(made, tmp_path / "beir")), "run.txt")
+    before, _, after = map(float, re.findall(r"nDCG@10 ([\d.]+)", printed))
+    assert after > before

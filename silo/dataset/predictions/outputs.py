@@ -42,6 +42,12 @@ def misfit(view: View, row: int, expected: str, value: Array) -> OptionError:
     )
 
 
+def softmax(logits: Array) -> Array:
+    """Turns the logits along the last axis into probabilities."""
+    powers = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
 def name_of(names: list[str], value: Any) -> str | None:
     """Gives the name of a class or of its id, and None for no label. Raises ValueError for anything else."""
     if isinstance(value, str):

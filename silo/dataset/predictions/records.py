@@ -10,6 +10,7 @@ from silo.dataset import class_order
 from silo.dataset.class_order import ClassNames
 from silo.dataset.for_models import class_column
 from silo.dataset.predictions import coverage
+from silo.dataset.predictions.choices import ChoiceJoiner
 from silo.dataset.predictions.coverage import Fields
 from silo.dataset.predictions.labels import Labels
 from silo.dataset.predictions.outputs import Joiner, by_row
@@ -68,6 +69,8 @@ def _joiner(view: View, outputs: Any, of_model: ClassNames, threshold: float, pr
     schema = view.schema
     if schema.names("position"):
         return Answers(view, outputs)
+    if schema.label_kind == "choice":
+        return ChoiceJoiner(view, by_row(view, outputs), probabilities)
     if schema.names("words"):
         return WordJoiner(view, outputs, of_model)
     if targets := [name for name in schema.names("ids") if schema[name].batch_name == "labels"]:

@@ -17,7 +17,7 @@ from silo.format.columns import arrow_and_hashes
 from silo.format.manifest import Shard
 from silo.schema import NO_LABEL, ORIGIN_COLUMN, RECORD_COLUMN
 
-_DTYPES = {pa.from_numpy_dtype(dtype): np.dtype(dtype) for dtype in ("u1", "u2", "u4", "i4", "i8", "f8")}
+_DTYPES = {pa.from_numpy_dtype(dtype): np.dtype(dtype) for dtype in ("u1", "u2", "u4", "i4", "i8", "f4", "f8")}
 _READS_TO_OPEN = 16
 """How many reads a first look at a block counts as, since it may touch many pages."""
 

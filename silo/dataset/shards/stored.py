@@ -20,7 +20,7 @@ from silo.files.bucket.side_by_side import for_each
 from silo.files.paths import Folder
 from silo.format import retired, upgrade
 from silo.format.health import checksum_of, damage_in, require_whole
-from silo.format.layout import MANIFEST
+from silo.format.layout import CORPUS, MANIFEST
 from silo.format.manifest import RERUN, Manifest, Shard
 from silo.format.opening import read_manifest, require_ids, where_is
 from silo.schema import Schema
@@ -87,7 +87,9 @@ class StoredDataset:
 
     @classmethod
     def open(cls, path: Folder, cache_dir: Any, cache_size: int | str | None) -> "StoredDataset":
-        return cls(path, cache=None if isinstance(path, Path) else ShardCache.chosen(cache_dir, cache_size))
+        opened = cls(path, cache=None if isinstance(path, Path) else ShardCache.chosen(cache_dir, cache_size))
+        _ = opened.corpus  # It is held from now on too.
+        return opened
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredDataset, (self.path, self.manifest.summary.digest, self.cache, self._given_labels)
@@ -106,6 +108,16 @@ class StoredDataset:
     def schema(self) -> Schema:
         recipe = self.manifest.provenance.recipe
         return self.manifest.schema or upgrade.schema_of_version_1(self._map(0, outline=True).schema.names, recipe)
+
+    @cached_property
+    def corpus(self) -> "StoredDataset | None":
+        """The dataset whose rows this one's refer to, if they do."""
+        if (known := self.manifest.corpus) is None:
+            return None
+        try:
+            return StoredDataset(self.path / CORPUS, known.digest, self.cache)
+        except DatasetError as error:
+            raise DatasetError(f"{self.path}: lacks the corpus that it was made with. {RERUN}. {error}") from error
 
     @cached_property
     def input_starts(self) -> Array:

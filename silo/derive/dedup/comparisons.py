@@ -99,7 +99,9 @@ class ByIds(Comparison):
     def of(cls, view: View, chosen: list[TextPart]) -> Self:
         """Compares the `chosen` parts alone, or else all parts and the labels."""
         parts = chosen or view.schema.parts
-        labels = [] if chosen else view.schema.names("label", "word_label") + view.schema.traces("answers")
+        schema = view.schema
+        answers = schema.traces("answers") + schema.traces("relevant")
+        labels = [] if chosen else schema.names("label", "word_label") + answers
         return cls(
             [PartReader.of(view, part) for part in parts],
             [unknown_id(view.tokenizer(part.column)) for part in parts],

@@ -35,7 +35,7 @@ class Collator(Options, ABC):
         """
 
     def _require(self, view: View, column: str, what: str) -> None:
-        if column not in view.columns:
+        if column not in (*view.columns, *view.schema.passage_lists):
             task, columns = view.manifest.provenance.recipe.task, ", ".join(view.columns)
             raise OptionError(f"{type(self).__name__} needs {what}, but the {task} data has the columns {columns}")
 
@@ -53,6 +53,7 @@ class BatchOptions(Options):
     pad_to_multiple_of: Positive = 1
     whole_records: bool = False
     by_source: bool = False
+    by_length: bool = False
     drop_last: bool = False
     padding_side: Literal["right", "left"] = "right"
 
@@ -83,6 +84,10 @@ class Collation(ABC):
 
         `repeats_rows` says that an epoch draws some row more than once, as that of a mix may.
         """
+        return None
+
+    def kinds(self) -> Figure | None:
+        """Gives a function that numbers rows so that those of a batch have one number, or None if any may meet."""
         return None
 
     @abstractmethod

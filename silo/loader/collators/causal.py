@@ -107,10 +107,9 @@ class CausalRows(Collation):
 
 def sequences_in_a_batch(options: BatchOptions, length: int, collator: str) -> int:
     most = options.max_tokens
-    if options.whole_records or options.by_source:
-        raise OptionError(
-            f"{collator} chooses a batch's rows itself, so it goes with neither whole_records nor by_source"
-        )
+    if options.whole_records or options.by_source or options.by_length:
+        others = "neither whole_records nor by_source nor by_length"
+        raise OptionError(f"{collator} chooses a batch's rows itself, so it goes with {others}")
     if most and most < length:
         raise OptionError(f"max_tokens={most} cannot hold one sequence of {collator}")
     return min(options.batch_size or 2**31, most // length if most else 2**31)

@@ -16,12 +16,13 @@ from silo.loader.collators.causal import Causal
 from silo.loader.collators.padded import Padded
 from silo.loader.collators.passages import Passages
 from silo.loader.collators.preferred import Preferred
+from silo.loader.collators.reranking import EachChoice
 from silo.loader.collators.words import WordLabels
 from silo.loader.epochs import Selection
 from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
 
-_DEFAULTS = {kind.__name__: kind for kind in (Causal, Padded, Passages, Preferred, WordLabels)}
+_DEFAULTS = {kind.__name__: kind for kind in (Causal, EachChoice, Padded, Passages, Preferred, WordLabels)}
 """The default collators, by the name that a task gives and its datasets store."""
 
 

@@ -46,8 +46,11 @@ def sniff_table(
     delimiters = [options.delimiter] if options.delimiter else sorted(DELIMITERS, key=lambda mark: mark != usual)
     rows = {mark: _first_rows(head, start, mark, mark != "\t" and options.quoting != "none") for mark in delimiters}
     found = None if options.no_header else _named_header(rows, wanted)
+    is_bare = not (found or options.no_header) and wanted.may_lack_header and _has_ids_and_texts(rows.get("\t", []))
     if found:
         delimiter, first = found
+    elif is_bare:
+        delimiter, first = "\t", _Row(start, start, ["id", "text"])
     else:
         delimiter = max(delimiters, key=lambda mark: _regularity(rows[mark]))
         width = _usual_width(rows[delimiter])
@@ -59,7 +62,7 @@ def sniff_table(
             reach = min(width, max(sorted(reaches), key=reaches.count))
             first = next((row for row in rows[delimiter] if reach <= row.reach <= width), rows[delimiter][0])
     columns = _column_names(name, first.cells, wanted)
-    if columns and not (found or options.no_header or wanted.open_ended):
+    if columns and not (found or is_bare or options.no_header or wanted.open_ended):
         expected = " and ".join(map(excerpt, wanted.required[0])) + (" or the like" if wanted.required[1:] else "")
         if wanted.shape == "words":
             raise InputError(
@@ -77,11 +80,11 @@ def sniff_table(
     if options.quoting == "auto" and delimiter == "\t":
         body = head[first.start :] if whole else head[first.start : head.rfind(b"\n") + 1]
         quoted, guessed = _guess_quoting(name, body, whole, len(columns))
-    header = () if options.no_header else tuple(first.cells)
+    header = () if options.no_header or is_bare else tuple(first.cells)
     table = QuotedDelimited if quoted else Delimited
     shape: dict[str, Any] = {"columns": columns, "header": header, "title_lines": head.count(b"\n", 0, first.start)}
     # Where a row may end with a text that is read, a further cell may be the rest of that text.
-    ends_with_text = wanted.open_ended or str(len(columns)) in wanted.required[0]
+    ends_with_text = is_bare or wanted.open_ended or str(len(columns)) in wanted.required[0]
     shape["extra_cells"] = options.extra_cells or (None if ends_with_text else "ignore")
     return table(start=first.end, delimiter=delimiter, guessed=guessed, **shape)
 
@@ -94,6 +97,11 @@ def names_wanted_columns(head: bytes, start: int, wanted: Expectation) -> bool:
         if is_table and _named_header({mark: rows[:1]}, wanted):
             return True
     return False
+
+
+def _has_ids_and_texts(rows: list[_Row]) -> bool:
+    """Tells whether the rows have two cells, of which the first is one word with a digit, in the first row too."""
+    return _usual_width(rows) == 2 and all(re.fullmatch(r"\S*\d\S*", row.cells[0]) for row in rows)
 
 
 def _first_rows(head: bytes, start: int, delimiter: str, quoted: bool) -> list[_Row]:

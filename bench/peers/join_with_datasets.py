@@ -1,0 +1,47 @@
+"""Joins a corpus, queries, judgments and a run with `datasets`, and tokenizes: the corpus once, or every joined row."""
+
+import sys
+from collections import defaultdict
+
+import datasets
+import numpy as np
+from tokenizers import Tokenizer
+
+how, folder, tokenizer_file, out = sys.argv[1:]
+datasets.disable_progress_bars()
+tokenizer = Tokenizer.from_file(tokenizer_file)
+tokenizer.enable_truncation(256)
+
+
+def load(name, columns, delimiter="\t"):
+    options = {"delimiter": delimiter, "column_names": columns, "quoting": 3, "keep_default_na": False}
+    return datasets.load_dataset("csv", data_files=f"{folder}/{name}", cache_dir=out, split="train", **options)
+
+
+def encode(texts):
+    return [np.array(each.ids, np.uint16) for each in tokenizer.encode_batch_fast(texts)]
+
+
+def lists_of(links):
+    found = defaultdict(list)
+    for batch in links.select_columns(["qid", "pid"]).with_format("numpy").iter(100_000):
+        for query, passage in zip(batch["qid"].tolist(), batch["pid"].tolist(), strict=True):
+            found[query].append(row_of[passage])
+    return found
+
+
+def join(batch):
+    positive = [positives[query] for query in batch["id"]]
+    negative = [[row for row in ranked[query] if row not in positives[query]] for query in batch["id"]]
+    if how == "joined":
+        positive, negative = ([encode(corpus[rows]["text"]) for rows in lists] for lists in (positive, negative))
+    return {"query_ids": encode(batch["text"]), "positive": positive, "negative": negative}
+
+
+corpus, queries = load("collection.tsv", ["id", "text"]), load("queries.tsv", ["id", "text"])
+row_of = {name: row for row, name in enumerate(corpus.with_format("numpy")[:]["id"].tolist())}
+positives = lists_of(load("qrels.tsv", ["qid", "zero", "pid", "grade"]))
+ranked = lists_of(load("run.txt", ["qid", "q0", "pid", "rank", "score", "tag"], " "))
+if how == "once":
+    corpus.map(lambda batch: {"ids": encode(batch["text"])}, batched=True, remove_columns=["text"])
+queries.map(join, batched=True, batch_size=100, remove_columns=["text"], new_fingerprint="joined")

@@ -1,0 +1,1 @@
+"""The parts of the retrieval task: the layouts of its records, and its builders."""
