@@ -1,5 +1,6 @@
 """The text of docs/reference.md, from the declarations in the source. What has no description is an error."""
 
+from silo.dataset.model_outputs import ModelOutputs
 import ast
 import inspect
 import re
@@ -118,7 +119,8 @@ def attribute_docs(kind):
 
 def members(kind):
     yield from ((f"`{name}`", text) for name, text in attribute_docs(kind))
-    for name, member in vars(kind).items():
+    inherited = vars(ModelOutputs) if kind is silo.Dataset else {}
+    for name, member in (vars(kind) | inherited).items():
         if name[0] != "_" and isinstance(member, property | cached_property):
             yield f"`{name}`", described(name, member.__doc__)
         elif name[0] != "_" and inspect.isfunction(member):
@@ -160,6 +162,7 @@ def adapters():
     for module, path in (
         ("torch", "torch.py"),
         ("transformers", "transformers/trainer.py"),
+        ("sentence_transformers", "sentence_transformers/trainers.py"),
         ("lightning", "lightning.py"),
     ):
         for kind in ast.parse((SOURCE / path).read_text()).body:

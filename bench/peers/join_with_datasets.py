@@ -5,12 +5,11 @@ from collections import defaultdict
 
 import datasets
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
 
 how, folder, tokenizer_file, out = sys.argv[1:]
 datasets.disable_progress_bars()
-tokenizer = Tokenizer.from_file(tokenizer_file)
-tokenizer.enable_truncation(256)
+tokenizer = tokenizers.Tokenizer.from_file(tokenizer_file).compile()
 
 
 def load(name, columns, delimiter="\t"):
@@ -19,7 +18,8 @@ def load(name, columns, delimiter="\t"):
 
 
 def encode(texts):
-    return [np.array(each.ids, np.uint16) for each in tokenizer.encode_batch_fast(texts)]
+    encodings = tokenizer.encode_batch(list(texts), truncation=tokenizers.Truncation(256))
+    return [np.from_dlpack(each.ids_dlpack).astype(np.uint16) for each in encodings]
 
 
 def lists_of(links):

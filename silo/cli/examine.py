@@ -1,5 +1,7 @@
 """The commands that only look: doctor, filters, inspect and verify."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 import json
 from pathlib import Path
 
@@ -9,6 +11,9 @@ from silo.cli.output import show_table
 from silo.errors import DatasetError
 from silo.filters import FILTERS, filter_class
 from silo.phrases import counted, size_text
+
+if TYPE_CHECKING:
+    from silo.files.paths import Folder
 
 _ROWS_SHOWN = 5
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -91,12 +96,18 @@ def inspect(
 def verify(folder: str) -> None:
     """Check every shard against its checksum."""
     from silo.files.paths import folder_at
+
+    show_table(list(_verified(folder_at(folder))))
+
+
+def _verified(path: "Folder") -> Iterator[tuple[str, str]]:
+    """Checks a dataset, and then the corpus that its rows refer to."""
     from silo.format import health
+    from silo.format.layout import CORPUS
     from silo.format.manifest import RERUN
     from silo.format.opening import read_manifest
     from silo.report.terminal import TerminalReporter
 
-    path = folder_at(folder)
     manifest, reporter = read_manifest(path, with_lists=True), TerminalReporter(quiet=False)
     size = sum(shard.size for shard in manifest.shards)
     with reporter.progress(size):
@@ -105,4 +116,6 @@ def verify(folder: str) -> None:
         listed = "".join(f"{path / name} {fault}\n  " for name, fault in faults.items())
         remedy = "" if are_noted else "This could not be noted in the folder, so delete those files. "
         raise DatasetError(f"{listed}{remedy}{RERUN}; only those files are rebuilt.")
-    show_table([("verified", f"{counted(len(manifest.shards), 'shard')}, {size_text(size)}: all whole")])
+    yield "verified", f"{counted(len(manifest.shards), 'shard')}, {size_text(size)}: all whole"
+    if manifest.corpus:
+        yield from (("its corpus", line) for _, line in _verified(path / CORPUS))

@@ -343,3 +343,14 @@ def test_scores_of_another_number_than_the_passages_are_bad(prepare):
         prepare(
             [{"query": "q", "pos": ["a"], "neg": ["b", "c"], "pos_scores": [1], "neg_scores": [1]}], silo.Retrieval()
         )
+
+
+def test_verify_checks_the_corpus_too(prepare, folder):
+    data = prepare(folder, silo.Retrieval())
+    assert "its corpus" in commands.run("verify", data.path).stdout
+    shard = next((data.path / "corpus").glob("*.arrow"))
+    content = bytearray(shard.read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.unlink()
+    shard.write_bytes(content)
+    assert shard.name in commands.run("verify", data.path, status=1).stderr
