@@ -3,9 +3,9 @@
     python bench/retrieval.py corpus.jsonl --share 0.1 --boxed BOXED --datasets PYTHON
 
 The passages are cut from the corpus's texts, and the links are random. `--datasets` names a Python that has that
-library and `tokenizers` 1.0. It is timed in two ways: tokenizing the corpus once and storing lists of rows, and tokenizing every joined row,
-as its users' scripts do. The second would take hours, so it is timed on few questions and on twice as many, and
-extrapolated.
+library and `tokenizers` 1.0. It is timed in two ways: tokenizing the corpus once and storing lists of rows, and
+tokenizing every joined row, as its users' scripts do. The second would take hours, so it is timed on few questions and
+on twice as many, and extrapolated.
 """
 
 import argparse

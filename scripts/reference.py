@@ -1,6 +1,5 @@
 """The text of docs/reference.md, from the declarations in the source. What has no description is an error."""
 
-from silo.dataset.model_outputs import ModelOutputs
 import ast
 import inspect
 import re
@@ -13,6 +12,7 @@ import click
 
 import silo
 from silo.cli.main import command
+from silo.dataset.model_outputs import ModelOutputs
 from silo.engine.options import RunOptions
 from silo.filters import FILTERS, filter_class
 from silo.format import counts
@@ -75,7 +75,7 @@ def commands():
     yield "In Python and in a recipe, an option has the name of its flag, with underscores."
     yield from (
         "### Every job",
-        "These are flags of the tasks, `clean`, `dedup`, `split` and `export`.",
+        "These are flags of the tasks, `clean`, `dedup`, `split`, `mix` and `export`.",
         flag_table(of_jobs),
     )
     yield from ("### Every task", flag_table(row for row in of_tasks if row not in of_jobs))

@@ -13,18 +13,22 @@ from silo.tasks import TASKS
 if TYPE_CHECKING:
     from silo.api import clean, dedup, export, prepare, run, save, split
     from silo.dataset.dataset import Dataset
-    from silo.dataset.dataset import open_dataset as open
-    from silo.dataset.mix import Mix, mix
+    from silo.dataset.mixes.make import mix
+    from silo.dataset.mixes.mix import Mix
+    from silo.dataset.mixes.stored import open_data as open
+    from silo.derive.grep import grep
     from silo.filters.drop import Drop
     from silo.filters.user.classes import Transform
     from silo.loader.batch import Batch
     from silo.loader.blocks import Blocks
     from silo.loader.collators.causal import Causal
     from silo.loader.collators.choose import Custom
+    from silo.loader.collators.filling import FillInMiddle
     from silo.loader.collators.masked import Masked
     from silo.loader.collators.packed import Packed
     from silo.loader.collators.passages import Passages
     from silo.loader.collators.reranking import Reranking
+    from silo.loader.collators.span_corruption import SpanCorruption
     from silo.loader.collators.words import TokenLabels, WordGrid
     from silo.loader.loader import Loader
     from silo.sources.read import read
@@ -42,9 +46,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "prepare", "clean", "dedup", "split", "save", "export", "run", "open", "read", "mix",
+    "prepare", "clean", "dedup", "split", "save", "export", "run", "open", "read", "mix", "grep",
     "Dataset", "Mix", "Drop", "Transform", "Text", "Pairs", "Parallel", "Words", "Retrieval",
     "QA", "Chat", "Preference", "Unpaired", "Prompts", "Choices", "Packed", "Reranking",
+    "FillInMiddle", "SpanCorruption",
     "Loader", "Batch", "Blocks", "Causal", "Custom", "Masked", "Passages", "TokenLabels", "WordGrid",
     "SiloError", "SiloWarning", "DatasetError", "InputError", "OptionError", "OutputError", "ResourceError",
     "StorageError", "TokenizerError", "WorkerError",
@@ -57,8 +62,13 @@ _HOMES = {
     "Drop": "filters.drop",
     "Transform": "filters.user.classes",
     "read": "sources.read",
-    **dict.fromkeys(("Dataset", "open"), "dataset.dataset"),
-    **dict.fromkeys(("Mix", "mix"), "dataset.mix"),
+    "Dataset": "dataset.dataset",
+    "open": "dataset.mixes.stored",
+    "Mix": "dataset.mixes.mix",
+    "mix": "dataset.mixes.make",
+    "grep": "derive.grep",
+    "FillInMiddle": "loader.collators.filling",
+    "SpanCorruption": "loader.collators.span_corruption",
     **dict.fromkeys(("TokenLabels", "WordGrid"), "loader.collators.words"),
     **{name: f"loader.{name.lower()}" for name in ("Batch", "Blocks", "Loader")},
     **{name: f"loader.collators.{name.lower()}" for name in ("Causal", "Masked", "Packed", "Passages", "Reranking")},
@@ -75,7 +85,7 @@ if not TYPE_CHECKING:
             return importlib.import_module("silo.api").function_of(name)
         if name not in _HOMES:
             raise AttributeError(f"module 'silo' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"silo.{_HOMES[name]}"), "open_dataset" if name == "open" else name)
+        return getattr(importlib.import_module(f"silo.{_HOMES[name]}"), "open_data" if name == "open" else name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -7,6 +7,7 @@ JOBS = {
     "clean": "silo.preparing.clean:Clean",
     "dedup": "silo.derive.dedup.job:Dedup",
     "split": "silo.derive.split.job:Split",
+    "mix": "silo.derive.mixing:Mixing",
     "export": "silo.derive.export.job:Export",
 }
 

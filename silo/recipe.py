@@ -176,6 +176,8 @@ class Recipe:
 
     def _resolved(self, value: Any, needs: set[str]) -> Any:
         """Gives an earlier step's dataset for @NAME, and a part of a split for @NAME/PART."""
+        if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+            return {name: self._resolved(each, needs) for name, each in value.items()}
         if isinstance(value, list) and all(isinstance(each, str) for each in value):
             return [self._resolved(each, needs) for each in value]
         if not isinstance(value, str):

@@ -159,8 +159,8 @@ class Schema(msgspec.Struct, frozen=True):
         return [part for part in self.parts if part.name in names or part.field in fields]
 
     def has_the_rows_of(self, other: "Schema") -> bool:
-        """Tells whether the rows of both have the same columns, and make the same batches."""
-        ours, theirs = ([column for column in each.columns if column.role != "trace"] for each in (self, other))
+        """Tells whether the rows of both have the same columns, apart from kept fields, and make the same batches."""
+        ours, theirs = ([each[name] for name in each.names()] for each in (self, other))
         return ours == theirs and self.collator == other.collator
 
     @property

@@ -14,6 +14,7 @@ from silo.errors import OptionError
 from silo.loader.batch import Batch
 from silo.loader.batcher import Batcher, Planned
 from silo.loader.loader import Loader
+from silo.loader.state import Position
 from silo.phrases import bad_option, listing
 
 __all__ = ["DataLoader"]
@@ -50,7 +51,8 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         super().__init__(_Batches(loader._batcher), batch_sampler=batch_sampler, pin_memory=pin_memory, **workers)
         # With a generator of its own, starting a pass draws nothing from the one that dropout uses.
         made = {"batch_size": None, "collate_fn": _unchanged, "generator": torch.Generator().manual_seed(0)}
-        self._workers = torch_data.DataLoader(self.dataset, sampler=_Plans(loader), **made, **workers)
+        self._plans = _Plans(loader)
+        self._workers = torch_data.DataLoader(self.dataset, sampler=self._plans, **made, **workers)
 
     def __iter__(self) -> Iterator[Batch]:
         """Yields the batches.
@@ -58,8 +60,12 @@ class DataLoader(torch_data.DataLoader):  # type: ignore[misc]
         The pass begins with its first batch, since Lightning names the epoch only after it has asked for this.
         """
         self.loader._start_pass()
-        for batch in self.loader._deliver(iter(self._workers)) if self.num_workers else self.loader:
+        for batch in self.loader._deliver(self._from_workers) if self.num_workers else self.loader:
             yield _pinned(batch).to(self.device, True) if self.pin_memory else batch.to(self.device)
+
+    def _from_workers(self, position: Position) -> Iterator[Batch]:
+        self._plans.position = position
+        return iter(self._workers)
 
     def __len__(self) -> int:
         self._told_length = len(self.loader)
@@ -107,10 +113,10 @@ class _NotToBeRebuilt:
 
 class _Plans:
     def __init__(self, loader: Loader) -> None:
-        self._loader = loader
+        self._loader, self.position = loader, Position()
 
     def __iter__(self) -> Iterator[Planned]:
-        return self._loader._plan()
+        return self._loader._planned_from(self.position)
 
     def __len__(self) -> int:
         return len(self._loader)

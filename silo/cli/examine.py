@@ -1,9 +1,9 @@
-"""The commands that only look: doctor, filters, inspect and verify."""
+"""The commands that describe: doctor, filters, inspect and verify."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -73,12 +73,14 @@ def filters(name: str | None) -> None:
 def inspect(
     folder: str, rows: int | None, dropped: str | None, html: Path | None, overwrite: bool, as_json: bool
 ) -> None:
-    """Show what a prepared dataset or a cleaned corpus holds, and what was dropped from it."""
-    from silo.cli.inspecting import Inspection
+    """Show what a prepared dataset, a cleaned corpus or a mix holds, and what was dropped from it."""
+    from silo.cli.inspecting import Inspection, MixInspection
+    from silo.files.paths import folder_at
+    from silo.format.mix_file import is_mix_file
 
     if dropped and html:
         raise click.UsageError("expected --dropped or --html, got both")
-    inspection = Inspection(folder)
+    inspection = MixInspection(folder) if is_mix_file(folder_at(folder)) else Inspection(folder)
     if dropped:
         description, lines = inspection.dropped(dropped, _ROWS_SHOWN if rows is None else rows)
     else:

@@ -1,4 +1,4 @@
-"""What `inspect` finds in a folder, which holds a dataset or cleaned text."""
+"""What `inspect` finds in a folder, which holds a dataset or cleaned text, or in the file of a mix."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from silo.dataset.dataset import open_dataset
-from silo.errors import DatasetError, OutputError
+from silo.dataset.mixes.mix import Mix
+from silo.dataset.mixes.stored import open_data
+from silo.errors import DatasetError, OptionError, OutputError
 from silo.files.paths import folder_at
 from silo.filters.identifiers import KINDS, replaced
 from silo.format.opening import read_manifest
@@ -15,10 +17,31 @@ from silo.output.own_files import refuse_if_read, write_own
 from silo.report import rules
 from silo.report.account import summary_lines
 from silo.report.inspection import describe, describe_text, description_lines, heading_lines
+from silo.report.mixes import describe_mix, mix_lines
 from silo.report.terminal import TerminalReporter
 
 Lines = Iterable[tuple[str, str]]
 _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 2000
+
+
+class MixInspection:
+    def __init__(self, file: str) -> None:
+        mix = open_data(file)
+        assert isinstance(mix, Mix)
+        self._path, self._mix = folder_at(file), mix
+
+    def described(self, rows: int) -> tuple[dict[str, Any], Lines]:
+        description = describe_mix(self._mix)
+        return description, mix_lines(description)
+
+    def dropped(self, reason: str, rows: int) -> tuple[dict[str, Any], Lines]:
+        raise OptionError(f"{self._path}: a mix drops nothing. Inspect one of its parts.")
+
+    def write_page(self, path: Path, description: dict[str, Any], overwrite: bool) -> None:
+        from silo.report.page import mix_page
+
+        refuse_if_read(path, [store.manifest for store in self._mix._view.stores], [str(self._path)])
+        write_own(path, [mix_page(self._path, description).encode(errors="backslashreplace")], "charts", overwrite)
 
 
 class Inspection:

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from silo import __version__, phrases
-from silo.cli import examine
+from silo.cli import examine, searching
 from silo.engine.pool.process import fill_standard_streams
 from silo.errors import OptionError, SiloError
 from silo.jobs import JOBS
@@ -44,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[examine.doctor, examine.filters, examine.inspect, examine.verify],
+    commands=[examine.doctor, examine.filters, examine.inspect, examine.verify, searching.grep, searching.batch],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="\b\nExample:\n  silo-prep text train.jsonl -o prepared -t google-bert/bert-base-uncased",
 )
@@ -59,7 +59,8 @@ def main() -> NoReturn:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     arguments, phrases.in_shell = sys.argv[1:], True
-    split = arguments.index("--") if "--" in arguments else len(arguments)
+    has_command = "--" in arguments and arguments[0] != "grep"  # There it comes before a text that starts with "-".
+    split = arguments.index("--") if has_command else len(arguments)
     try:
         with _stopping_on_signals():
             command.main(arguments[:split], prog_name="silo-prep", obj=arguments[split + 1 :])

@@ -14,8 +14,9 @@ from silo.dataset.documents import Documents
 from silo.dataset.shards.reader import ragged_of
 from silo.dataset.tables import tables
 from silo.dataset.view import View
+from silo.errors import DatasetError
 from silo.format.columns import arrow_lists, arrow_numbers
-from silo.phrases import excerpt, warn
+from silo.phrases import excerpt, listing, warn
 from silo.schema import NO_LABEL, Column
 
 _LISTS = {"ids": pa.int32(), "id_lists": pa.list_(pa.int32()), "type_ids": pa.int8(), "mask": pa.int8()}
@@ -31,6 +32,7 @@ class Plain:
         `kept` names the kept fields to give, and by default all are given.
         """
         self.view, schema = views[0], views[0].schema
+        _require_same_columns(views, kept)
         kept = schema.names("kept") if kept is None else kept
         self.columns = [column.name for column in schema.columns if column.name in (*schema.names(), *kept)]
         self._kept_types = {name: _type_of_kept(views, name) for name in kept}
@@ -71,6 +73,20 @@ class Plain:
             is_list = pa.types.is_list(schema.field(column).type)
             features[column] = {"feature": classes, "_type": "Sequence"} if is_list else classes
         return {"huggingface": json.dumps({"info": {"features": features}})}
+
+
+def _require_same_columns(views: list[View], kept: list[str] | None) -> None:
+    first, *others = (store for view in dict.fromkeys(views) for store in view.stores)
+    for other in others:
+        ours, theirs = (
+            {*each.schema.names(), *(name for name in each.schema.names("kept") if kept is None or name in kept)}
+            for each in (first, other)
+        )
+        if ours != theirs:
+            raise DatasetError(
+                f"a table has one set of columns, but only one of {first.path} and {other.path} has "
+                f"{listing(sorted(ours ^ theirs))}. Take the mix's parts one by one, or give the mix to silo's loader."
+            )
 
 
 def as_lists(rows: Ragged) -> Any:

@@ -3,7 +3,6 @@
 from silo.dataset.tokenizer_check import check_tokenizer
 from silo.dataset.view import View
 from silo.errors import DatasetError
-from silo.format.health import stored_tokenizer
 from silo.phrases import counted, flag, listing
 
 
@@ -47,4 +46,4 @@ def check_same_tokens(view: View, other: View) -> None:
     for side in range(max(counts)):
         own, their = (min(side, count - 1) for count in counts)
         if view.manifest.tokenizers[own].sha256 != other.manifest.tokenizers[their].sha256:
-            check_tokenizer(view, stored_tokenizer(other.stores[0].path, other.manifest, their), own, thoroughly=False)
+            check_tokenizer(view, other.tokenizer_file(their), own, thoroughly=False)

@@ -264,6 +264,10 @@ class Dataset(ModelOutputs):
         return []
 
     @property
+    def _phase_ids(self) -> list[str]:
+        return []
+
+    @property
     def _units(self) -> Units:
         return Units(np.array([0, len(self)]), [len(self)])
 
@@ -311,10 +315,6 @@ class Dataset(ModelOutputs):
 
 
 def open_dataset(path: PathName, *, cache_dir: PathName | None = None, cache_size: int | str | None = None) -> Dataset:
-    """Opens a finished output folder or prefix. It needs no write access.
-
-    Shards from a bucket are kept in `cache_dir` (SILO_CACHE_DIR, or ~/.cache/silo), up to `cache_size`
-    (SILO_CACHE_SIZE, or 16G).
-    """
+    """Opens one prepared folder or prefix."""
     stored = StoredDataset.open(folder_at(path), cache_dir, cache_size)
     return Dataset(View([stored]), msgspec.to_builtins(stored.manifest.summary))

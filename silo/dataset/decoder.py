@@ -10,18 +10,23 @@ from silo.encode.config import read_config
 from silo.encode.encoder import Encoder
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import TokenizerError
-from silo.format.health import stored_tokenizer
 
 
 def own_tokenizer(view: View, column: str) -> Tokenizer:
     number = view.manifest.tokenizers.index(view.tokenizer(column))
-    return inspect_tokenizer(stored_tokenizer(view.stores[0].path, view.manifest, number), {})
+    return inspect_tokenizer(view.tokenizer_file(number), {})
 
 
-def own_ids(view: View, column: str, texts: list[str]) -> Ragged:
+def own_ids(view: View, column: str, texts: list[str], specials_as_text: bool = False) -> Ragged:
     """Encodes texts with the tokenizer of a column, without special tokens around them."""
     spec, content, compiled, *_ = own_tokenizer(view, column)
-    return Encoder(spec, compiled or content).encode(texts).ids
+    return Encoder(spec, compiled or content, specials_as_text=specials_as_text).encode(texts).ids
+
+
+def vocabulary_of(view: View) -> dict[str, int]:
+    """Gives the id of each token of the first tokenizer."""
+    path = view.tokenizer_file()
+    return read_config(str(path), path.read_bytes()).vocabulary()
 
 
 class Decoder:

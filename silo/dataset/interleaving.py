@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from silo.arrays import Array, rank_in_group
+from silo.arrays import Array, offsets_of, rank_in_group
 from silo.dataset.randomness import below, key_of
 
 _SLAB_TURNS = 2**12
@@ -48,3 +48,25 @@ class Interleaving:
         phases = below(self._key, np.arange(len(self._counts)), self.slab_count)
         whole, rest = np.divmod(self._counts, self.slab_count)
         return whole * slab + (rest * slab + phases) // self.slab_count
+
+
+class InPhases:
+    """One interleaving after another, each of equally many sources. Sources and slabs are numbered through all."""
+
+    def __init__(self, counts: Sequence[int], phases: int, key: int) -> None:
+        self._counts = np.array(counts, np.int64).reshape(phases, -1)
+        self._phases = [Interleaving(own, key) for own in self._counts.tolist()]
+        self._first_slabs: list[int] = offsets_of([phase.slab_count for phase in self._phases]).tolist()
+        self.slab_count = self._first_slabs[-1]
+
+    def __len__(self) -> int:
+        return int(self._counts.sum())
+
+    def sources(self, slab: int) -> Array:
+        """Gives the source of each of a slab's turns."""
+        phase = bisect_right(self._first_slabs, slab) - 1
+        return phase * self._counts.shape[1] + self._phases[phase].slab(slab - self._first_slabs[phase])[0]
+
+    def taken_before(self, slab: int) -> Array:
+        phases = zip(self._phases, self._first_slabs, strict=False)
+        return np.concatenate([own.taken_before(min(max(0, slab - first), own.slab_count)) for own, first in phases])

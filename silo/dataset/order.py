@@ -1,12 +1,12 @@
 """The order in which an epoch draws its units: rows, or whole records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from silo.arrays import Array, offsets_of, ranges, rank_in_group, slices
+from silo.arrays import Array, offsets_of, ranges, rank_in_group, slices, sum_groups
 from silo.dataset.randomness import Permutations, key_of, permute
 from silo.dataset.view import Figure, View
 
@@ -62,6 +62,12 @@ class Units:
             return of_rows
         return lambda units: np.maximum.reduceat(of_rows(self.rows_of(units)), offsets_of(self.row_counts(units))[:-1])
 
+    def summed(self, of_rows: Figure) -> Figure:
+        """Does what `largest` does, but gives the sum."""
+        if self.offsets is None:
+            return of_rows
+        return lambda units: sum_groups(of_rows(self.rows_of(units)), offsets_of(self.row_counts(units)))
+
 
 class Order:
     """Maps each position in an epoch to a unit. It is a pure function, and holds no list of the units."""
@@ -72,6 +78,15 @@ class Order:
 
     def __len__(self) -> int:
         return int(self._draw_starts[-1])
+
+    @property
+    def phases(self) -> Sequence["Order"]:
+        """The orders that follow each other in this one."""
+        return [self]
+
+    def rounds(self, start: int, stop: int) -> list[int]:
+        """Gives the places in a pool at which a part begins another pass, if no unit may be moved across those."""
+        return []
 
     def units_at(self, start: int, stop: int) -> Array:
         draws = np.arange(start, min(stop, len(self)))

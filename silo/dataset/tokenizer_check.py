@@ -9,7 +9,6 @@ from silo.dataset.view import View
 from silo.encode.config import TokenizerConfig, read_config
 from silo.encode.tokenizer import Tokenizer, inspect_tokenizer
 from silo.errors import DatasetError
-from silo.format.health import stored_tokenizer
 from silo.phrases import excerpt, warn
 
 _SENTENCE = "The Café in Zürich opens at nine, doesn't it?"
@@ -33,7 +32,7 @@ def check_tokenizer(view: View, tokenizer: object, number: int = 0, thoroughly: 
     from silo.encode.backend import Backend
 
     folder, name = view.stores[0].path, view.manifest.tokenizers[number].name
-    ours = inspect_tokenizer(file := stored_tokenizer(folder, view.manifest, number), {})
+    ours = inspect_tokenizer(file := view.tokenizer_file(number), {})
     mismatch = f"{folder} was prepared with the tokenizer {name}, but {theirs.spec.facts.name} differs"
     remedy = (
         "For that one's ids, prepare the data again with it: pass the object as tokenizer=, or the folder that its "
@@ -64,7 +63,7 @@ def share_of_same_ids(view: View, theirs: Tokenizer) -> float:
     """Tells how much of the smaller vocabulary has the same ids in the data's tokenizer and in another."""
     if theirs.spec.facts.sha256 == view.manifest.tokenizers[0].sha256:
         return 1
-    ours = inspect_tokenizer(stored_tokenizer(view.stores[0].path, view.manifest, 0), {})
+    ours = inspect_tokenizer(view.tokenizer_file(), {})
     first, second = (read_config(each.spec.facts.name, each.content).vocabulary() for each in (ours, theirs))
     return len(first.items() & second.items()) / min(len(first), len(second))
 

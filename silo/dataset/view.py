@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from silo.arrays import Array, Ragged, narrowest, offsets_of, ranges, slices
 from silo.dataset.fetched import Fetched
@@ -17,6 +18,8 @@ from silo.dataset.shards.direct_reads import DirectReader
 from silo.dataset.shards.reader import Block
 from silo.dataset.shards.stored import NeedsIds, StoredDataset
 from silo.dataset.subset import Subset
+from silo.files.paths import Folder
+from silo.format.health import stored_tokenizer
 from silo.format.manifest import Manifest, Shard
 from silo.phrases import bad_option, counted, listing, warn
 from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
@@ -41,7 +44,9 @@ class View:
         Rows are numbered through the first store, the second, and so on.
         """
         self.stores, self.index = stores, index
-        self.manifest = stores[0].manifest
+        chats = (store for store in stores if store.manifest.provenance.recipe.chat)
+        self._lead = next(chats, stores[0])
+        self.manifest = self._lead.manifest
         self.options = self.manifest.provenance.recipe.options
         self._store_starts = offsets_of([len(store) for store in stores])
         self._record_starts = offsets_of([store.record_count for store in stores])
@@ -67,7 +72,23 @@ class View:
 
     @cached_property
     def schema(self) -> Schema:
-        return self.stores[0].schema
+        """That of its first store, or of its first with chats. It has only the kept fields that all stores have."""
+        schema = self._lead.schema
+        lacking = {
+            name for store in self.stores for name in schema.names("kept") if name not in store.schema.names("kept")
+        }
+        return replace(schema, columns=[column for column in schema.columns if column.name not in lacking])
+
+    @property
+    def lead(self) -> "View":
+        """All rows of the store whose schema and options it goes by."""
+        return View([self._lead])
+
+    @cached_property
+    def lacks_mask(self) -> Array:
+        """Tells for each store whether it is plain text beside chats. All its tokens are trained."""
+        has_masks = np.array([bool(store.schema.mask_of("input_ids")) for store in self.stores])
+        return has_masks.any() & ~has_masks
 
     @cached_property
     def columns(self) -> list[str]:
@@ -123,6 +144,9 @@ class View:
     def tokenizer(self, column: str) -> TokenizerFacts:
         return self.manifest.tokenizers[-1 if self.schema[column].tokenizer else 0]
 
+    def tokenizer_file(self, number: int = 0) -> Folder:
+        return stored_tokenizer(self._lead.path, self.manifest, number)
+
     def stored_rows(self, rows: Array) -> Array:
         return rows if self.index is None else self.index[rows]
 
@@ -149,6 +173,15 @@ class View:
         is_large = sum(store.size for store in self.stores) > resident.MAX_RESIDENT_BYTES
         return DirectReader(self.stores) if is_large else None
 
+    def masks(self, fetched: Fetched, column: str) -> list[Array]:
+        """Reads a mask of each row. Plain text beside chats has none stored, and gets one that is all 1."""
+        if not self.lacks_mask.any():
+            return fetched.lists(column)
+        is_text = self.lacks_mask[self.store_numbers(fetched.rows)]
+        stored = iter(self.fetch(fetched.rows[~is_text]).lists(column))
+        rows = zip(fetched.lists("input_ids"), is_text.tolist(), strict=True)
+        return [np.ones(len(ids), np.uint8) if lacks_one else next(stored) for ids, lacks_one in rows]
+
     def row(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]))
         return {name: self._value(fetched, name) for name in self.row_keys}
@@ -162,6 +195,8 @@ class View:
         return [self._value(self.fetch(np.array([row])), name) for row in range(len(self))]
 
     def _value(self, one: Fetched, name: str) -> Any:
+        if self.schema[name].role == "mask":
+            return self.masks(one, name)[0]
         if (column := self.schema[name]).name == name:
             return _stored_value(one, column)
         corpus, rows = self.corpora[self.store_numbers(one.rows)[0]], one.lists(column.name)[0]

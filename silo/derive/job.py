@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from silo.engine.job import Job
 from silo.files.paths import folder_at
+from silo.format.mix_file import is_mix_file
 from silo.format.opening import read_manifest
 
 
@@ -25,7 +26,7 @@ class Derive(Job):
         return [self.data]
 
     def check_sources(self, pending: Container[str]) -> None:
-        if self.data not in pending:
+        if self.data not in pending and not is_mix_file(folder_at(self.data)):
             read_manifest(folder_at(self.data))
 
 

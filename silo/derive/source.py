@@ -12,13 +12,14 @@ from xxhash import xxh3_128_hexdigest
 
 from silo.arrays import Array
 from silo.dataset.dataset import Dataset, open_dataset
-from silo.dataset.mix import Mix
+from silo.dataset.mixes.mix import Mix
 from silo.dataset.randomness import key_of
 from silo.dataset.shards.stored import StoredDataset
 from silo.dataset.tables import StoredRows, shard_masks, shard_tables, tables
 from silo.dataset.view import View
 from silo.derive.job import Derive
 from silo.engine.attempts import Span
+from silo.engine.options import RunOptions
 from silo.engine.workers import Demands
 from silo.files.paged import Paged
 from silo.files.paths import Folder, client_bytes, file_stamp
@@ -45,10 +46,10 @@ def views_of(data: Any) -> dict[str, View]:
     return {name: part._view for name, part in data.parts.items()} if isinstance(data, Mix) else {"": view_of(data)}
 
 
-def demands_of(request: Derive, views: Sequence[View]) -> Demands:
+def demands_of(request: RunOptions, views: Sequence[View]) -> Demands:
     """Says what it takes to read some datasets in workers."""
     stores = list(dict.fromkeys(store for view in views for store in view.stores))
-    client = client_bytes([str(request.out), *(str(store.path) for store in stores)])
+    client = client_bytes([str(getattr(request, "out", "")), *(str(store.path) for store in stores)])
     size = sum(store.size for store in stores)
     costs = Costs(size, 0, worker_reader_bytes=_BLOCK_BYTES, parent_library_bytes=client, worker_library_bytes=client)
     manifests = [str(store.path / MANIFEST) for store in stores] if request.executor == "ray" else []

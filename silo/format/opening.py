@@ -14,6 +14,7 @@ from silo.files.paths import Folder, file_lines, folder_at, names_in
 from silo.format import lists, upgrade
 from silo.format.layout import MANIFEST, SLICES, WORK_FOLDER, is_inside, retired_name
 from silo.format.manifest import FORMAT_VERSION, RERUN, Manifest
+from silo.format.mix_file import is_mix_file
 from silo.phrases import flag, listing
 
 _OPENING = b'{"format":"silo",'
@@ -121,6 +122,8 @@ def _damaged(path: Folder, content: bytes, cause: str) -> NotOurs:
 
 
 def _no_manifest(folder: Folder) -> DatasetError:
+    if is_mix_file(folder):
+        return DatasetError(f"{folder}: expected one prepared dataset, got a mix. Name one of its parts.")
     if isinstance(folder, Path):
         is_begun = (folder / WORK_FOLDER).is_dir()
         problem = f"has no {MANIFEST}" if folder.is_dir() else "is a file" if folder.exists() else "does not exist"

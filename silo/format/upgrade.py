@@ -52,7 +52,7 @@ _ABSENT_FROM_LOADERS = {
 _ABSENT_FROM_CLASSES: dict[str, dict[str, Any]] = {
     "Blocks": {"rows": None, "at_once": 8},
     "Causal": {"pack": None, "eos": True, "eos_if_cut": True, "max_length": None, "shuffle_sequences": False},
-    "Masked": {"rate": 0.15, "whole_word": False, "first_position": None},
+    "Masked": {"rate": 0.15, "whole_word": False, "first_position": None, "pack": None},
     "Packed": {"eos": True, "eos_if_cut": True},
     "Passages": {"hard_negatives": 1, "negatives": 0, "positive": "first", "distinct": False},
     "TokenLabels": {"column": "tag"},

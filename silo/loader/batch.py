@@ -35,6 +35,10 @@ class Batch(dict[str, Any]):
     """For such rows, the id of each question."""
     _made_of: Array
     """The rows that the batch was made of. Unlike `rows`, a filler has them too: those of the batch that it copies."""
+    _step_start: int
+    """The number of its step's first batch in the epoch."""
+    _is_step_empty: bool = False
+    """Whether all rows of its step are skipped."""
 
     def copy(self) -> "Batch":
         """Another batch with the same arrays and attributes."""

@@ -8,13 +8,16 @@ import numpy as np
 
 from silo.arrays import Array, ranges
 from silo.dataset.dataset import Dataset
+from silo.dataset.mixes.passes import as_stored
+from silo.dataset.mixes.phased import PhasedMix, Schedule
 from silo.dataset.order import Order, Units, epoch_key
+from silo.dataset.randomness import permute
 from silo.dataset.view import Figure, figure_of
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.loader.blocks import BlockOrder
 from silo.loader.collators.base import BatchOptions
-from silo.loader.epochs import Epoch, Selection, SlicedEpoch
+from silo.loader.epochs import ChainedEpoch, Epoch, Selection, SlicedEpoch
 from silo.loader.grouped import GroupedEpoch, Grouping, Steps
 from silo.loader.lines import Claims
 from silo.phrases import counted, flag
@@ -32,6 +35,9 @@ class Planned(NamedTuple):
     weight: float
     ends_step: bool
     overrides: Overrides
+    step_start: int = 0
+    is_step_empty: bool = False
+    """Whether all rows of its step are skipped."""
 
 
 class Batcher:
@@ -50,7 +56,8 @@ class Batcher:
         kinds = self._kinds()
         is_grouped = not self._own_epochs and (options.max_tokens or options.by_length or kinds or claims)
         self._grouping = self._group(kinds, claims) if is_grouped else None
-        self.target_count = self._collation.target_count
+        self.target_count, self.joiner = self._collation.target_count, self._collation.joiner
+        self._schedule = self._schedule_of(data) if isinstance(data, PhasedMix) else None
         self._overridden: dict[Overrides, Batcher] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -63,20 +70,39 @@ class Batcher:
             self._overridden[overrides] = Batcher(self.data, replace(self.options, collate=collate))
         return self._overridden[overrides] if overrides else self
 
+    @property
+    def has_even_epochs(self) -> bool:
+        """Whether all epochs are known to have equally many batches."""
+        return not (self._own_epochs or self._grouping or self._schedule)
+
     def epoch(self, number: int, anchor: list[int], steps: Steps) -> Epoch:
-        order = Order(self._units, self._key(number), self.options.shuffle)
-        if blocks := self.options.blocks:
-            order = BlockOrder(self._units, order.key, blocks.rows_for(self._view), blocks.at_once)
-        if self._own_epochs:
-            return self._own_epochs(order, anchor)
+        order = self._order(number)
         if self._grouping:
             return GroupedEpoch(order, self._grouping, anchor, steps)
-        return SlicedEpoch(order, self.options.batch_size or 1)
+        epoch_of = self._own_epochs or (lambda own, _: SlicedEpoch(own, self.options.batch_size or 1))
+        if self._schedule and (self.joiner or not self._own_epochs):  # Pools keep to the phases by themselves.
+            return ChainedEpoch(order, lambda phase: epoch_of(phase, anchor), self.options.drop_last)
+        return epoch_of(order, anchor)
+
+    def _order(self, epoch: int) -> Order:
+        if self._schedule:
+            return self._schedule.order(epoch)
+        if blocks := self.options.blocks:
+            return BlockOrder(self._units, self._key(epoch), blocks.rows_for(self._view), blocks.at_once)
+        return Order(self._units, self._key(epoch), self.options.shuffle)
+
+    def _schedule_of(self, mix: PhasedMix) -> Schedule:
+        options, views = self.options, [part._view for part in mix.parts.values()]
+        if options.shuffle and not options.blocks and self._units.offsets is None:
+            return mix._schedule(options.seed)
+        arrange = permute if options.shuffle else as_stored
+        arrangements = [options.blocks.arrangement(view) if options.blocks else arrange for view in views]
+        return Schedule(mix, self._units, options.seed, arrangements)
 
     def make(self, planned: Planned) -> Batch:
         if planned.overrides:
             return self.under(planned.overrides).make(planned._replace(overrides=()))
-        fetched = self._view.fetch(rows := planned.selection.rows)
+        fetched = self._view.fetch(rows := planned.selection.kept)
         batch = Batch(self._collation.arrays(fetched, planned.selection, self._key(planned.epoch), planned.number))
         if not planned.targets and self._is_for_training:
             self._collation.add_stand_in_target(batch)
@@ -88,7 +114,7 @@ class Batcher:
         if batch.passages is not None:
             batch.queries = batch.pop("queries", None)
         count = 0 if planned.is_filler else len(rows)
-        batch._made_of = rows
+        batch._made_of, batch._step_start, batch._is_step_empty = rows, planned.step_start, planned.is_step_empty
         batch.rows, batch.records = rows[:count].copy(), fetched.records()[:count]
         if self._part_names:
             batch.sources = [self._part_names[part] for part in self._parts_of(batch.rows).tolist()]

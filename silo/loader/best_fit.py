@@ -21,17 +21,15 @@ class BestFitEpoch(PooledEpoch):
         self._lengths, self._length, self._sequences = lengths, length, sequences
 
     def _cut_pool(self, pool: int) -> list[Selection]:
-        rows, key = self._pool(pool), key_of(self.order.key, "pool", pool)
+        (rows, rounds), key = self._pool(pool), key_of(self.order.key, "pool", pool)
         lengths = self._lengths(rows)
         # In that order a row counts as up to a quarter longer, so that it has other neighbours in each epoch.
-        noise = 1024 + below(key, np.arange(len(rows)), 256) if self.order.shuffle else 1
-        *filled, emptiest = self._fill(lengths.tolist(), np.argsort(-lengths * noise, kind="stable").tolist())
-        filled = (
-            [filled[at] for at in shuffled(key_of(key, "sequences"), len(filled))]
-            if self.order.shuffle
-            else sorted(filled)
-        )
-        filled.append(emptiest)
+        sizes = lengths * (1024 + below(key, np.arange(len(rows)), 256) if self.order.shuffle else 1)
+        filled, listed = [], lengths.tolist()
+        for places in np.split(np.arange(len(rows)), rounds):
+            *fuller, emptiest = self._fill(listed, places[np.argsort(-sizes[places], kind="stable")].tolist())
+            mixed = [fuller[at] for at in shuffled(key_of(key, "sequences"), len(fuller))]
+            filled += [*(mixed if self.order.shuffle else sorted(fuller)), emptiest]
         batches = (filled[start : start + self._sequences] for start in range(0, len(filled), self._sequences))
         return [
             Selection(

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from silo.arrays import Array, offsets_of
+from silo.dataset.mixes.passes import Arrangement
 from silo.dataset.order import POOL_UNITS, Order, Units
 from silo.dataset.randomness import key_of, permute, shuffled
 from silo.dataset.view import View
@@ -30,6 +31,20 @@ class Blocks(Options):
         tokens = sum(store.manifest.summary.tokens for store in view.stores)
         return self.rows or max(1, _BLOCK_TOKENS * len(view) // max(1, tokens))
 
+    def arrangement(self, view: View) -> Arrangement:
+        """Gives the order of one pass over a part, for a mix that has phases."""
+        block = self.rows_for(view)
+
+        def arrange(key: int, places: Array, count: int) -> Array:
+            windows, arranged = places // (window := block * self.at_once), np.empty_like(places)
+            for number in np.unique(windows).tolist():
+                first, own = number * window, windows == number
+                within = permute(key_of(key, "window", number), places[own] - first, min(window, count - first))
+                arranged[own] = first + within
+            return _in_blocks(key, arranged, count, block, self.at_once)
+
+        return arrange
+
 
 class BlockOrder(Order):
     """An order that shuffles only within a window of a few blocks at a time.
@@ -44,7 +59,6 @@ class BlockOrder(Order):
         self._taken = np.array([[draws * window // count for draws in units.draws] for window in range(count + 1)])
         """How far each stream has come before each window."""
         self._window_starts = self._taken.sum(axis=1)
-        self._blocks = lru_cache(2 * len(units.draws))(self._order_blocks)
 
     def units_at(self, start: int, stop: int) -> Array:
         stop, found = min(stop, len(self)), [np.empty(0, np.int64)]
@@ -91,17 +105,25 @@ class BlockOrder(Order):
         passes, places = np.divmod(positions, end - first)
         for number in np.unique(passes).tolist():
             key = key_of(self.key, "pass", part, number)
-            blocks, within = np.divmod(places[passes == number], self._block)
-            rows = self._blocks(key, (end - first) // self._block)[blocks] * self._block + within
-            places[passes == number] = (rows + key % (end - first)) % (end - first)
+            places[passes == number] = _in_blocks(
+                key, places[passes == number], end - first, self._block, self._at_once
+            )
         return first + places
 
-    def _order_blocks(self, key: int, whole: int) -> Array:
-        """Gives the order of a part's blocks in one pass.
 
-        Runs of blocks are shuffled and dealt into lanes, which take turns. A last, short block stays last.
-        """
-        numbers = np.arange(whole)
-        by_run = np.argsort(shuffled(key, -(-whole // _RUN_BLOCKS))[numbers // _RUN_BLOCKS], kind="stable")
-        turns = np.argsort(numbers % max(1, -(-whole // self._at_once)), kind="stable")
-        return np.append(by_run[turns], whole)
+def _in_blocks(key: int, places: Array, count: int, block: int, at_once: int) -> Array:
+    """Gives the units at some places of one pass, whose blocks begin at a random unit."""
+    blocks, within = np.divmod(places, block)
+    return (_order_blocks(key, count // block, at_once)[blocks] * block + within + key % count) % count
+
+
+@lru_cache(512)
+def _order_blocks(key: int, whole: int, at_once: int) -> Array:
+    """Gives the order of a part's blocks in one pass.
+
+    Runs of blocks are shuffled and dealt into lanes, which take turns. A last, short block stays last.
+    """
+    numbers = np.arange(whole)
+    by_run = np.argsort(shuffled(key, -(-whole // _RUN_BLOCKS))[numbers // _RUN_BLOCKS], kind="stable")
+    turns = np.argsort(numbers % max(1, -(-whole // at_once)), kind="stable")
+    return np.append(by_run[turns], whole)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
-from silo.arrays import Array
+from silo.arrays import Array, offsets_of
 from silo.dataset.order import POOL_UNITS, Order
 from silo.phrases import NO_LIMIT
 
@@ -32,12 +33,21 @@ class Selection(NamedTuple):
     """Which of the rows' tokens the batch has, where rows are joined."""
     step: Array | None = None
     """The rows of its whole step, where a step is cut as one."""
+    is_kept: Array | None = None
+    """Where rows are joined and some are skipped, which are not. The others must stay, since `runs` counts them."""
+
+    @property
+    def kept(self) -> Array:
+        """The rows that the batch has tokens of."""
+        return self.rows if self.is_kept is None else self.rows[self.is_kept]
+
+    def only(self, is_kept: Array) -> "Selection":
+        return self._replace(is_kept=is_kept) if self.runs else self._replace(rows=self.rows[is_kept])
 
 
 class Epoch(ABC):
     def __init__(self, order: Order) -> None:
         self.order = order
-        self._pool_count = -(-len(order) // POOL_UNITS)
 
     @abstractmethod
     def batch(self, number: int) -> Selection | None:
@@ -53,8 +63,17 @@ class Epoch(ABC):
         """
         return [0, 0]
 
-    def _pool(self, number: int) -> Array:
-        return self.order.units_at(number * POOL_UNITS, (number + 1) * POOL_UNITS)
+    def anchor_before(self, number: int) -> list[int] | None:
+        """Gives the anchor of a batch before the one that this epoch began at, or None if it reaches that batch."""
+        return None
+
+    def phase_of(self, number: int) -> int:
+        """Gives the phase of the order that a batch is in. Past the end, that is the last."""
+        return 0
+
+    def start_of(self, phase: int) -> int:
+        """Gives the number of a phase's first batch."""
+        return 0
 
 
 class SlicedEpoch(Epoch):
@@ -77,11 +96,48 @@ class SlicedEpoch(Epoch):
         return selection if len(units) else None
 
 
+class ChainedEpoch(Epoch):
+    """An epoch for each phase of an order, one after the other."""
+
+    def __init__(self, order: Order, epoch_of: Callable[[Order], Epoch], drop_last: bool) -> None:
+        super().__init__(order)
+        self._phase = cache(lambda number: epoch_of(order.phases[number]))
+        self._positions = offsets_of(list(map(len, order.phases))).tolist()
+        self._length = cache(partial(self._batches_in, drop_last))
+
+    def __len__(self) -> int:
+        return self.start_of(len(self.order.phases))
+
+    def batch(self, number: int) -> Selection | None:
+        phase = self.phase_of(number)
+        if (own := number - self.start_of(phase)) >= self._length(phase) or not (
+            found := self._phase(phase).batch(own)
+        ):
+            return None
+        before = self._positions[phase]
+        return found._replace(near=range(before + found.near.start, before + found.near.stop))
+
+    def phase_of(self, number: int) -> int:
+        last = len(self.order.phases) - 1
+        return next((phase for phase in range(last) if number < self.start_of(phase + 1)), last)
+
+    def start_of(self, phase: int) -> int:
+        return sum(map(self._length, range(phase)))
+
+    def _batches_in(self, drop_last: bool, phase: int) -> int:
+        epoch = self._phase(phase)
+        last = epoch.batch(len(epoch) - 1) if drop_last and len(epoch) else None
+        return len(epoch) - bool(last and not last.is_full)
+
+
 class PooledEpoch(Epoch):
-    """An epoch in which each pool of units is cut into batches on its own."""
+    """An epoch in which each pool of units is cut into batches on its own. A pool lies within one phase."""
 
     def __init__(self, order: Order, anchor: list[int]) -> None:
         super().__init__(order)
+        sizes = list(map(len, order.phases))
+        self._phase_positions: list[int] = offsets_of(sizes).tolist()
+        self._phase_pools: list[int] = offsets_of([-(-size // POOL_UNITS) for size in sizes]).tolist()
         self._first_pool = anchor[0]
         self._starts = [anchor[1]]  # The number of each known pool's first batch.
         self._batches = lru_cache(3)(self._cut_pool)
@@ -91,11 +147,9 @@ class PooledEpoch(Epoch):
         return self._starts[-1]
 
     def batch(self, number: int) -> Selection | None:
-        while number >= (end := self._starts[known := len(self._starts) - 1]):
-            if self._first_pool + known >= self._pool_count:
+        while number >= self._starts[-1]:
+            if not self._learn_next_pool():
                 return None
-            # A slice, so that the prefetching thread and the caller cannot both append.
-            self._starts[known + 1 : known + 2] = [end + len(self._batches(self._first_pool + known))]
         pool, first = self.anchor(number)
         return self._batches(pool)[number - first]
 
@@ -103,11 +157,50 @@ class PooledEpoch(Epoch):
         known = bisect_right(self._starts, number) - 1
         return [self._first_pool + known, self._starts[known]]
 
+    def anchor_before(self, number: int) -> list[int] | None:
+        pool, first = self._first_pool, self._starts[0]
+        if number >= first:
+            return None
+        if 2 * number < first:
+            return [0, 0]  # That is the shorter way.
+        while number < first:
+            pool -= 1
+            first -= len(self._cut_pool(pool))
+        return [pool, first]
+
+    def phase_of(self, number: int) -> int:
+        if number >= self._starts[-1]:
+            self.batch(number)
+        return self._phase_of_pool(self.anchor(number)[0])
+
+    def start_of(self, phase: int) -> int:
+        while len(self._starts) <= (known := self._phase_pools[phase] - self._first_pool):
+            self._learn_next_pool()
+        return self._starts[known]
+
     def batches_of(self, pool: int) -> list[Selection]:
-        return self._batches(pool) if pool < self._pool_count else []
+        return self._batches(pool) if pool < self._phase_pools[-1] else []
 
     @abstractmethod
     def _cut_pool(self, pool: int) -> list[Selection]: ...
 
+    def _learn_next_pool(self) -> bool:
+        known = len(self._starts) - 1
+        if has_more := self._first_pool + known < self._phase_pools[-1]:
+            # A slice, so that the prefetching thread and the caller cannot both append.
+            self._starts[known + 1 : known + 2] = [self._starts[known] + len(self._batches(self._first_pool + known))]
+        return has_more
+
+    def _phase_of_pool(self, pool: int) -> int:
+        return min(bisect_right(self._phase_pools, pool), len(self._phase_pools) - 1) - 1
+
     def _near(self, pool: int) -> range:
-        return range(pool * POOL_UNITS, (pool + 1) * POOL_UNITS)
+        """Gives a pool's positions in the order."""
+        phase = self._phase_of_pool(pool)
+        start = self._phase_positions[phase] + (pool - self._phase_pools[phase]) * POOL_UNITS
+        return range(start, min(start + POOL_UNITS, self._phase_positions[phase + 1]))
+
+    def _pool(self, pool: int) -> tuple[Array, list[int]]:
+        """Gives a pool's units, and the places that divide them into rounds."""
+        near = self._near(pool)
+        return self.order.units_at(near.start, near.stop), self.order.rounds(near.start, near.stop)

@@ -45,8 +45,8 @@ class GroupedEpoch(PooledEpoch):
         self._grouping, self._steps = grouping, steps
 
     def _cut_pool(self, pool: int) -> list[Selection]:
-        units = self._pool(pool)
-        cutter = _Cutter(self.order, self._grouping, units, key_of(self.order.key, "pool", pool))
+        units, rounds = self._pool(pool)
+        cutter = _Cutter(self.order, self._grouping, units, rounds, key_of(self.order.key, "pool", pool))
         batches: list[_Cut] = []
         waiting = np.arange(len(units))
         for size, count in self._steps.earlier if pool == self._first_pool else ():
@@ -74,8 +74,8 @@ class _Cut(NamedTuple):
 class _Cutter:
     """Cuts one pool into batches. It names units by their places in the pool, since a mix may draw one twice."""
 
-    def __init__(self, order: Order, grouping: Grouping, units: Array, key: int) -> None:
-        self._grouping, self._shuffle, self._key = grouping, order.shuffle, key
+    def __init__(self, order: Order, grouping: Grouping, units: Array, rounds: list[int], key: int) -> None:
+        self._grouping, self._shuffle, self._key, self._rounds = grouping, order.shuffle, key, rounds
         self._sizes = [size(units) for size in grouping.sizes]
         self._cells = grouping.cells(self._sizes) if grouping.sizes else units[:0]
         self._row_counts = order.units.row_counts(units)
@@ -84,9 +84,8 @@ class _Cutter:
 
     def batches(self, places: Array, step_size: int) -> list[_Cut]:
         """Gives `step_size` batches for each step. Where units are too few for that, the last ones are empty."""
-        steps = [step for run in self._runs(places) for step in self._cut(run, step_size)]
-        if self._shuffle:
-            steps = [steps[at] for at in shuffled(key_of(self._key, "batches"), len(steps))]
+        rounds = np.split(places, places.searchsorted(self._rounds))
+        steps = [step for own in rounds for step in self._steps(own, step_size)]
         if self._grouping.drop_last:
             is_sized_by_rows = self._claims is not None and not self._grouping.max_tokens
             least = step_size * ((self._grouping.batch_size or 1) if is_sized_by_rows else 1)
@@ -102,6 +101,10 @@ class _Cutter:
 
     def is_full(self, places: Array) -> bool:
         return self._grouping.max_tokens is not None or len(places) == self._grouping.batch_size
+
+    def _steps(self, places: Array, step_size: int) -> list[Array]:
+        steps = [step for run in self._runs(places) for step in self._cut(run, step_size)]
+        return [steps[at] for at in shuffled(key_of(self._key, "batches"), len(steps))] if self._shuffle else steps
 
     def _runs(self, places: Array) -> list[Array]:
         """Sorts units by length where that is asked for or there is a budget, and parts them by their source."""

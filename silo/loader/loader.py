@@ -4,8 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn
 
+import numpy as np
+
+from silo.arrays import Array
 from silo.dataset.dataset import Dataset
-from silo.dataset.mix import Mix
+from silo.dataset.mixes.mix import Mix
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
@@ -17,8 +20,11 @@ from silo.loader.collators.passages import Passages
 from silo.loader.epochs import Epoch
 from silo.loader.grouped import Steps
 from silo.loader.lookahead import looking_ahead
+from silo.loader.plan import Plan
 from silo.loader.prefetch import prefetched
-from silo.loader.state import STATE_VERSION, Position, State
+from silo.loader.skips import Place, Skips, checked_rows, checked_steps
+from silo.loader.state import PHASED, STATE_VERSION, Position, State
+from silo.loader.timeline import Leg, Step, Timeline, step_at
 from silo.options import Count, Positive, checked, without_defaults
 from silo.phrases import excerpt, size_text, warn
 
@@ -81,6 +87,9 @@ class Loader:
             )
         self._batcher = Batcher(data, options)
         self._start: Position
+        self._skips, self._fills_skipped_steps = Skips(), False
+        self._asked_skips: tuple[tuple[set[int], list[range]], ...] = ()
+        self._follow(legs=())
         self._begin_epoch(0)
 
     @property
@@ -91,12 +100,8 @@ class Loader:
     @property
     def steps(self) -> int:
         """The optimizer steps of this epoch."""
-        epoch, size, start = self._epoch(), self.world_size * self.accumulate, self._start.step_start
-        full, rest = divmod(len(epoch) - start, size)
-        if self.drop_last:
-            last = epoch.batch(len(epoch) - 1) if full and not rest else None
-            return -(-start // size) + full - bool(last and not last.is_full)
-        return -(-start // size) + full + bool(rest)
+        size, start = self._step_size, self._start.step_start
+        return self._plan().steps_from(-(-start % size))
 
     def __len__(self) -> int:
         """Counts this rank's batches in this epoch."""
@@ -104,8 +109,12 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         self._start_pass()
-        batches = map(self._batcher.make, self._plan())
-        return self._deliver(prefetched(batches) if self._prefetch else batches)
+
+        def batches_from(position: Position) -> Iterator[Batch]:
+            batches = map(self._batcher.make, self._planned_from(position))
+            return prefetched(batches) if self._prefetch else batches
+
+        return self._deliver(batches_from)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(
@@ -128,7 +137,7 @@ class Loader:
         return own | ranks | ({"accumulate": self.accumulate} if self.accumulate > 1 else {})
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_planned_epoch": None}
+        return vars(self) | {"_planned_epoch": None, "_other_epoch": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, unless a position in it has been restored."""
@@ -140,15 +149,62 @@ class Loader:
         """Gives the position after the last batch given out, as a little JSON. It is the same on every rank."""
         return self._state_at(self._position)
 
+    def rows_at(self, step: int) -> Array:
+        """Gives the rows of an optimizer step on all ranks, without reading any. Steps count from 0, across epochs.
+
+        A step that is skipped keeps its number, and has no rows.
+        """
+        return np.concatenate([selection.kept for selection in self._step(checked("step", step, Count)).batches])
+
+    def skip(self, rows: Iterable[int] = (), steps: Iterable[int] = ()) -> None:
+        """Leaves out these rows in every epoch, and these steps as `rows_at` counts them. Call it on every rank.
+
+        It takes effect with the next step, and all other batches stay as they were.
+        """
+        asked = checked_rows(rows, len(self.data._view)), checked_steps(steps)
+        self._add_skips(*asked)
+        self._asked_skips += (asked,)
+
+    def _add_skips(self, rows: set[int], steps: list[range]) -> None:
+        ends = [(self._step(own[0]), self._step(own[-1])) for own in steps]
+        stretches = [((first.epoch, first.start), (last.epoch, last.start + len(last.batches))) for first, last in ends]
+        self._skips = self._skips.plus(rows, stretches, self._next_step(self._position))
+
+    def _next_step(self, position: Position) -> Place:
+        """Gives the start of the first step of which no batch has been given out."""
+        return self.epoch, position.step_start + self._step_size * bool(position.within_step)
+
+    def _step(self, number: int) -> Step:
+        step = self._timeline.find(number, self._epoch_reaching)
+        left = [self._skips.applied(own, step.epoch, step.start + at) for at, own in enumerate(step.batches)]
+        return step._replace(batches=left)
+
+    def _follow(self, legs: tuple[Leg, ...]) -> None:
+        self._legs = legs
+        self._timeline = Timeline(legs or [Leg(0, 0, self._step_size)], self.drop_last, self._batcher.has_even_epochs)
+        self._other_epoch: tuple[object, Epoch] | None = None
+
+    def _epoch_reaching(self, leg: Leg, number: int, batch: int) -> Epoch:
+        """Gives an epoch in which a batch can be looked up. It makes use of what is laid out of the current one."""
+        anchor, earlier_steps = (list(leg.anchor), leg.earlier_steps) if number == leg.epoch else ([0, 0], ())
+        if number == self.epoch and leg not in self._legs[:-1] and not earlier_steps:
+            if (before := self._epoch().anchor_before(batch)) is None:
+                return self._epoch()
+            anchor = max(anchor, before)
+        if self._other_epoch is None or self._other_epoch[0] != (leg, number, anchor):
+            batcher = self._batcher.under(self._overrides if number == self.epoch else ())
+            steps = Steps(leg.size if batcher.options.by_source else 1, earlier_steps)
+            self._other_epoch = (leg, number, anchor), batcher.epoch(number, anchor, steps)
+        return self._other_epoch[1]
+
     def _batches_left(self) -> int:
         """Counts the batches that the next pass gives."""
-        steps_before = -(-self._start.step_start // (self.world_size * self.accumulate))
-        return len(self) - steps_before * self.accumulate - self._start.within_step
+        return self._plan().steps_from(self._start.step_start) * self.accumulate - self._start.within_step
 
     def _state_after(self, batches: int) -> dict[str, Any]:
         """Gives the state that it would have after so many batches of the next pass."""
         steps, within_step = divmod(self._start.within_step + batches, self.accumulate)
-        return self._state_at(Position(self._start.step_start + steps * self.world_size * self.accumulate, within_step))
+        return self._state_at(Position(self._start.step_start + steps * self._step_size, within_step))
 
     def _state_at(self, position: Position) -> dict[str, Any]:
         first, second = self._anchor if self._planned_epoch is None else self._epoch().anchor(position.step_start)
@@ -163,7 +219,16 @@ class Loader:
             accumulate=self.accumulate,
             for_this_epoch=dict(self._overrides),
             earlier_steps=self._earlier_steps if (first, second) == self._anchor else (),
+            phases=self._phases_begun(position),
+            legs=self._legs,
+            skips=self._skips if self._skips != Skips() else None,
         ).as_json()
+
+    def _phases_begun(self, position: Position) -> list[str]:
+        phases, (_, end) = self.data._phase_ids, self._next_step(position)
+        if self.epoch or not phases:
+            return phases
+        return phases[: self._epoch().phase_of(end - 1) + 1] if end else []
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes to a saved position. The next pass gives the rest of the saved epoch."""
@@ -175,12 +240,47 @@ class Loader:
                 f"the loader's state was saved inside a step of world_size={saved.world_size}, "
                 f"accumulate={saved.accumulate}. To resume with other values, save after a batch with ends_step."
             )
-        earlier_steps = saved.steps_before(self._step_size_to_cut)
+        saved.require_phases(self.data._phase_ids)
+        earlier_steps, skips = saved.steps_before(self._step_size_to_cut), saved.skips or Skips()
+        is_cut_anew = earlier_steps != saved.earlier_steps
+        if is_cut_anew and any(each.stop > (saved.epoch, saved.position.step_start) for each in skips.batches):
+            raise DatasetError(
+                "the loader's state has steps to skip, and under by_source another size of step has other rows in "
+                f"them. Go on with world_size={saved.world_size}, accumulate={saved.accumulate} until they are past."
+            )
         self._begin_epoch(saved.epoch, saved.position, saved.anchor, overrides, earlier_steps)
+        has_moved = self._go_to_added_phase(saved)
+        leg = Leg(self.epoch, self._start.step_start, self._step_size, self._anchor, self._earlier_steps)
+        is_new_leg = has_moved or is_cut_anew or saved.step_size != self._step_size
+        self._follow(saved.legs_with(leg) if is_new_leg else saved.legs)
+        self._skips = skips
+        for asked in self._asked_skips:
+            self._add_skips(*asked)
+
+    def _go_to_added_phase(self, saved: State) -> bool:
+        """Goes to the first phase that the saved run lacked, if that run had come to its end. Tells whether it did."""
+        added, (_, end) = len(saved.phases), self._next_step(saved.position)
+        if not 0 < added < len(self.data._phase_ids) or (not saved.epoch and self._epoch().phase_of(end - 1) < added):
+            return False
+        if saved.position.within_step:
+            raise DatasetError(
+                "the loader's state was saved inside the run's last step. To add a phase, save after a batch with "
+                "ends_step."
+            )
+        if saved.epoch:
+            self._begin_epoch(0)
+        start = self._epoch().start_of(added)
+        pool, first = self._epoch().anchor(start)
+        self._begin_epoch(0, Position(start), (pool, first))
+        return True
+
+    @property
+    def _step_size(self) -> int:
+        return self.world_size * self.accumulate
 
     @property
     def _step_size_to_cut(self) -> int:
-        return self.world_size * self.accumulate if self._batcher.options.by_source else 1
+        return self._step_size if self._batcher.options.by_source else 1
 
     def _begin_epoch(
         self,
@@ -204,59 +304,50 @@ class Loader:
 
     def _start_pass(self) -> None:
         """Begins a pass. A pass whose last batch was taken is finished, even if it was never asked for another."""
-        if self._position != self._start and not next(self._plan_from(self._epoch(), self.epoch, self._position), None):
+        if self._position != self._start and not next(self._plan().batches(self._position), None):
             self._begin_epoch(self._epoch_number + 1)
-        may_be_empty = self.drop_last and self._start == Position()
-        if may_be_empty and not next(self._plan_from(self._epoch(), self.epoch, self._start), None):
+        self._position, self._skips = self._start, self._skips.from_place(self._next_step(self._start))
+        if self.drop_last and self._start == Position() and not step_at(self._epoch(), 0, self._step_size, True):
             warn("with drop_last this loader gives no batch: the data does not fill one step.")
 
-    def _plan(self) -> Iterator[Planned]:
+    def _plan(self) -> Plan:
+        ranks = self.rank, self.world_size, self.accumulate
+        return Plan(
+            self._batcher, self._overrides, self._epoch(), self.epoch, *ranks, self._skips, self._fills_skipped_steps
+        )
+
+    def _planned_from(self, position: Position) -> Iterator[Planned]:
         view, blocks = self.data._view, self._batcher.options.blocks or Blocks(at_once=2)
-        plan = self._plan_from(self._epoch(), self._epoch_number, self._start)
+        planned = self._plan().batches(position)
         if self._prefetch and any(store.cache for store in view.stores):
-            return looking_ahead(plan, view, self._epoch().order, blocks.rows_for(view) * blocks.at_once)
-        return plan
+            return looking_ahead(planned, view, self._epoch().order, blocks.rows_for(view) * blocks.at_once)
+        return planned
 
-    def _plan_from(self, epoch: Epoch, epoch_number: int, position: Position) -> Iterator[Planned]:
-        size = self.world_size * self.accumulate
-        start, given = position.step_start, position.within_step
-        overrides = self._overrides
-        while step := [selection for number in range(start, start + size) if (selection := epoch.batch(number))]:
-            if self.drop_last and (len(step) < size or (not step[-1].is_full and not epoch.batch(start + size))):
-                return
-            count = self._batcher.under(overrides).target_count
-            targets = [count(selection) if len(selection.rows) else 0 for selection in step]
-            for turn in range(given, self.accumulate):
-                at = turn * self.world_size + self.rank
-                is_filler = at >= len(step) or not len(step[at].rows)
-                at = targets.index(max(targets)) if is_filler else at
-                weight = 0.0 if is_filler or not targets[at] else targets[at] * self.world_size / sum(targets)
-                ends_step = turn == self.accumulate - 1
-                yield Planned(step[at], epoch_number, start + at, targets[at], is_filler, weight, ends_step, overrides)
-            start, given = start + size, 0
-
-    def _deliver(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _deliver(self, batches_from: Callable[[Position], Iterator[Batch]]) -> Iterator[Batch]:
         """Yields the batches, and moves the position as the caller gets each, however far ahead they were made."""
 
-        def counted(position: Position, epoch: Epoch, number: int) -> Iterator[Batch]:
-            size, remaining, process = self.world_size * self.accumulate, iter(batches), started_in
+        def counted(plan: Plan, position: Position, remaining: Iterator[Batch], process: int) -> Iterator[Batch]:
             while True:
+                is_current = self._planned_epoch is plan.epoch
+                if is_current and self._skips is not plan.skips:
+                    plan, remaining = self._plan(), batches_from(position)
                 if process != os.getpid():  # A forked child has none of the threads that were making batches.
-                    remaining, process = map(self._batcher.make, self._plan_from(epoch, number, position)), os.getpid()
+                    remaining, process = map(self._batcher.make, plan.batches(position)), os.getpid()
                 if (batch := next(remaining, None)) is None:
                     break
-                start, within = position.step_start, position.within_step
-                position = Position(start + size) if batch.ends_step else Position(start, within + 1)
-                if self._planned_epoch is epoch:
+                start, within = batch._step_start, position.within_step
+                position = Position(start + self._step_size) if batch.ends_step else Position(start, within + 1)
+                if is_current:
                     self._position = position
                 yield batch
-            if self._planned_epoch is epoch:
+            if self._planned_epoch is plan.epoch:
                 self._begin_epoch(self._epoch_number + 1)
 
-        started_in = os.getpid()
-        return counted(self._start, self._epoch(), self._epoch_number)
+        return counted(self._plan(), self._start, batches_from(self._start), os.getpid())
 
     def _data_id(self) -> str:
+        if self.data._phase_ids:
+            return PHASED
         draws = f" {self.data.counts}" if isinstance(self.data, Mix) else ""
         return self.data._view.fingerprint + draws
 

@@ -16,6 +16,7 @@ from silo.report.account import summary_lines
 from silo.report.chart import length_chart
 from silo.report.figures import percentiles_text
 from silo.report.inspection import detail_lines, heading_lines, row_lines
+from silo.report.mixes import mix_charts
 from silo.report.terminal import printable
 from silo.tasks.survey import histogram_of
 
@@ -26,14 +27,7 @@ _LIMITS = [*(2**power for power in range(3, 21)), 384]
 def page(path: Folder, manifest: Manifest, description: dict[str, Any], view: View | None, texts: rules.Texts) -> str:
     """Renders the HTML page. Cleaned text has no `view`. `texts` has the records shown as examples of the rules."""
     facts = summary_lines(manifest, most_words=0, with_lengths=False)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("silo.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters |= {"grouped": "{:,}".format, "share": _share}
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
         description,
         path=str(path),
         rules=list(rules.sections(manifest, texts)),
@@ -42,6 +36,21 @@ def page(path: Folder, manifest: Manifest, description: dict[str, Any], view: Vi
         rankings={column: _ranked(counts) for column, counts in description["labels"].items()},
         row_lines=view and partial(row_lines, schema=view.schema),
     )
+
+
+def mix_page(path: Folder, description: dict[str, Any]) -> str:
+    return _template("mix.html").render(description, path=str(path), charts=mix_charts(description))
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("silo.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"grouped": "{:,}".format, "share": _share}
+    return environment.get_template(name)
 
 
 def _ranked(counts: dict[str, int]) -> list[tuple[int, str, int]]:

@@ -10,7 +10,6 @@ from silo.dataset.tokenizer_check import check_tokenizer, share_of_same_ids
 from silo.dataset.view import View
 from silo.encode.tokenizer import inspect_tokenizer
 from silo.errors import DatasetError, OptionError
-from silo.loader.collators.causal import Causal
 from silo.loader.collators.choose import Custom
 from silo.loader.collators.words import WordGrid
 from silo.phrases import warn
@@ -73,9 +72,9 @@ def check_lengths(view: View, model: Any, collate: Any) -> None:
     if is_opaque or (limit := models.most_ids(model)) is None:
         return
     remedy = "To extend the model's context, raise max_position_embeddings in its config."
-    if isinstance(collate, Causal) and collate.pack:
-        if collate.pack > limit:
-            raise OptionError(f"Trainer: the model takes {limit} ids, but the sequences have {collate.pack}. {remedy}")
+    if pack := getattr(collate, "pack", None):
+        if pack > limit:
+            raise OptionError(f"Trainer: the model takes {limit} ids, but the sequences have {pack}. {remedy}")
         return
     try:
         checks.check_max_length(view, limit)

@@ -7,7 +7,7 @@ from silo.dataset import class_order
 from silo.dataset.class_order import ClassNames
 from silo.dataset.dataset import Dataset
 from silo.dataset.for_models import class_column
-from silo.dataset.mix import Mix
+from silo.dataset.mixes.mix import Mix
 from silo.dataset.view import View
 from silo.errors import DatasetError, OptionError
 from silo.loader.collators.words import TokenLabels
@@ -46,8 +46,7 @@ def with_classes(data: Dataset, classes: ClassNames) -> Dataset:
     if not changed:
         return data
     if isinstance(data, Mix):
-        parts = {name: _renumbered(part, changed) for name, part in data.parts.items()}
-        return Mix(parts, data.counts, data._has_chosen_size, data._goes_by_tokens)
+        return data._with_parts({name: _renumbered(part, changed) for name, part in data.parts.items()})
     return _renumbered(data, changed)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from silo.dataset.checks import check_same_tokens
 from silo.dataset.dataset import Dataset
-from silo.dataset.mix import Mix
+from silo.dataset.mixes.mix import Mix
 from silo.dataset.tokenizer_check import check_tokenizer
 from silo.errors import DatasetError
 from silo.loader.collators.choose import Custom
@@ -131,10 +131,10 @@ class Feed:
 
     def _named_fields(self) -> list[str]:
         """Lists the kept fields that forward or label_names ask for, or all if unused ones are to stay."""
-        if not self._trainer.args.remove_unused_columns:
-            return self._given._view.options["keep"]
+        view = self._given._view
+        kept = [name for name in view.options["keep"] if name in view.schema.names("kept")]
         named = {*models.parameters(self._trainer.model), *self._trainer.label_names}
-        return [name for name in self._given._view.options["keep"] if name in named]
+        return [name for name in kept if name in named or not self._trainer.args.remove_unused_columns]
 
 
 def _is_users(collate: Any) -> bool:

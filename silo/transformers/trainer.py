@@ -1,19 +1,23 @@
 """The mixin. It overrides only what Trainer offers for that, and leaves other kinds of dataset to Trainer."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from silo.dataset.dataset import Dataset
 from silo.errors import OptionError, SiloError
 from silo.loader.batch import Batch
+from silo.loader.checkpoint import note_data
 from silo.loader.collators.choose import Custom
 from silo.loader.collators.packed import Packed
 from silo.loader.loader import Loader
+from silo.loader.skips import checked_rows, checked_steps
 from silo.phrases import warn
 from silo.schema import NO_LABEL
 from silo.torch import DataLoader
@@ -61,12 +65,27 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options
         self._training_batches: TrainingBatches | None = None
         self._feeds: dict[Dataset, Feed] = {}
+        self._skips: list[tuple[set[int], list[range]]] = []
         self._has_tried_packing = False
         super().__init__(*arguments, **keywords)
         self.add_callback(silo_loader)
         dev_sets = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         for data in filter(_is_ours, (self.train_dataset, *dev_sets)):
             self._feed(data)
+
+    def skip(self, rows: Iterable[int] = (), steps: Iterable[int] = ()) -> None:
+        """Leaves out these rows of the training data, and these steps as the log counts them, from 1.
+
+        Call it on every rank, before `train` or from a callback. A skipped step is counted, but changes no weight.
+        """
+        if not _is_ours(self.train_dataset):
+            raise OptionError("skip: expected a train_dataset from silo")
+        asked = checked_rows(rows, len(self.train_dataset._view)), checked_steps(steps)
+        if any(0 in own for own in asked[1]):
+            raise OptionError("skip: a Trainer counts its steps from 1, as its log does, got 0")
+        self._skips.append(asked)
+        if self._training_batches and self._training_batches.has_begun:
+            self._training_batches.skip(*asked)
 
     def get_train_dataloader(self) -> Any:
         if not _is_ours(self.train_dataset):
@@ -88,7 +107,11 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not self._training_batches:
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         batches = list(islice(epoch_iterator, num_batches))
-        if self._counts_labels:
+        self._training_batches.is_step_empty = any(batch._is_step_empty for batch in batches)
+        if self._training_batches.is_step_empty:  # The fillers' loss keeps the logged mean right.
+            for batch in batches:
+                batch.weight = 1 / len(batches)
+        elif self._counts_labels:
             counts = [self._targets(batch) * bool(len(batch.rows)) for batch in batches]
             total = self.accelerator.reduce(torch.tensor(sum(counts), device=device), "sum").item()
             for batch, own in zip(batches, counts, strict=True):
@@ -160,6 +183,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 warn(f"the model is saved without its tokenizer: {error}")
         with replaced(self, processing_class=tokenizer):
             super().save_model(*arguments, **keywords)
+        folder = Path(next(iter(arguments), None) or keywords.get("output_dir") or self.args.output_dir)
+        if _is_ours(self.train_dataset) and self.args.should_save and folder.name.startswith(PREFIX_CHECKPOINT_DIR):
+            note_data(self.train_dataset, folder)
 
     def _feed(self, data: Dataset) -> Feed:
         """Gives a dataset's `Feed`. It is made once, so that each dataset is checked against the model once."""

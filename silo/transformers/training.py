@@ -10,6 +10,7 @@ from transformers import TrainerCallback
 
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
+from silo.loader.checkpoint import STATE_KEY
 from silo.phrases import warn
 from silo.torch import DataLoader
 
@@ -28,8 +29,12 @@ class silo_loader(TrainerCallback):  # type: ignore[misc]
         if isinstance(train_dataloader, TrainingBatches):
             state.stateful_callbacks[STATE_KEY] = train_dataloader.loader.state_dict()
 
-
-STATE_KEY = silo_loader.__name__
+    def on_pre_optimizer_step(
+        self, *_: Any, train_dataloader: Any = None, optimizer: Any = None, **others: Any
+    ) -> None:
+        """Keeps a step whose rows are all skipped from changing the model, as momentum would."""
+        if isinstance(train_dataloader, TrainingBatches) and train_dataloader.is_step_empty:
+            optimizer.zero_grad(set_to_none=True)
 
 
 class TrainingBatches:
@@ -42,7 +47,8 @@ class TrainingBatches:
     def __init__(self, batches: DataLoader, trainer: Any) -> None:
         self.loader, self.dataset = batches.loader, batches.loader.data
         self._batches, self._trainer, self._stream = batches, trainer, self._all_epochs()
-        self._is_trainers_turn = False
+        self._is_trainers_turn = self.is_step_empty = self.has_begun = False
+        self.loader._fills_skipped_steps = True
         epochs = trainer.args.num_train_epochs if trainer.args.max_steps <= 0 else 1
         steps = [self._steps_of(epoch) for epoch in reversed(range(math.ceil(epochs) or 1))]
         if not all(steps):
@@ -73,8 +79,17 @@ class TrainingBatches:
         # By the time of the first batch, the Trainer has loaded its checkpoint.
         if self._trainer.is_in_train and self._trainer.state.global_step:
             self._restore(self._trainer.state.stateful_callbacks.get(STATE_KEY))
+        self.has_begun = True
+        for rows, steps in self._trainer._skips:
+            self.skip(rows, steps)
         while True:
             yield from self._batches
+
+    def skip(self, rows: set[int], steps: list[range]) -> None:
+        """Takes the steps as the log counts them, from 1."""
+        self.loader.skip(rows)
+        for own in steps:
+            self.loader.skip(steps=range(own.start - 1, own.stop - 1))
 
     def _restore(self, saved: dict[str, Any] | None) -> None:
         try:

@@ -16,7 +16,7 @@ def records_of(data):
 
 def test_rows_are_read_only_views_and_pickles_are_small(datasets):
     data = datasets["text"]
-    assert not data[0]["input_ids"].flags.writeable and len(pickle.dumps(data)) < 2000
+    assert not data[0]["input_ids"].flags.writeable and len(pickle.dumps(data)) < 2500
     view = data.select([5, -1, 5]).select([1, 2])
     assert column(pickle.loads(pickle.dumps(view))) == [column(data)[-1], column(data)[5]] and view.origin(
         1

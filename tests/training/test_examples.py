@@ -70,3 +70,10 @@ def test_mining_in_rounds_ranks_better_in_the_end(run, tmp_path):
     printed = run("mined_negatives", str(beir_folder(made, tmp_path / "beir")), "run.txt")
     before, _, after = map(float, re.findall(r"nDCG@10 ([\d.]+)", printed))
     assert after > before
+
+
+def test_a_spike_leads_to_its_document_which_is_then_skipped(run):
+    printed = run("loss_spike")
+    with_it, without = map(float, re.findall(r"has the loss ([\d.]+\d)", printed))
+    assert "record 150:" in printed and without < with_it / 2
+    assert re.findall(r"lost the rows (.*), and gained \[\]", printed) == ["[]", "[150]", "[]"]

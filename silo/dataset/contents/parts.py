@@ -74,15 +74,20 @@ class PartReader:
         return [name for name in (self.part.column, self.types, turns, SIDES.name if self.has_sides else None) if name]
 
     def read(self, records: Records) -> PartIds:
+        texts, offsets = self.read_by_row(records)
+        if offsets is not None:
+            return PartIds(texts, offsets[records.bounds])
+        return PartIds(Ragged(texts.values, texts.offsets[records.bounds]), np.arange(records.size + 1))
+
+    def read_by_row(self, records: Records) -> tuple[Ragged, Array | None]:
+        """Gives the texts and the index of each row's first, or None if each row has a stretch of its record's one."""
         segments, offsets = self._stored(records)
         texts = without(self.added_ids, join([segments], np.uint32))
         if len(self.prefix):
             texts = join([texts.segments().skip(texts.segments().shared_starts(self.prefix))], np.uint32)
-        if offsets is not None:
-            return PartIds(texts, offsets[records.bounds])
-        if records.has_windows:
+        if offsets is None and records.has_windows:
             texts = self._without_repeats(texts, records)
-        return PartIds(Ragged(texts.values, texts.offsets[records.bounds]), np.arange(records.size + 1))
+        return texts, offsets
 
     def _stored(self, records: Records) -> tuple[Segments, Array | None]:
         """Gives the part's texts as they are stored, and the index of each row's first text.

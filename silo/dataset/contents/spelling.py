@@ -9,7 +9,6 @@ from silo import text_loops
 from silo.arrays import Ragged, offsets_of
 from silo.dataset.view import View
 from silo.encode.config import TokenizerConfig, read_config
-from silo.format.health import stored_tokenizer
 from silo.schema import TokenizerFacts
 from silo.texts import Texts
 
@@ -19,9 +18,13 @@ _BYTE_OF_CHARACTER = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), 2
 """Maps the characters from U+0100 on to the bytes that do not print, which byte-level BPE spells with them."""
 
 
-def pieces_of(view: View, facts: TokenizerFacts) -> Ragged:
-    """Gives the bytes of each id. A special or unknown token is a space, and so is the mark at a word's start."""
-    path = stored_tokenizer(view.stores[0].path, view.manifest, view.manifest.tokenizers.index(facts))
+def pieces_of(view: View, facts: TokenizerFacts, *, as_words: bool = True) -> Ragged:
+    """Gives the bytes of each id. The mark at a word's start is a space.
+
+    `as_words` sets added tokens off with spaces, and makes a special or unknown one a space and not U+FFFD.
+    """
+    gap = b" " if as_words else "\ufffd".encode()
+    path = view.tokenizer_file(view.manifest.tokenizers.index(facts))
     config = read_config(facts.name, path.read_bytes())
     own = config.pieces()
     config.renumber_added(own.get, len(own))
@@ -31,10 +34,10 @@ def pieces_of(view: View, facts: TokenizerFacts) -> Ragged:
         pieces[number] = spelling(piece)
     for token in config.added_tokens:
         if token.id < len(pieces):
-            pieces[token.id] = b" " if token.special else f" {token.content} ".encode()
+            pieces[token.id] = gap if token.special else (f" {token.content} " if as_words else token.content).encode()
     for special in (*facts.control_ids, facts.special_ids["unk"]):
         if special is not None:
-            pieces[special] = b" "
+            pieces[special] = gap
     return Ragged(np.frombuffer(b"".join(pieces), np.uint8), offsets_of(list(map(len, pieces))))
 
 

@@ -70,6 +70,9 @@ class Block:
     def __len__(self) -> int:
         return int(self._batch.num_rows)
 
+    def __contains__(self, column: str) -> bool:
+        return column in self._batch.schema.names
+
     def ragged(self, column: str) -> Ragged:
         values, offsets = self.lists[column]
         return Ragged(values, np.asarray(offsets))

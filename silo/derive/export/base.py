@@ -23,7 +23,8 @@ class Exported(NamedTuple):
     stem: str
     """The last part of the output's name."""
     parts: list[list[View]]
-    """For each part of a mix, a view for each pass over it."""
+    """For each part of a mix, a view for each pass over it. With phases, the parts come once for each."""
+    phases: int
 
     @property
     def views(self) -> list[View]:

@@ -22,7 +22,7 @@ class Flat(ExportFormat):
     def __init__(self, exported: Exported) -> None:
         view = exported.views[0]
         eos = None if exported.request.no_eos else end_token(view, f"pass {flag('no_eos', True)}")
-        self._stream = Stream(exported.parts, eos, exported.request.seed)
+        self._stream = Stream(exported.parts, exported.phases, eos, exported.request.seed)
         self._stem, self._units = exported.stem, self._stream.divided(exported.piece_count())
         self._dtype: str = view.manifest.tokenizers[0].dtype
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any, Literal
 
 from silo.derive.job import Derive
-from silo.options import option
+from silo.options import Positive, option
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class Export(Derive):
     no_eos: bool = option(False, "Do not end each document with the end-of-text token.")
     no_masks: bool = option(False, "Write chats in a format without masks, so that all their tokens are trained.")
     seed: int = option(0, "Orders the records of a mix, and chooses those of a part that is not written whole.")
+    phase: Positive | None = option(
+        None, "Write only this phase of a mix, counted from 1.", unset="all, in their order"
+    )
     transform: Any = option(
         None, "For jsonl: the transform that the data was prepared with.", metavar="MODULE:FUNCTION"
     )

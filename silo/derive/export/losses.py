@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from silo.dataset.mix import Mix
+from silo.dataset.mixes.mix import Mix
 from silo.dataset.view import View
 from silo.derive.export.job import Export
 from silo.errors import OptionError
@@ -34,6 +34,11 @@ def refuse(request: Export, view: View) -> None:
 def warnings(request: Export, view: View) -> Iterator[str]:
     if isinstance(request.data, Mix):
         yield from _of_repeats(request.data, request.to)
+    if len(request.data._phase_ids) > 1 and request.phase is None:
+        yield (
+            "the phases follow each other in the export, but Megatron, nanoGPT and most trainers shuffle what they "
+            f"read. For those, export each on its own, with {flag('phase', 1)} and so on."
+        )
     if request.to not in _WHOLE_ROWS and not view.schema.names("mask") and (others := view.columns[1:]):
         problem = f"{request.to} holds only ids, so it loses the labels and other columns: {listing(others)}"
         yield f"{problem}. {flag('to', 'parquet')} keeps every column."

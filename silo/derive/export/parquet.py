@@ -36,7 +36,7 @@ class Parquet(ExportFormat):
         view, self._stem = exported.views[0], exported.stem
         has_eos = is_plain_text(view) and not exported.request.no_eos
         eos = end_token(view, f"pass {flag('no_eos', True)}") if has_eos else None
-        self._stream = Stream(exported.parts, eos, exported.request.seed)
+        self._stream = Stream(exported.parts, exported.phases, eos, exported.request.seed)
         self._is_one_file = self._stem.endswith(".parquet")
         self._units = self._stream.divided(1 if self._is_one_file else exported.piece_count())
 

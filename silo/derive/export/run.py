@@ -1,19 +1,21 @@
 """The work of an export: workers write its pieces, and those are joined into its files."""
 
+import os
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import msgspec
 
 from silo.dataset.dataset import Dataset
+from silo.dataset.mixes.stored import open_data
 from silo.dataset.randomness import key_of
 from silo.derive.export import losses
 from silo.derive.export.base import Exported, ExportFormat
 from silo.derive.export.job import Export
-from silo.derive.source import demands_of, is_same_request, provenance_of, step_differences, step_of, views_of
+from silo.derive.source import demands_of, is_same_request, provenance_of, step_differences, step_of
 from silo.engine.attempts import Span
 from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
@@ -28,7 +30,7 @@ from silo.format.manifest import Step
 from silo.output.choose import claim_output
 from silo.output.exported_files import ExportedFiles, new_file
 from silo.output.own_files import refuse_if_read
-from silo.phrases import counted, size_text
+from silo.phrases import bad_option, counted, size_text
 from silo.report.progress import Reporter
 
 FORMATS = {
@@ -40,15 +42,28 @@ FORMATS = {
 
 
 def export(request: Export, reporter: Reporter, host: Host) -> Outcome:
-    is_opened = isinstance(request.data, Dataset)
-    parts = request.data._drawn(request.seed) if is_opened else [list(views_of(request.data).values())]
-    exported = Exported(request, folder_at(request.out).name, parts)
+    if isinstance(request.data, str | os.PathLike):
+        request = replace(request, data=open_data(request.data))
+    if not isinstance(request.data, Dataset):
+        raise bad_option("data", "a dataset or a mix, or its path", request.data)
+    exported = _drawn(request)
     if not any(map(len, exported.views)):
         raise OptionError("export: expected a dataset with rows, got an empty view")
-    losses.refuse(request, exported.views[0])
-    for warning in losses.warnings(request, exported.views[0]):
+    losses.refuse(request, request.data._view)
+    for warning in losses.warnings(request, request.data._view):
         reporter.warn(warning)
     return carry_out(request, _Exporting(exported), reporter, host)
+
+
+def _drawn(request: Export) -> Exported:
+    parts, stem = request.data._drawn(request.seed), folder_at(request.out).name
+    phases = len(request.data._phase_ids) or 1
+    if request.phase is None:
+        return Exported(request, stem, parts, phases)
+    if request.phase > phases:
+        raise bad_option("phase", f"a number up to {phases}", request.phase)
+    each = len(parts) // phases
+    return Exported(request, stem, parts[(request.phase - 1) * each :][:each], 1)
 
 
 class _Exporting(Work, Target):
@@ -61,7 +76,8 @@ class _Exporting(Work, Target):
         self._format: ExportFormat = pkgutil.resolve_name(f"{__package__}.{FORMATS[request.to]}")(exported)
         self._names = self._format.names()
         seed = {"seed": request.seed} if request.seed and getattr(request.data, "_part_names", None) else {}
-        self._step = step_of(request, {"to": request.to, "no_eos": request.no_eos} | seed, self._views)
+        phases = {"phases": exported.phases} if exported.phases > 1 else {}
+        self._step = step_of(request, {"to": request.to, "no_eos": request.no_eos} | seed | phases, self._views)
         is_folder = "/" in self._names[0]
         manifests = [store.manifest for view in set(self._views) for store in view.stores]
         for path in [*([self.path] if is_folder else []), *(self.path.parent / name for name in self._names)]:

@@ -9,7 +9,7 @@ import numpy as np
 from silo.arrays import Array, Ragged, Segments, join, offsets_of, rank_in_group
 from silo.dataset.contents.parts import PartReader, shared_length
 from silo.dataset.documents import DocumentReader, Documents, with_column
-from silo.dataset.interleaving import Interleaving
+from silo.dataset.interleaving import InPhases
 from silo.dataset.randomness import key_of
 from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
@@ -18,16 +18,16 @@ from silo.dataset.view import View
 class Stream:
     """It comes in slabs of a few thousand documents, and any range of those can be read on its own."""
 
-    def __init__(self, parts: list[list[View]], eos: int | None, seed: int) -> None:
-        """`parts` has for each part of a mix a view for each pass over it."""
-        self.parts, self.eos, self._seed = parts, eos, seed
+    def __init__(self, parts: list[list[View]], phases: int, eos: int | None, seed: int) -> None:
+        """`parts` has for each phase and each part of a mix a view for each pass over it."""
+        self.parts, self._phases, self.eos, self._seed = parts, phases, eos, seed
         self.views = list(dict.fromkeys(chain.from_iterable(parts)))
         self._readers = {view: DocumentReader(view) for view in self.views}
         counts = [sum(self._readers[view].count for view in passes) for passes in parts]
-        self._turns = Interleaving(counts, key_of("export", seed))
+        self._turns = InPhases(counts, phases, key_of("export", seed))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stream, (self.parts, self.eos, self._seed)
+        return Stream, (self.parts, self._phases, self.eos, self._seed)
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -64,7 +64,7 @@ class Stream:
             return
         readers = list(map(_Reader, parts))
         for slab in slabs:
-            waiting = self._turns.slab(slab)[0]
+            waiting = self._turns.sources(slab)
             while len(waiting):
                 count = _as_many_as_are_read(waiting, readers)
                 yield _dealt(waiting[:count], readers)

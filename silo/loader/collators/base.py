@@ -11,13 +11,16 @@ import numpy as np
 from silo.arrays import Array, trained_counts
 from silo.dataset.fetched import Fetched
 from silo.dataset.order import Order
+from silo.dataset.shards.reader import Block
 from silo.dataset.view import Figure, View, figure_of
 from silo.errors import DatasetError, OptionError
+from silo.format.manifest import Shard
 from silo.loader.blocks import Blocks
 from silo.loader.epochs import Epoch, Selection
+from silo.loader.joiner import Joiner
 from silo.loader.lines import Claims
 from silo.options import Options, Positive
-from silo.phrases import flag
+from silo.phrases import bad_option, flag
 from silo.schema import NO_LABEL
 
 Arrays = dict[str, Any]
@@ -38,6 +41,15 @@ class Collator(Options, ABC):
         if column not in (*view.columns, *view.schema.passage_lists):
             task, columns = view.manifest.provenance.recipe.task, ", ".join(view.columns)
             raise OptionError(f"{type(self).__name__} needs {what}, but the {task} data has the columns {columns}")
+
+    def _require_multiple(self, pack: int | None, multiple: int) -> None:
+        if pack and pack % multiple:
+            raise bad_option(type(self).__name__, f"pack to be a multiple of pad_to_multiple_of={multiple}", pack)
+
+    def _require_texts(self, view: View) -> None:
+        self._require(view, "input_ids", "one sequence in each row")
+        if view.schema.names("type_ids", "mask"):
+            raise OptionError(f"{type(self).__name__} needs single texts here, and not pairs or chats")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +74,8 @@ class Collation(ABC):
     """A collator that is bound to one dataset. It measures the rows, and makes the arrays of their batches."""
 
     may_pad_left = labels_follow_ids = False
+    joiner: Joiner | None = None
+    """What joins its rows and cuts them into sequences, if anything does."""
 
     def __init__(self, view: View, multiple: int) -> None:
         self.view, self.multiple = view, multiple
@@ -101,9 +115,12 @@ class Collation(ABC):
 
     def own_epochs(self, options: BatchOptions) -> Callable[[Order, list[int]], Epoch] | None:
         """Gives a function that makes an epoch from its order and anchor, or None if each row is padded alone."""
-        return None
+        if self.joiner is None:
+            return None
+        joiner, sequences = self.joiner, sequences_in_a_batch(options, self.joiner.length, self.joiner.name)
+        return lambda order, _: joiner.epoch(order, sequences)
 
-    def target_count(self, selection: Selection) -> int:
+    def target_count(self, selection: Selection, key: int) -> int:
         return len(selection.rows) if self.row_targets is None else int(self.row_targets(selection.rows).sum())
 
     def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
@@ -137,7 +154,10 @@ class Collation(ABC):
         return figure_of(self.view.lengths(column))
 
     def trained(self, mask: str) -> Figure:
-        return figure_of(self.view.measure(f"trained in {mask}", lambda _, block: trained_counts(block.ragged(mask))))
+        def count(_: Shard, block: Block) -> Array:
+            return trained_counts(block.ragged(mask)) if mask in block else np.zeros(len(block), np.int64)
+
+        return figure_of(self.view.measure(f"trained in {mask}", count))
 
     def padded(self, length: Any) -> Any:
         return -(-np.maximum(1, length, dtype=np.int64) // self.multiple) * self.multiple
@@ -166,6 +186,16 @@ class Collation(ABC):
 
     def pad_types(self, fetched: Fetched) -> Arrays:
         return {name: pad(fetched.lists(name), 0, self.multiple)[0] for name in self._type_columns}
+
+
+def sequences_in_a_batch(options: BatchOptions, length: int, collator: str) -> int:
+    most = options.max_tokens
+    if options.whole_records or options.by_source or options.by_length:
+        others = "neither whole_records nor by_source nor by_length"
+        raise OptionError(f"{collator} chooses a batch's rows itself, so it goes with {others}")
+    if most and most < length:
+        raise OptionError(f"max_tokens={most} cannot hold one sequence of {collator}")
+    return min(options.batch_size or 2**31, most // length if most else 2**31)
 
 
 def pad(rows: Sequence[Array], fill: int = NO_LABEL, multiple: int = 1) -> tuple[Array, Array]:

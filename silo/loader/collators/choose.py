@@ -13,17 +13,28 @@ from silo.dataset.view import Figure, View
 from silo.errors import DatasetError
 from silo.loader.collators.base import Arrays, Collation, Collator
 from silo.loader.collators.causal import Causal
+from silo.loader.collators.filling import FillInMiddle
+from silo.loader.collators.masked import Masked
+from silo.loader.collators.packed import Packed
 from silo.loader.collators.padded import Padded
 from silo.loader.collators.passages import Passages
 from silo.loader.collators.preferred import Preferred
-from silo.loader.collators.reranking import EachChoice
-from silo.loader.collators.words import WordLabels
+from silo.loader.collators.reranking import EachChoice, Reranking
+from silo.loader.collators.span_corruption import SpanCorruption
+from silo.loader.collators.words import TokenLabels, WordGrid, WordLabels
 from silo.loader.epochs import Selection
 from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
 
 _DEFAULTS = {kind.__name__: kind for kind in (Causal, EachChoice, Padded, Passages, Preferred, WordLabels)}
 """The default collators, by the name that a task gives and its datasets store."""
+
+
+def collator_named(identity: Mapping[str, Any]) -> Collator:
+    """Makes a collator again from what a state has of it. A user's function is not there, and is never called."""
+    others = (FillInMiddle, Masked, Packed, Reranking, SpanCorruption, TokenLabels, WordGrid)
+    kind = (_DEFAULTS | {kind.__name__: kind for kind in others}).get(identity["name"])
+    return kind(**{name: value for name, value in identity.items() if name != "name"}) if kind else Custom(dict)
 
 
 def choose_collator(collate: Any, view: View) -> Collator:

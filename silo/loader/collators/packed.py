@@ -12,8 +12,8 @@ from silo.dataset.order import Order
 from silo.dataset.view import View
 from silo.errors import DatasetError
 from silo.loader.best_fit import BestFitEpoch
-from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator
-from silo.loader.collators.causal import Causal, CausalRows, Pack, sequences_in_a_batch
+from silo.loader.collators.base import Arrays, BatchOptions, Collation, Collator, sequences_in_a_batch
+from silo.loader.collators.causal import Causal, CausalRows, Pack
 from silo.loader.epochs import Epoch, Selection
 from silo.options import option
 from silo.phrases import bad_option, counted, flag
@@ -47,7 +47,7 @@ class _Packed(CausalRows):
         super().__init__(view, multiple, options.unpacked())
         self._length, lengths = options.length, view.lengths("input_ids")
         if (most := int(lengths.max())) > self._length:
-            count = sum(int((self._stored(rows) > self._length).sum()) for rows in ranges(len(view)))
+            count = sum(int((self._endings.stored(rows) > self._length).sum()) for rows in ranges(len(view)))
             raise DatasetError(
                 f"Packed({self._length}) is too short for {counted(count, 'row')}. The longest is "
                 f"{view.name_row(int(lengths.argmax()))}, with {most:,} ids. Raise its length, or prepare the data "
@@ -56,17 +56,17 @@ class _Packed(CausalRows):
 
     def own_epochs(self, options: BatchOptions) -> Callable[[Order, list[int]], Epoch]:
         sequences = sequences_in_a_batch(options, self._length, f"Packed({self._length})")
-        return lambda order, anchor: BestFitEpoch(order, anchor, self._lengths, self._length, sequences)
+        return lambda order, anchor: BestFitEpoch(order, anchor, self._endings.lengths, self._length, sequences)
 
     def arrays(self, fetched: Fetched, selection: Selection, key: int, number: int) -> Arrays:
-        rows = self._rows(fetched)
+        rows = self._endings.rows(fetched)
         lengths = np.array(list(map(len, rows)))
         tokens, longest = int(lengths.sum()), int(lengths.max())
         rest = selection.cells - tokens
         ids = np.concatenate([*rows, np.full(rest, self._pad)], dtype=np.int64)
         is_trained = np.arange(selection.cells) < tokens
         if self._mask:
-            is_trained[:tokens] = np.concatenate(fetched.lists(self._mask))
+            is_trained[:tokens] = np.concatenate(self._masks(fetched, self._mask))
         is_trained[offsets_of(lengths)[:-1]] = False  # A row's first token does not follow from the one before it.
         # The padding is rows of its own, which stay within the model's positions.
         of_padding = np.diff([*range(0, rest, longest), rest])

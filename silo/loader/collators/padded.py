@@ -57,8 +57,10 @@ class _Padded(Collation):
         for column, name in self._keys.items():
             if column in self._columns and name != "labels":
                 arrays |= self.pad_ids(fetched.lists(column), column, name.removesuffix("input_ids"))
+            elif name == "labels":
+                arrays[name] = pad(fetched.lists(column), NO_LABEL, self.multiple)[0]
             else:
-                arrays[name] = pad(fetched.lists(column), NO_LABEL if name == "labels" else 0, self.multiple)[0]
+                arrays[name] = pad(self.view.masks(fetched, column), 0, self.multiple)[0]
         arrays |= self.pad_types(fetched)
         arrays |= {column.batch_name: fetched.values(column.name).astype(np.int64) for column in self._positions}
         if self._label_kind == "class":

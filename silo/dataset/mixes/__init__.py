@@ -1,0 +1,1 @@
+"""Several datasets as one: in fixed shares, in phases, and stored as a small file."""
