@@ -13,6 +13,7 @@ import click
 import silo
 from silo.cli.main import command
 from silo.dataset.model_outputs import ModelOutputs
+from silo.dataset.predictions.outputs import Wishes
 from silo.engine.options import RunOptions
 from silo.filters import FILTERS, filter_class
 from silo.format import counts
@@ -148,7 +149,7 @@ def public(name, thing):
         yield f"`{name}({', '.join(own)}, **options)`, with [these options](#{place})."
         yield without_options(thing.__doc__)
     else:
-        if thing not in (silo.Dataset, silo.Mix, silo.Batch):  # Users do not make these themselves.
+        if thing not in (silo.Dataset, silo.Mix, silo.Batch, silo.Processor):  # Users do not make these themselves.
             yield call(name, thing)
         yield described(name, without_options(thing.__doc__ or ""))
         if isinstance(thing, type) and issubclass(thing, Options):
@@ -181,6 +182,7 @@ def python():
     yield "## Python"
     for name in (name for name in things if name not in errors):
         yield from public(name, things[name])
+    yield from ("### Options of predictions", table(["option", "meaning", "default"], option_rows(Wishes)))
     yield from adapters()
     yield "### Errors and warnings"
     yield table(["class", "meaning"], ((f"`{name}`", described(name, each.__doc__)) for name, each in errors.items()))

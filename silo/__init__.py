@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from silo.loader.collators.span_corruption import SpanCorruption
     from silo.loader.collators.words import TokenLabels, WordGrid
     from silo.loader.loader import Loader
+    from silo.serving.processor import Processor, processor
     from silo.sources.read import read
     from silo.tasks.chat import Chat
     from silo.tasks.choices import Choices
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "prepare", "clean", "dedup", "split", "save", "export", "run", "open", "read", "mix", "grep",
+    "processor", "Processor",
     "Dataset", "Mix", "Drop", "Transform", "Text", "Pairs", "Parallel", "Words", "Retrieval",
     "QA", "Chat", "Preference", "Unpaired", "Prompts", "Choices", "Packed", "Reranking",
     "FillInMiddle", "SpanCorruption",
@@ -66,6 +68,7 @@ _HOMES = {
     "open": "dataset.mixes.stored",
     "Mix": "dataset.mixes.mix",
     "mix": "dataset.mixes.make",
+    **dict.fromkeys(("Processor", "processor"), "serving.processor"),
     "grep": "derive.grep",
     "FillInMiddle": "loader.collators.filling",
     "SpanCorruption": "loader.collators.span_corruption",

@@ -20,6 +20,8 @@ Role = Literal[
     "type_ids",
     "mask",
     "label",
+    "shares",
+    "weight",
     "word_label",
     "word_lengths",
     "words",
@@ -28,6 +30,8 @@ Role = Literal[
     "trace",
 ]
 """References are the numbers of rows in the dataset's corpus. Scores have a number for each passage of a list.
+
+Shares have a probability for each class of a soft label, and a weight says how much a row counts in the loss.
 
 A trace is no part of a row. Most serve to lead predictions back to the text.
 """
@@ -43,7 +47,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str | None = None
     """Of a label: class, multi, number or choice. Of a mask of what is trained: targets.
 
-    Of a trace: answers, turns, sides, target, record or relevant.
+    Of a trace: answers, turns, sides, target, text, record or relevant.
     """
     batch_name: str = ""
     """Its key in a default batch, if that is not its name. Of references: the name of their passages' ids."""
@@ -64,6 +68,9 @@ SIDES = Column("trace_sides", "trace", kind="sides")
 
 TARGET_TEXT = Column("trace_target", "trace", kind="target")
 """A target as its record has it. Its ids may be cut, and may have lost letters or their case."""
+WHOLE_TEXT = Column("trace_text", "trace", kind="text")
+"""The text that a sentence's words were taken from. Only its first row has it."""
+SHARES, WEIGHT = Column("label_shares", "shares"), Column("weight", "weight")
 WHOLE_RECORD = Column("trace_record", "trace", kind="record")
 """A record as the task saw it, in JSON. Only its first row has it."""
 RELEVANT = Column("trace_relevant", "trace", kind="relevant")
@@ -151,7 +158,7 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def outside_digest(self) -> list[str]:
         """The traces that say only where a row's parts are or came from. A row is the same with them and without."""
-        return self.traces("turns") + self.traces("sides") + self.traces("target") + self.traces("record")
+        return [name for kind in ("turns", "sides", "target", "text", "record") for name in self.traces(kind)]
 
     def parts_named(self, names: Sequence[str]) -> list[TextPart]:
         """Finds parts by their own names, or else by those of their fields."""
@@ -165,7 +172,8 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def label_kind(self) -> str | None:
-        return next((column.kind for column in self.columns if column.role == "label"), None)
+        """That of the column `label`. It is None if there is no label, or if there are several columns of them."""
+        return next((column.kind for column in self.columns if (column.name, column.role) == ("label", "label")), None)
 
 
 class FramePiece(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -80,6 +80,8 @@ def inspect(
 
     if dropped and html:
         raise click.UsageError("expected --dropped or --html, got both")
+    if rows and is_mix_file(folder_at(folder)):
+        raise click.UsageError("--rows shows a dataset's rows, so name one of the mix's parts")
     inspection = MixInspection(folder) if is_mix_file(folder_at(folder)) else Inspection(folder)
     if dropped:
         description, lines = inspection.dropped(dropped, _ROWS_SHOWN if rows is None else rows)

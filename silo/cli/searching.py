@@ -57,7 +57,7 @@ def batch(checkpoint: Path, step: int | None, rows: int, data: tuple[str, ...], 
     from silo.report.steps import describe_step, step_lines
 
     loader, taken = loader_of(checkpoint, data)
-    description = describe_step(loader, step or max(1, taken))
+    description = describe_step(loader, step or max(1, taken), taken)
     if as_json:
         click.echo(json.dumps(description))
     else:

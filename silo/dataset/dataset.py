@@ -123,7 +123,8 @@ class Dataset(ModelOutputs):
         if index not in self.column_names:
             raise KeyError(f"expected one of the columns {listing(self.column_names)}, got {excerpt(index)}")
         column, values = self._view.schema[index], self._view.column(index)
-        return np.array(values) if column.role == "position" or column.kind in ("class", "number", "choice") else values
+        is_number = column.role in ("position", "weight") or column.kind in ("class", "number", "choice")
+        return np.array(values) if is_number else values
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Exports the rows as an Arrow stream, for pyarrow, pandas and polars."""

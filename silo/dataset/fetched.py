@@ -69,6 +69,11 @@ class Fetched:
             return json.loads(b"[%s]" % b",".join(stored.tobytes() for stored in self.lists(column)))
         return [json.loads(block.python(column, row)) for block, row in self.places]
 
+    def are_present(self, column: str) -> list[bool]:
+        """Tells for each row whether a column of lists has one, which may be empty, and not null."""
+        rows = zip(self.lists(column), self.places, strict=True)
+        return [len(own) > 0 or block.python(column, row) is not None for own, (block, row) in rows]
+
     def values(self, column: str) -> Array:
         if self._direct:
             return self._direct.values(column)

@@ -10,9 +10,9 @@ from silo.dataset.arrow import Plain, as_lists, trained_labels
 from silo.dataset.shards.reader import ragged_of
 from silo.dataset.view import View
 from silo.phrases import bad_option, listing
-from silo.schema import NO_LABEL
+from silo.schema import NO_LABEL, SHARES, Column
 
-_AS_THEY_ARE = ("ids", "id_lists", "references", "scores", "position")
+_AS_THEY_ARE = ("ids", "id_lists", "references", "scores", "position", "weight")
 
 
 def tag_column(view: View, given: str | None = None) -> str | None:
@@ -53,7 +53,8 @@ class ForModels(Plain):
                     arrays[f"{side}labels"] = trained_labels(array, table[mask])
                     arrays |= {column.name: array}  # RewardTrainer knows a pair's ids by their own names.
             elif column.role == "label":
-                arrays["labels"] = self._label(array)
+                shares = ragged_of(table[SHARES.name]).values if SHARES in schema.columns else None
+                arrays["labels" if name == "label" else name] = self._label(column, array, shares)
             elif column.name == self._tags:
                 arrays["labels"] = self._on_pieces(ragged_of(array).values, table)
             elif column.role in _AS_THEY_ARE or (column.role == "type_ids" and self._uses_types):
@@ -67,12 +68,12 @@ class ForModels(Plain):
     def _uses_types(self) -> bool:
         return self.view.manifest.tokenizers[0].pair.has_types
 
-    def _label(self, array: Any) -> Any:
-        if (kind := self.view.schema.label_kind) != "multi":
+    def _label(self, column: Column, array: Any, shares: Array | None) -> Any:
+        if (kind := column.kind) != "multi":
             return array.fill_null(NO_LABEL).cast(pa.float32() if kind == "number" else pa.int64(), safe=False)
-        active, count = ragged_of(array), len(self.view.manifest.labels["label"])
+        active, count = ragged_of(array), len(self.view.manifest.labels[column.name])
         hot = np.zeros((len(active), count), np.float32)
-        hot[np.arange(len(active)).repeat(active.lengths), active.values] = 1
+        hot[np.arange(len(active)).repeat(active.lengths), active.values] = 1 if shares is None else shares
         hot[array.is_null().to_numpy(zero_copy_only=False)] = NO_LABEL
         return as_lists(Ragged(hot.ravel(), np.arange(len(hot) + 1) * count))
 

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from silo.arrays import Array
+from silo.dataset.predictions.outputs import Wishes, unwrapped
 from silo.dataset.view import View
 from silo.options import Positive, checked
 from silo.output.own_files import refuse_if_read
 
 PathName = str | os.PathLike[str]
+ClassOrder = Sequence[str] | Mapping[Any, Any]
+"""A list of classes, or a model's `id2label`."""
 
 
 class ModelOutputs:
@@ -26,53 +29,59 @@ class ModelOutputs:
         max_answer_length: int = 30,
         *,
         may_be_empty: bool | None = None,
+        null_threshold: float | None = None,
     ) -> dict[str | int, str]:
         """Gives the text of each question's best span, by its id. It takes a sequence of logits for each row.
 
         By default the answer may be "" if this data has unanswerable questions, or the data that it is `like` has.
+        It is "" if the logit for none is more than `null_threshold` above the best span's.
         """
         from silo.dataset.predictions.answers import best_answers
 
-        longest = checked("max_answer_length", max_answer_length, Positive)
-        return best_answers(self._of_one_store(), (start_logits, end_logits), longest, may_be_empty)
+        wishes = Wishes(max_answer_length=max_answer_length, may_be_empty=may_be_empty, null_threshold=null_threshold)
+        return best_answers(self._of_one_store(), (start_logits, end_logits), wishes)
 
     def score_answers(self, answers: Mapping[Any, str], *, transform: Any = None) -> dict[str, float]:
-        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as unanswered."""
+        """SQuAD's `exact_match` and `f1`, in percent. A question that was dropped counts as unanswered.
+
+        If only some questions have answers, it also gives both scores for the `answerable` and the `unanswerable`.
+        """
         from silo.dataset.predictions.answer_scores import score
 
         return score(self._of_one_store(), answers, transform)
 
     def predictions(
-        self,
-        outputs: Any,
-        *,
-        probabilities: bool = False,
-        threshold: float = 0.5,
-        labels: Sequence[str] | Mapping[Any, Any] | None = None,
-        transform: Any = None,
+        self, outputs: Any, *, labels: ClassOrder | None = None, transform: Any = None, **options: Any
     ) -> Iterator[dict[str, Any]]:
         """Yields each record's origin, kept fields, gold label and prediction, in the order of the inputs.
 
-        `outputs` has logits, ids or names for each row, or else `probabilities`. One of several labels needs the
-        probability `threshold`. `labels` has the model's classes, if it numbers them otherwise than the data does.
-        Records that were dropped or cut are read again as by `records`, which may need the `transform`.
+        `outputs` has logits, ids or names for each row. `labels` has the model's classes, if it numbers them otherwise
+        than the data does. Records that were dropped or cut are read again as by `records`, which may need the
+        `transform`. It takes [these options](#options-of-predictions).
         """
         from silo.dataset.predictions.records import classes_of, predictions
 
-        of_model = classes_of(self._of_one_store(), outputs, labels)
-        return predictions(self._view, outputs, of_model, threshold, probabilities, transform)
+        view, outputs = self._of_one_store(), unwrapped(outputs) if hasattr(outputs, "to_tuple") else outputs
+        return predictions(view, outputs, classes_of(view, outputs, labels), Wishes(**options), transform)
 
     def write_predictions(
         self, path: PathName, outputs: Any, *, format: str | None = None, overwrite: bool = False, **options: Any
     ) -> None:
-        """Writes `predictions`, with its options, as jsonl, csv or conll: by the suffix unless `format` is given.
+        """Writes `predictions`, with its options, as jsonl, csv, parquet or conll: by the suffix, or by `format`.
 
+        `outputs` may be a function from a batch to its outputs. It then gets rows of like length, as `batch_size`,
+        `max_tokens` and `collate` say. That takes little memory, and after a stop the same call goes on.
         It replaces earlier predictions, and any other file only with `overwrite`.
         """
-        from silo.dataset.predictions.files import write_predictions
+        from silo.dataset.predictions.files import Format, write_predictions
 
         refuse_if_read(Path(path), [self._view.manifest])
-        write_predictions(Path(path), self.predictions(outputs, **options), format, overwrite)
+        chosen = Format.of(Path(path), format)
+        if callable(outputs):
+            write = pkgutil.resolve_name("silo.inference.predictions:write_predictions")
+            write(self, Path(path), outputs, chosen, overwrite, **options)
+        else:
+            write_predictions(Path(path), self.predictions(outputs, **options), chosen, overwrite)
 
     def write_conllu(
         self,

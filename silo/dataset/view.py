@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from silo.format.manifest import Manifest, Shard
 from silo.phrases import bad_option, counted, listing, warn
 from silo.schema import NO_LABEL, Column, Schema, TokenizerFacts
 
+Made = TypeVar("Made")
 Measure = Callable[[Shard, Block], Array]
 Figure = Callable[[Array], Array]
 """A function that takes the numbers of some rows, and gives an int64 for each."""
@@ -52,6 +53,7 @@ class View:
         self._record_starts = offsets_of([store.record_count for store in stores])
         self._starts = np.stack([self._store_starts, self._record_starts])
         self._measures: dict[str, Array] = {}
+        self._tools: dict[str, Any] = {}
 
     @classmethod
     def joined(cls, views: list["View"]) -> "View":
@@ -142,10 +144,17 @@ class View:
         return known if known and names[: len(known)] == known else names
 
     def tokenizer(self, column: str) -> TokenizerFacts:
-        return self.manifest.tokenizers[-1 if self.schema[column].tokenizer else 0]
+        is_second = self.schema[column].tokenizer or column == "target_ids"  # Sources alone lack that column.
+        return self.manifest.tokenizers[-1 if is_second else 0]
 
     def tokenizer_file(self, number: int = 0) -> Folder:
         return stored_tokenizer(self._lead.path, self.manifest, number)
+
+    def tool(self, name: str, make: Callable[[], Made]) -> Made:
+        """Gives something that takes long to make of its tokenizers, and keeps it under `name`."""
+        if name not in self._tools:
+            self._tools[name] = make()
+        return self._tools[name]
 
     def stored_rows(self, rows: Array) -> Array:
         return rows if self.index is None else self.index[rows]
@@ -191,8 +200,12 @@ class View:
         stored = [column.name for column in self.schema.columns if column.role != "trace"]
         return list(dict.fromkeys(stored + self.schema.passage_lists))
 
+    def value(self, index: int, name: str) -> Any:
+        """Gives one value of what `row` gives."""
+        return self._value(self.fetch(np.array([index])), name)
+
     def column(self, name: str) -> list[Any]:
-        return [self._value(self.fetch(np.array([row])), name) for row in range(len(self))]
+        return [self.value(row, name) for row in range(len(self))]
 
     def _value(self, one: Fetched, name: str) -> Any:
         if self.schema[name].role == "mask":
@@ -366,7 +379,7 @@ def _stored_value(one: Fetched, column: Column) -> Any:
         return [passages[number] for number in range(start, stop)]
     if column.role in ("words", "kept"):
         return block.python(name, at) if column.role == "words" else json.loads(block.python(name, at))
-    if column.role == "position" or (column.role == "label" and column.kind != "multi"):
+    if column.role in ("position", "weight") or (column.role == "label" and column.kind != "multi"):
         return float(NO_LABEL) if math.isnan(label := block.values[name][at].item()) else label
     if column.role == "label" and block.python(name, at) is None:
         return np.array([NO_LABEL], np.int32)

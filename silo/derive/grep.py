@@ -43,7 +43,8 @@ def grep(
 ) -> dict[str, Any]:
     """Finds the records of a dataset or a mix that have `text`. Gives their `count`, and the first `limit` `matches`.
 
-    Each match has its `row`, its `origin` and an `excerpt`. What the tokenizer does not keep, such as case, is ignored.
+    Each has the `row` of its first match, its `origin`, an `excerpt`, and all the record's `rows`. What the tokenizer
+    does not keep, such as case, is ignored.
     """
     with Search(data, text, limit, RunOptions(memory=memory, workers=workers), Reporter(), Host([])) as search:
         return {"count": search.count, "matches": list(search.matches())}
@@ -60,7 +61,7 @@ class Search(contextlib.ExitStack):
         if not isinstance(data, Dataset):
             raise bad_option("data", "a dataset or a mix, or its path", data)
         if not isinstance(text, str) or not text.strip():
-            raise OptionError(f"grep: expected some text to look for, got {excerpt(text)}")
+            raise OptionError(f"grep: expected some text to look for, and not only white space, got {excerpt(text)}")
         self._limit = NO_LIMIT if limit is None else checked("limit", limit, Count)
         self._searched = list(_searched(data))
         self._results: dict[tuple[int, int], _Result] = {}
@@ -84,8 +85,9 @@ class Search(contextlib.ExitStack):
         for at, (name, view, first_row) in enumerate(self._searched):
             for key in sorted(key for key in self._results if key[0] == at):
                 with _file_of(self._folder, key).open("rb") as lines:
-                    for row, origin, around in map(msgspec.json.decode, lines):
+                    for row, start, stop, origin, around in map(msgspec.json.decode, lines):
                         match = {"row": first_row + row, "origin": [*view.stores[0].origin(origin)], "excerpt": around}
+                        match["rows"] = list(range(first_row + start, first_row + stop))
                         yield match | ({"part": name} if name else {})
                 first_row += self._results[key].rows
 
@@ -171,7 +173,8 @@ class Searcher:
                 found = {record: hit for needle in needles[::-1] for record, hit in _hits(needle, records)}
                 for record in sorted(found)[: max(0, self._stage.limit - count)]:
                     row, around = found[record]
-                    line = rows + row, int(records.rows.origins[row]), around.decode(errors="ignore").strip()
+                    own = (rows + records.bounds[record : record + 2]).tolist()
+                    line = rows + row, *own, int(records.rows.origins[row]), around.decode(errors="ignore").strip()
                     file.write(msgspec.json.encode(line) + b"\n")
                 rows, count = rows + len(records.rows.records), count + len(found)
         return key, _Result(rows, count)

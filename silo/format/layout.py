@@ -12,6 +12,8 @@ LISTS_OF_RECORDS = (REJECTED, REMOVED, DUPLICATES, CONFLICTS)
 TOKENIZER_FILES = ("tokenizer.json", "second-tokenizer.json")
 CORPUS = "corpus"
 """The folder of the dataset that has the passages, if rows only refer to them."""
+PREPARATION = "preparation"
+"""In a saved model's folder, a dataset without rows that says how the training data was prepared."""
 WORK_FOLDER = ".silo"
 LOCK = f"{WORK_FOLDER}/lock"
 STATISTICS = f"{WORK_FOLDER}/statistics.jsonl"

@@ -12,7 +12,7 @@ from silo.files import hub
 from silo.files.paged import Page
 from silo.files.paths import Folder, file_lines, folder_at, names_in
 from silo.format import lists, upgrade
-from silo.format.layout import MANIFEST, SLICES, WORK_FOLDER, is_inside, retired_name
+from silo.format.layout import MANIFEST, PREPARATION, SLICES, WORK_FOLDER, is_inside, retired_name
 from silo.format.manifest import FORMAT_VERSION, RERUN, Manifest
 from silo.format.mix_file import is_mix_file
 from silo.phrases import flag, listing
@@ -67,6 +67,11 @@ def is_dataset(name: str) -> bool:
         return False
     folder = folder_at(name)
     return (folder / MANIFEST).is_file() or (folder / WORK_FOLDER).is_dir()
+
+
+def preparation_in(folder: Folder) -> Folder:
+    """Gives the folder whose manifest says how a dataset, or the training data of a saved model, was prepared."""
+    return folder / PREPARATION if (folder / PREPARATION / MANIFEST).is_file() else folder
 
 
 def read_manifest(folder: Folder, *, with_lists: bool = False, name: str = MANIFEST) -> Manifest:

@@ -20,10 +20,12 @@ _OF_ALL_TASKS = {"no_special_tokens": False, "store_records": False}
 _OF_RAW_TEXT = _OF_ALL_TASKS | {"prefix": "", "min_length": None}
 _OF_CHATS: dict[str, Any] = _OF_ALL_TASKS | {"plain": None, "fields": None, "leave_out": []}
 _ABSENT_FROM_TASKS: dict[str, dict[str, Any]] = {
-    "text": _OF_RAW_TEXT | {"missing_labels": None},
-    "pairs": _OF_RAW_TEXT | {"missing_labels": None},
-    "parallel": _OF_RAW_TEXT | dict.fromkeys(("max_target_length", "source_lang", "target_lang", "language_last")),
-    "words": _OF_ALL_TASKS | {"offsets": None},
+    "text": _OF_RAW_TEXT | {"missing_labels": None, "weight": None},
+    "pairs": _OF_RAW_TEXT | {"missing_labels": None, "weight": None},
+    "parallel": _OF_RAW_TEXT
+    | dict.fromkeys(("max_target_length", "source_lang", "target_lang", "language_last"))
+    | {"sources_only": False},
+    "words": _OF_ALL_TASKS | {"offsets": None, "own_tokens": True},
     "retrieval": _OF_RAW_TEXT
     | dict.fromkeys(("fields", "query_prefix", "passage_prefix"))
     | dict.fromkeys(("corpus", "qrels", "triples", "run", "ranks", "scores", "min_grade")),
@@ -82,6 +84,7 @@ def complete_manifest(manifest: Manifest, content: bytes) -> None:
 def as_asked_today(recipe: Settings) -> Settings:
     """Gives what the command that made a dataset of version 1 or 2 asks for now, since some defaults have changed."""
     options = recipe.options | ({"plain": False} if recipe.chat else {})
+    options |= {"own_tokens": False} if "own_tokens" in options else {}
     options["specials_as_tokens"] = options["specials_as_tokens"] and options["no_special_tokens"]
     return msgspec.structs.replace(recipe, options=options)
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,12 @@ class _Progress(msgspec.Struct):
     """Of the file, after those pools."""
 
 
-def batcher_for(data: Dataset, collate: Collator, batch_size: int | None, max_tokens: int | None) -> Batcher:
+def batcher_for(
+    data: Dataset, collate: Collator, batch_size: int | None, max_tokens: int | None, padding_side: str = "right"
+) -> Batcher:
     """Gives batches that have whole records of like length. Each pool of them covers the next stretch of the data."""
     sizes: dict[str, Any] = {"batch_size": batch_size or (None if max_tokens else _USUAL_BATCH_SIZE)}
-    sizes["max_tokens"] = max_tokens
+    sizes |= {"max_tokens": max_tokens, "padding_side": padding_side}
     return Batcher(data, BatchOptions(collate=collate, shuffle=False, by_length=True, whole_records=True, **sizes))
 
 
@@ -55,7 +58,7 @@ class Pass(contextlib.ExitStack):
         self._batcher, self._model, self._path, self._kind = batcher, model, path, kind
         epoch = batcher.epoch(0, [0, 0], Steps())
         assert isinstance(epoch, PooledEpoch)
-        self._epoch = epoch
+        self._epoch, self.pools_done = epoch, 0
         refuse_if_read(path, [store.manifest for store in batcher.data._view.stores])
         if path.exists() and not path.is_file():
             raise OutputError(f"{path}: expected a file, since the work must be able to go on in it after a stop.")
@@ -65,17 +68,23 @@ class Pass(contextlib.ExitStack):
             self.enter_context(lock.exclusive(self.folder / "lock", self._tell_of_wait))
             self.file = self.enter_context(open(os.open(self.folder / "output", os.O_RDWR | os.O_CREAT, 0o666), "r+b"))  # noqa: SIM115
 
+    @cached_property
+    def first(self) -> tuple[Batch, Any]:
+        """The first batch, and the model's outputs for it."""
+        batch = self._batch(self._epoch.batches_of(0)[0])
+        return batch, self._model(batch)
+
     def pools(self, request: str) -> Iterator[Iterator[tuple[Batch, Any]]]:
         """Yields for each pool that is left its batches with the model's outputs.
 
         A pool counts as done once the next is asked for. `request` has all the options that decide the file.
         """
-        first = self._epoch.batches_of(0)[0]
-        outputs = self._model(self._batch(first))
+        outputs = self.first[1]
         request = f"{self._batcher.data._view.fingerprint} {self._batcher.options} {request}"
         progress = self._progress(_Progress(request, _probe(outputs).tolist()))
         self.file.truncate(self.file.seek(progress.size))
         while selections := self._epoch.batches_of(progress.pools):
+            self.pools_done = progress.pools
             batches = enumerate(prefetched(map(self._batch, selections)))
             yield ((batch, self._model(batch) if progress.pools or at else outputs) for at, batch in batches)
             with durable.writing(self._path):
@@ -83,6 +92,7 @@ class Pass(contextlib.ExitStack):
                 self.file.flush()
                 os.fsync(self.file.fileno())
                 durable.write_atomically(self.folder / "progress", [msgspec.json.encode(progress)], self.folder)
+        self.pools_done = progress.pools
 
     def finish(self, finished: Path | None = None) -> None:
         """Puts the file in its place, or else a `finished` one that was made of it."""

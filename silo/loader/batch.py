@@ -1,6 +1,10 @@
 """A batch: a dict of what a model takes, with the rest as attributes."""
 
+import contextlib
 import copy
+import functools
+import importlib
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +31,8 @@ class Batch(dict[str, Any]):
     """The terms of its mean loss: tokens, words or rows."""
     has_targets: bool
     """False if no row has a label. The batch then has weight 0 and one made-up label, so that its loss is not NaN."""
+    row_weights: Array | None = None
+    """If the data has weights, that of each row. The batch's mean loss is then to be weighted by them."""
     documents: Array | None = None
     """For packed or joined rows, the number of each token's document in its sequence; -1 in the padding."""
     passages: Array | None = None
@@ -39,6 +45,14 @@ class Batch(dict[str, Any]):
     """The number of its step's first batch in the epoch."""
     _is_step_empty: bool = False
     """Whether all rows of its step are skipped."""
+
+    _requests: Any = None
+    """For a processor's batch, what its predictions need."""
+
+    def __init__(self, *arrays: Any, **named: Any) -> None:
+        super().__init__(*arrays, **named)
+        if "jax" in sys.modules:
+            _register_with_jax()
 
     def copy(self) -> "Batch":
         """Another batch with the same arrays and attributes."""
@@ -54,6 +68,8 @@ class Batch(dict[str, Any]):
         for name, value in self.items():
             if hasattr(value, "shape"):
                 moved[name] = torch.as_tensor(value).to(device, non_blocking=non_blocking)
+        if self.row_weights is not None:
+            moved.row_weights = torch.as_tensor(self.row_weights).to(device, non_blocking=non_blocking)
         return moved
 
     def sides(self) -> list[dict[str, Any]]:
@@ -92,3 +108,17 @@ class Batch(dict[str, Any]):
         flat = {name: array.reshape(-1, array.shape[-1]) for name, array in arrays.items()}
         starts = range(0, len(flat["input_ids"]), size)
         return [{name: array[start : start + size] for name, array in flat.items()} for start in starts]
+
+
+@functools.cache
+def _register_with_jax() -> None:
+    """Has JAX take a batch as it takes a dict. Its attributes would make every batch another type, so they stay out."""
+    tree_util = importlib.import_module("jax.tree_util")
+
+    def flattened(batch: Batch) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+        return [(tree_util.DictKey(name), batch[name]) for name in sorted(batch)], tuple(sorted(batch))
+
+    with contextlib.suppress(ValueError):  # Another thread was sooner.
+        tree_util.register_pytree_with_keys(
+            Batch, flattened, lambda names, arrays: Batch(zip(names, arrays, strict=True))
+        )

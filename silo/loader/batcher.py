@@ -1,5 +1,6 @@
 """From options to epochs, and from a planned batch to its arrays. It knows no position and no rank."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,11 +17,13 @@ from silo.dataset.view import Figure, figure_of
 from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.loader.blocks import BlockOrder
-from silo.loader.collators.base import BatchOptions
+from silo.loader.collators.base import BatchOptions, Collation
 from silo.loader.epochs import ChainedEpoch, Epoch, Selection, SlicedEpoch
+from silo.loader.fields import as_numbers, is_whole_in
 from silo.loader.grouped import GroupedEpoch, Grouping, Steps
 from silo.loader.lines import Claims
-from silo.phrases import counted, flag
+from silo.phrases import bad_option, counted, flag, listing
+from silo.schema import WEIGHT
 
 Overrides = tuple[tuple[str, Any], ...]
 """Options of the collator that hold for one epoch, in place of its own."""
@@ -41,7 +44,7 @@ class Planned(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, data: Dataset, options: BatchOptions) -> None:
+    def __init__(self, data: Dataset, options: BatchOptions, fields: Sequence[str] = ()) -> None:
         self.data, self.options, self._view = data, options, data._view
         view = self._view
         self._collation = options.collate.bind(view, options.pad_to_multiple_of)
@@ -57,17 +60,19 @@ class Batcher:
         is_grouped = not self._own_epochs and (options.max_tokens or options.by_length or kinds or claims)
         self._grouping = self._group(kinds, claims) if is_grouped else None
         self.target_count, self.joiner = self._collation.target_count, self._collation.joiner
+        self._weights = self._row_weights() if WEIGHT in view.schema.columns else None
+        self._fields = self._checked_fields(fields)
         self._schedule = self._schedule_of(data) if isinstance(data, PhasedMix) else None
         self._overridden: dict[Overrides, Batcher] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Batcher, (self.data, self.options)
+        return Batcher, (self.data, self.options, list(self._fields))
 
     def under(self, overrides: Overrides) -> "Batcher":
         """Gives the batcher whose collator has these options."""
         if overrides and overrides not in self._overridden:
             collate = replace(self.options.collate, **dict(overrides))
-            self._overridden[overrides] = Batcher(self.data, replace(self.options, collate=collate))
+            self._overridden[overrides] = Batcher(self.data, replace(self.options, collate=collate), list(self._fields))
         return self._overridden[overrides] if overrides else self
 
     @property
@@ -83,6 +88,28 @@ class Batcher:
         if self._schedule and (self.joiner or not self._own_epochs):  # Pools keep to the phases by themselves.
             return ChainedEpoch(order, lambda phase: epoch_of(phase, anchor), self.options.drop_last)
         return epoch_of(order, anchor)
+
+    def mass_of(self, selection: Selection, targets: int) -> float:
+        """Gives what a batch counts for in its step: its targets, each times its row's weight."""
+        if self._weights is None:
+            return targets
+        counts = self._collation.row_targets or np.ones_like
+        return float(self._weights[selection.rows].astype(np.float64) @ counts(selection.rows))
+
+    def _row_weights(self) -> Array:
+        if self._own_epochs or type(self._collation).target_count is not Collation.target_count:
+            remedy = f"Use a collator with a row in each sequence, or prepare the data without {flag('weight')}."
+            raise OptionError(f"{type(self.options.collate).__name__} cannot give each row its weight here. {remedy}")
+        return self._view.measure("weight", lambda _, block: block.values[WEIGHT.name])
+
+    def _checked_fields(self, fields: Sequence[str]) -> dict[str, bool]:
+        """Tells for each field whether its numbers are whole."""
+        kept = self._view.schema.names("kept")
+        for name in (name for name in fields if name not in kept):
+            raise bad_option("fields", f"some of the kept fields ({listing(kept)})", name)
+        if fields and self._own_epochs:
+            raise OptionError("Loader: fields have a value for each row, so they do not go with packing")
+        return {name: is_whole_in(self._view, name) for name in fields}
 
     def _order(self, epoch: int) -> Order:
         if self._schedule:
@@ -113,6 +140,10 @@ class Batcher:
                 setattr(batch, name, batch.pop(name))
         if batch.passages is not None:
             batch.queries = batch.pop("queries", None)
+        for name, is_whole in self._fields.items():
+            batch[name] = as_numbers(self._view, rows, name, fetched.kept(name), is_whole)
+        if self._weights is not None:
+            batch.row_weights = self._weights[rows]
         count = 0 if planned.is_filler else len(rows)
         batch._made_of, batch._step_start, batch._is_step_empty = rows, planned.step_start, planned.is_step_empty
         batch.rows, batch.records = rows[:count].copy(), fetched.records()[:count]

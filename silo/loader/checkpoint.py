@@ -24,16 +24,21 @@ def note_data(data: Dataset, checkpoint: Path) -> None:
     (checkpoint / DATA_FILE).write_bytes(stored.described(data, None, {}).encoded())
 
 
-def loader_of(checkpoint: Path, moved: Sequence[str]) -> tuple[Loader, int]:
-    """Gives the loader at a checkpoint's position, and the steps taken. `moved` has the new folders of any parts."""
+def state_in(checkpoint: Path) -> tuple[State, int]:
+    """Gives the loader's state in a checkpoint, and the steps taken."""
     try:
         of_trainer = json.loads((checkpoint / "trainer_state.json").read_bytes())
-        state = State.read(of_trainer["stateful_callbacks"][STATE_KEY])
+        return State.read(of_trainer["stateful_callbacks"][STATE_KEY]), int(of_trainer["global_step"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise DatasetError(
             f"{checkpoint}: expected a checkpoint of silo's Trainer, such as runs/checkpoint-500, whose "
             "trainer_state.json has the loader's position."
         ) from error
+
+
+def loader_of(checkpoint: Path, moved: Sequence[str]) -> tuple[Loader, int]:
+    """Gives the loader at a checkpoint's position, and the steps taken. `moved` has the new folders of any parts."""
+    state, taken = state_in(checkpoint)
     data, options = _data_of(checkpoint, moved), dict(state.options)
     collate: Collator = collator_named(options.pop("collate"))
     if blocks := options.pop("blocks"):
@@ -44,7 +49,7 @@ def loader_of(checkpoint: Path, moved: Sequence[str]) -> tuple[Loader, int]:
         state.data, state.phases = loader._data_id(), data._phase_ids[: len(state.phases)]
     state.options = loader._options()
     loader.load_state_dict(state.as_json())
-    return loader, int(of_trainer["global_step"])
+    return loader, taken
 
 
 def _data_of(checkpoint: Path, moved: Sequence[str]) -> Dataset:

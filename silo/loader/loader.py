@@ -1,7 +1,7 @@
 """The loader: one rank's share of each epoch, and its position in it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -25,7 +25,7 @@ from silo.loader.prefetch import prefetched
 from silo.loader.skips import Place, Skips, checked_rows, checked_steps
 from silo.loader.state import PHASED, STATE_VERSION, Position, State
 from silo.loader.timeline import Leg, Step, Timeline, step_at
-from silo.options import Count, Positive, checked, without_defaults
+from silo.options import Count, Names, Positive, checked, without_defaults
 from silo.phrases import excerpt, size_text, warn
 
 
@@ -54,6 +54,7 @@ class Loader:
         by_source: bool = False,
         by_length: bool = False,
         collate: Collator | Callable[..., Mapping[str, Any]] | None = None,
+        fields: Sequence[str] = (),
         prefetch: bool = True,
     ) -> None:
         if not isinstance(data, Dataset) or not len(data):
@@ -85,7 +86,7 @@ class Loader:
                 "larger batch use gradient caching, with one large batch and batch.chunks().",
                 stacklevel=2,
             )
-        self._batcher = Batcher(data, options)
+        self._batcher = Batcher(data, options, checked("fields", fields, Names))
         self._start: Position
         self._skips, self._fills_skipped_steps = Skips(), False
         self._asked_skips: tuple[tuple[set[int], list[range]], ...] = ()

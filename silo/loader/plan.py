@@ -55,7 +55,8 @@ class Plan:
     def _of_step(self, step: list[Selection], start: int, given: int, stand_in: Selection | None) -> Iterator[Planned]:
         count_targets, key = self.batcher.under(self.overrides).target_count, self.epoch.order.key
         targets = [count_targets(selection, key) if len(selection.kept) else -1 for selection in step]
-        total, is_empty = sum(max(0, own) for own in targets), max(targets) < 0
+        masses = [self.batcher.mass_of(*each) if each[1] > 0 else 0 for each in zip(step, targets, strict=True)]
+        total, is_empty = sum(masses), max(targets) < 0
         for turn in range(given, self.accumulate):
             at = turn * self.world_size + self.rank
             is_filler = at >= len(step) or targets[at] < 0
@@ -68,7 +69,7 @@ class Plan:
                 number=start + at,
                 targets=own,
                 is_filler=is_filler,
-                weight=0.0 if is_filler or not own else own * self.world_size / total,
+                weight=0.0 if is_filler or not masses[at] else masses[at] * self.world_size / total,
                 ends_step=turn == self.accumulate - 1,
                 overrides=self.overrides,
                 step_start=start,

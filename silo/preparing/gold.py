@@ -1,11 +1,15 @@
 """What predictions are compared with, read from the records themselves where the rows have lost it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from silo.arrays import Array
 from silo.dataset.predictions.coverage import Original
+from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.preparing.records import RecordsOfView, task_of
 from silo.preparing.reread import Rereader
@@ -30,7 +34,9 @@ class Gold:
             minus_one_is_missing=not any("-1" in names for names in view.manifest.labels.values()),
         )
         self._read = self._task.gold_reader(settled)
-        if isinstance(self._task, Labelled):
+        if isinstance(self._task, Labelled) and self._task.label_kind == "separate":
+            self._read = partial(_fields_of, self._task.label_fields)
+        elif isinstance(self._task, Labelled):
             self._read = partial(_label_of, RecordLabel(self._task, settled) if self._task.label else None)
 
     def of_rows(self) -> Iterator[Record | None]:
@@ -40,7 +46,7 @@ class Gold:
     def of_left_out(self) -> Iterator[Original]:
         """Yields the records that have something to compare with, and no row."""
         rereader, view = Rereader(self._view.stores[0], self._task, self._transform, for_dropped=True), self._view
-        for number, origin, record in rereader.all_but(view.all_records()):
+        for number, origin, record in rereader.all_but(_has_rows(view)):
             with contextlib.suppress(BadRecord):
                 if (gold := self._read(record)) is not None:
                     values = {name: gold.get(name, lookup(record, name)) for name in view.schema.names("kept")}
@@ -52,3 +58,15 @@ def _label_of(label: RecordLabel | None, record: Record) -> Record | None:
     """Reads a record's gold label. A record without a label is to be predicted only if such records were to be kept."""
     found = label.of(record) if label else None
     return None if found is None and label and label.is_needed else {"label": found}
+
+
+def _fields_of(fields: Sequence[str], record: Record) -> Record:
+    return {name: None if (value := lookup(record, name)) is MISSING else value for name in fields}
+
+
+def _has_rows(view: View) -> Array:
+    """Tells for each record of a dataset whether it has a row."""
+    found = np.zeros(view.record_count, bool)
+    for rows in tables(view, []):
+        found[rows.records] = True
+    return found

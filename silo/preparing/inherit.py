@@ -10,7 +10,7 @@ from silo.files.paths import folder_at, may_exist
 from silo.format.health import stored_tokenizer
 from silo.format.layout import CORPUS
 from silo.format.manifest import Manifest
-from silo.format.opening import read_manifest, require_ids
+from silo.format.opening import preparation_in, read_manifest, require_ids
 from silo.phrases import flag, listing
 from silo.preparing.intake import NO_FILTER
 from silo.preparing.request import Request
@@ -41,12 +41,12 @@ def choose(request: Request) -> Choices:
         task = request.task or task_class("text")()
         return Choices(task, _present(request.tokenizer, task.second_tokenizer), special, reading, {})
 
-    folder = folder_at(getattr(request.like, "path", request.like))
+    folder = preparation_in(folder_at(getattr(request.like, "path", request.like)))
     earlier = read_manifest(folder)
     require_ids(folder, earlier)
     recipe = earlier.provenance.recipe
     kind = type(request.task) if request.task else task_class(recipe.task)
-    if kind.name != recipe.task:
+    if kind.name != recipe.task and not (recipe.chat and "template" in kind.declared):
         problem = f"expected a dataset of the {kind.name} task, got one of {recipe.task}"
         raise OptionError(f"{flag('like', str(folder))}: {problem}")
     given = request.task.given() if request.task else {}

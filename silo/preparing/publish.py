@@ -148,6 +148,8 @@ def _too_little_kept(summary: Summary, max_bad_share: float) -> str | None:
             return f"expected at least one row, but {found}. To store them, pass {flag('keep_unlabelled', True)}."
         if summary.dropped.get("no_positive") and summary.queries_missing:
             return f"expected at least one row, but {found}. Check that the judgments use these questions' ids."
+        if summary.dropped.get("no_positive") and summary.queries_judged:
+            return f"expected at least one row, but {found}. Check their grades, and that {flag('scores')} has them."
         if summary.removed:
             return f"expected at least one row, but {found}. Check that the filters and the transform suit this text."
         return f"expected at least one row, but {found}. Check the input, its fields and the length options."

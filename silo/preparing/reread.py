@@ -57,13 +57,13 @@ class Rereader:
             self._inputs.check(number)
         return self._read(needed, numbers)
 
-    def all_but(self, numbers: Array) -> Iterator[tuple[int, int, Record]]:
+    def all_but(self, is_known: Array) -> Iterator[tuple[int, int, Record]]:
         """Yields the other records that the task saw, each with its number and that of its origin."""
         for number in self._inputs.numbers:
             self._inputs.check(number)
-        known = set(numbers.tolist())
-        for place, origin, record in self._made(self._inputs.numbers, lambda origin: origin not in known):
-            if isinstance(record, dict) and place not in known:
+        known = is_known.data
+        for place, origin, record in self._made(self._inputs.numbers, lambda origin: not known[origin]):
+            if isinstance(record, dict) and not known[place]:
                 yield place, origin, record
 
     def _read(self, inputs: list[int], numbers: Array) -> Iterator[Record]:

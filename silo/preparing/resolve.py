@@ -65,6 +65,7 @@ def resolve_request(request: Request, reporter: Reporter, choices: Choices | Non
 
     has_transform = trial is not None
     wanted = expectation(choices.task, has_transform=has_transform, may_lack_kept=choices.inherits_kept)
+    wanted = choices.task.without_targets(wanted) if choices.earlier else wanted
     wanted = with_fields(wanted, [kind.field for kind in filters])
     out, is_aligned = folder_at(request.out), choices.task.takes_two_files(has_transform)
     _refuse_to_read_the_output(request.inputs, out)

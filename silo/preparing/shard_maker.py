@@ -21,8 +21,7 @@ from silo.preparing.shard_stage import ShardStage
 from silo.preparing.span_feeder import SpanFeeder
 from silo.preparing.span_reader import Appetite
 from silo.resources.planner import TOKENIZER_CALL_BYTES
-from silo.tasks.base import RawText
-from silo.tasks.rows import RowMaker
+from silo.tasks.rows import RowMaker, encoder_options
 
 
 class ShardMaker:
@@ -68,12 +67,5 @@ class ShardMaker:
         return replace(order, stretches=[exact]) if exact else None
 
     def _encoders(self) -> list[Encoder]:
-        task = self.stage.settled.task
-        options: dict[str, Any] = {
-            "owns_process": self.memory.owns_process,
-            "checkpoint": self.memory.checkpoint,
-            "max_word_pieces": task.cap_in_texts,
-            "specials_as_text": not task.renders_specials,
-            "trims_frame": task.reads_specials and isinstance(task, RawText),
-        }
-        return [Encoder(*each, **options) for each in self.stage.tokenizers]
+        options: dict[str, Any] = {"owns_process": self.memory.owns_process, "checkpoint": self.memory.checkpoint}
+        return [Encoder(*each, **options | encoder_options(self.stage.settled.task)) for each in self.stage.tokenizers]

@@ -51,6 +51,8 @@ def _drawn(mix: Mix) -> Iterator[dict[str, dict[str, Any]]]:
 def mix_lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, part in description["parts"].items():
         yield name, f"{part['rows']:,} {part['task']} rows with {part['tokens']:,} tokens, in {part['path']}"
+    if description["is_exact"]:
+        yield "seed", "these are the rows of seed 0; under another, each share is as near to its weight"
     about, phases = "" if description["is_exact"] else "about ", description["phases"]
     for number, phase in enumerate(phases, 1):
         yield (

@@ -14,8 +14,8 @@ _RUN = 4
 _CHARACTERS_SHOWN = 300
 
 
-def describe_step(loader: Loader, step: int) -> dict[str, Any]:
-    """Describes a step that is counted from 1, as a Trainer's log counts them."""
+def describe_step(loader: Loader, step: int, taken: int) -> dict[str, Any]:
+    """Describes a step that is counted from 1, as a Trainer's log counts them. The checkpoint has `taken` so many."""
     found, data = loader._step(step - 1), loader.data
     names = data._part_names if isinstance(data, Mix) else []
     rows: list[dict[str, Any]] = []
@@ -23,6 +23,8 @@ def describe_step(loader: Loader, step: int) -> dict[str, Any]:
         values = data[row]
         texts = {name: values[name] for name in data._view.schema.names("ids")}
         texts = {name: ids[start:stop] for name, ids in texts.items()}
+        if not any(map(len, texts.values())):
+            continue  # The step has only the end-of-text token after this row.
         part = {"part": names[int(data._view.store_numbers(np.array([row]))[0])]} if names else {}
         rows.append(
             {"row": row, "origin": list(data.origin(row))}
@@ -32,7 +34,7 @@ def describe_step(loader: Loader, step: int) -> dict[str, Any]:
             | {"text": "\n".join(data.decode(ids, name) for name, ids in texts.items())}
         )
     rows.sort(key=lambda row: -row["repetition"] * np.log1p(row["tokens"]))
-    return {"step": step, "epoch": found.epoch, "rows": rows}
+    return {"step": step, "epoch": found.epoch, "is_taken": step <= taken, "rows": rows}
 
 
 def _stretches(loader: Loader, batches: list[Any]) -> Iterator[tuple[int, int, int]]:
@@ -57,6 +59,8 @@ def step_lines(description: dict[str, Any], most: int) -> Iterator[tuple[str, st
     rows = description["rows"]
     content = f"{counted(len(rows), 'row')} with {sum(row['tokens'] for row in rows):,} tokens" if rows else "skipped"
     yield f"step {description['step']}", f"{content}, in epoch {description['epoch']}"
+    if not description["is_taken"]:
+        yield "", "this checkpoint comes before that step, so these are the rows that the run would go on with"
     for row in rows[:most]:
         part = f" ({row['part']})" if "part" in row else ""
         stretch = f"{row['tokens']:,} tokens" + (f" from {row['start']:,} on" if row["start"] else "")

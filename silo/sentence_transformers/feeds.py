@@ -14,8 +14,9 @@ from silo.errors import DatasetError, OptionError
 from silo.loader.batch import Batch
 from silo.loader.collators.padded import Padded
 from silo.loader.collators.passages import Passages
-from silo.loader.collators.reranking import PairMaker
+from silo.loader.collators.reranking import PairMaker, Reranking
 from silo.phrases import counted, flag
+from silo.serving.saved import Serving
 from silo.torch import DataLoader
 from silo.transformers import checks
 from silo.transformers.feed import Feed
@@ -74,6 +75,10 @@ class _Feed(Feed):
             self._trainer.loader_options = {"by_source": True, "drop_last": True} | self._trainer.loader_options
         return super().for_training()
 
+    def _serving(self) -> Serving:
+        joins = self.takes_joined_pairs and self._has_passages
+        return Serving(collate=Reranking(max_length=self._trainer.model.max_seq_length).identity() if joins else None)
+
     def _of_passages(self, batch: Batch) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -97,6 +102,8 @@ class _Feed(Feed):
 
     def _check_labels(self, view: View) -> None:
         path, has_scores = view.stores[0].path, bool(view.schema.names("scores"))
+        if view.schema.names("weight"):
+            raise DatasetError(f"{path}: has weights, which these losses would ignore. Prepare it without them.")
         if not self._has_passages:
             label_counts = [store.manifest.preparation.unknown_labels for store in view.stores]
             if view.schema.label_kind and (view.options["keep_unlabelled"] or any(label_counts)):

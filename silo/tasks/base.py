@@ -12,9 +12,10 @@ from silo.encode.languages import Languages
 from silo.encode.spellings import Spellings
 from silo.errors import OptionError
 from silo.format.counts import Counts, Summary
+from silo.format.manifest import Settings
 from silo.options import Count, Length, Names, Options, option, without_defaults
 from silo.phrases import bad_option, flag
-from silo.schema import WHOLE_RECORD, ChatSettings, Column, Schema, Template, TextPart, TokenizerFacts
+from silo.schema import WHOLE_RECORD, ChatSettings, Column, Role, Schema, Template, TextPart, TokenizerFacts
 from silo.sources.base import Expectation, Format, Record
 from silo.sources.formats.objects import encode_json
 from silo.tasks.fields import lookup
@@ -230,6 +231,22 @@ class Task(Options):
         """Converts a record, as `presenter` gives it, for a trainer that does its own tokenizing."""
         return record
 
+    def form_of(self, request: Record) -> str:
+        """Names the form that a request to a trained model has, such as one with a label or one without."""
+        return ""
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> "SettledTask":
+        """Gives the task that reads the requests of one form. `first` has no records, and `recipe` is the data's."""
+        return self.settle(first)
+
+    def as_request(self, text: str) -> Record:
+        """Makes a record of a bare text."""
+        return {self.expectation().required[0][0]: text}
+
+    def without_targets(self, wanted: Expectation) -> Expectation:
+        """Gives the fields that it reads under `like=`, where labels and targets may be missing."""
+        return wanted
+
     def check_all(self, summary: Summary) -> None:
         """Checks the summary of the whole input, and raises InputError if the input turns out to be ambiguous."""
 
@@ -297,6 +314,12 @@ class SettledTask:
     chat: ChatSettings | None = None
     templates: tuple[Template, ...] = ()
     """The template of special tokens for each column of ids, if those replace the tokenizer's own."""
+    heads: dict[str, "SettledTask"] = field(default_factory=dict)
+    """With several columns of labels, the task that reads each as its only label."""
+    keeps_all: bool = False
+    """Whether a record gets rows even if one of its texts is blank or its answer is not found, as a request must."""
+    unused_roles: tuple[Role, ...] = ()
+    """The roles of the columns that a batch of requests leaves out, since they hold only stand-ins."""
     found: dict[str, str] = field(default_factory=dict)
     """What the first look has found that decides the rows, and that no option says."""
     lookups: Any = None

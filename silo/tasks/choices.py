@@ -1,15 +1,17 @@
 """The choices task."""
 
 import contextlib
+import re
 import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import msgspec
 
 from silo.arrays import Lists, Ragged, Values, longest_first, offsets_of, sum_groups
 from silo.errors import InputError
+from silo.format.manifest import Settings
 from silo.lazy import np
 from silo.options import Length, option
 from silo.phrases import counted, excerpt, flag, listing
@@ -32,6 +34,7 @@ _SERIES = (
 )
 """Fields that each have one choice."""
 _ANSWERS = ("answerKey", "answer_index", "answer", "label")
+_LIKE_AN_ANSWER = re.compile(r"(?i)answer|correct|gold|label|solution|target")
 _NO_ANSWER = (MISSING, None, "", -1, "-1")
 
 
@@ -89,21 +92,48 @@ class Choices(Task):
             with contextlib.suppress(BadRecord):  # A worker meets it again, and knows its line.
                 questions.append(self.question_of(record))
         answered = [each for each in questions if each.answer not in _NO_ANSWER and not each.keys]
+        if questions and all(each.answer in (MISSING, None) for each in questions):
+            return self._without_answers(first)
         readings = {kind: [_place(each, kind) for each in answered] for kind in ("letter", "index", "text")}
         fitting = {kind: places for kind, places in readings.items() if places.count(None) <= len(places) // 10}
         if len({*map(tuple, fitting.values())}) != 1:
-            kinds = " or ".join(flag("answer_kind", kind) for kind in fitting or readings)
+            kinds = " or ".join(flag("answer_kind", kind) for kind in fitting)
+            remedy = f"Pass {kinds}" if fitting else f"Convert them in a {flag('transform')}"
             raise InputError(
                 f"{first.source}: expected answers that are plainly places from 0, letters or the texts of choices, "
-                f"got {listing([each.answer for each in answered], 5)}. Pass {kinds}, or convert them in a "
-                f"{flag('transform')}."
+                f"got {listing([each.answer for each in answered], 5)}. {remedy}."
             )
         return SettledTask(replace(self, answer_kind=next(iter(fitting))))  # type: ignore[arg-type]
+
+    def _without_answers(self, first: FirstRecords) -> SettledTask:
+        """Settles a test file, unless a field that is not read seems to have the answers."""
+        names = dict.fromkeys([*first.columns(), *first.read()[0]])
+        likely = [name for name in names if _LIKE_AN_ANSWER.search(name) and name not in (*_ANSWERS, *self.keep)]
+        if (self.fields[2:] and not first.earlier.records) if self.fields else likely:
+            raise InputError(
+                f"{first.source}: expected the answers in {listing((self.fields or ())[2:] or _ANSWERS)}, found "
+                f"{listing(names)}. Name the field with {flag('fields', ['QUESTION', 'CHOICES', 'ANSWER'])}, or name "
+                "only the first two if there are none."
+            )
+        return SettledTask(
+            replace(self, answer_kind="letter"), notes=("the questions have no answers, as in a test file",)
+        )
 
     @classmethod
     def passed_on(cls, earlier: dict[str, Any], given: dict[str, Any], word_fields: dict[str, str]) -> dict[str, Any]:
         """Leaves out how answers are spelled, which belongs to each file."""
         return {name: value for name, value in earlier.items() if name != "answer_kind"}
+
+    def form_of(self, request: Record) -> str:
+        """Tells how a request spells its answer, if it has one."""
+        question = self.question_of(request)
+        kinds = (kind for kind in ("letter", "index", "text") if _place(question, kind) is not None)
+        return "" if question.answer in _NO_ANSWER else next(kinds, "index")
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
+        is_either = form == "index" and recipe.options["answer_kind"] == "text"  # A choice's text may be a number.
+        task = replace(self, answer_kind="text" if is_either else cast(AnswerKind, form or "index"))
+        return SettledTask(task, unused_roles=() if form else ("label",))
 
     def question_of(self, record: Record) -> Question:
         """Reads a record in any of the layouts. Raises BadRecord."""
@@ -202,7 +232,7 @@ class ChoicesBuilder(Builder[Choices]):
         label = self.task.label_of(question)
         if len(question.choices) < 2:
             raise BadRecord(f"expected 2 choices or more, got {listing(question.choices)}")
-        is_empty = is_blank(question.text) or all(map(is_blank, question.choices))
+        is_empty = (is_blank(question.text) or all(map(is_blank, question.choices))) and not self.settled.keeps_all
         return EMPTY if is_empty else (question.text, question.choices, NO_LABEL if label is None else label)
 
     def build(self, items: Sequence[tuple[str, list[str], int]], ledger: Ledger) -> Iterator[Rows]:

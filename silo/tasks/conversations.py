@@ -1,5 +1,6 @@
 """What the tasks that render conversations have in common."""
 
+import contextlib
 import json
 import os
 import pkgutil
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from silo.chat.conversation import texts_in
+from silo.chat.conversation import Completion, Conversation, texts_in
 from silo.chat.fields import KNOWN
 from silo.chat.for_trl import TRL_NAMES, in_trl_layout
 from silo.chat.guard import WRITABLE
@@ -17,10 +18,12 @@ from silo.chat.leave_out import KINDS
 from silo.encode.spellings import Spellings
 from silo.errors import DatasetError, OptionError
 from silo.format.counts import Summary
+from silo.format.manifest import Settings
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import bad_option, counted, excerpt, flag, listing
 from silo.schema import ChatSettings, Column, TextPart, TokenizerFacts, Turn, Use
-from silo.sources.base import Expectation, Record
+from silo.sources.base import BadRecord, Expectation, Record
+from silo.tasks import task_class
 from silo.tasks.base import MAX_LENGTH, UNFIT_FLAG, UNFIT_NUMBER, Builder, FirstRecords, SettledTask, Task
 from silo.tasks.fields import MISSING, lookup, missing_field
 
@@ -169,6 +172,36 @@ class Conversations(Task):
         chat = first.chat(self.template)  # type: ignore[arg-type]
         self.renderer(chat, Vocabulary())
         return SettledTask(self, chat=chat)
+
+    def form_of(self, request: Record) -> str:
+        """Names the task that reads a request. One that ends before the assistant's turn is a prompt."""
+        names = [self.name] if self.trained == "nothing" else [self.name, "chat"]
+        for name, task in ((name, self._as_task(name)) for name in dict.fromkeys(names)):
+            with contextlib.suppress(BadRecord):
+                chat = task.read(Layouts("", task.plain, task.leave_out, task.keep, refuses=False), request).sides[0]
+                last = chat.messages[-1:] if isinstance(chat, Conversation) else []
+                if any(turn["role"] == "assistant" for turn in last) or (
+                    isinstance(chat, Completion) and chat.completion
+                ):
+                    return name
+        return "prompts"
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
+        return SettledTask(self._as_task(form), chat=recipe.chat)
+
+    def as_request(self, text: str) -> Record:
+        return {self.named_fields[0] if self.named_fields else "prompt": text}
+
+    def _as_task(self, name: str) -> "Conversations":
+        """Gives another of the tasks for conversations, with the same template."""
+        if name == self.name:
+            return self
+        kind: Any = task_class(name)
+        options = {each: getattr(self, each) for each in ("template", "template_var", "plain", "leave_out", "keep")}
+        options["specials_as_tokens"] = self.specials_as_tokens
+        if name == "prompts":
+            return kind(**options, field=next(iter(self.named_fields), None))
+        return kind(**options, max_length=self.max_length, field=self.field)
 
     def renderer(self, chat: ChatSettings, vocabulary: "Vocabulary") -> "Renderer":
         from silo.chat.renderer import Renderer

@@ -51,4 +51,6 @@ class TextsWithKept(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         own: Any = [column[index] for column in self.kept]
-        return TextsWithKept(self.texts[index], own) if isinstance(index, slice) else (self.texts[index], None, own)
+        return (
+            TextsWithKept(self.texts[index], own) if isinstance(index, slice) else (self.texts[index], None, own, None)
+        )

@@ -60,7 +60,8 @@ class Pairs(SeparateTexts, Labelled):
             raise OptionError(f"only a pair's first window would have the {flag('prefix')}. Truncate or drop instead.")
         task, notes = (self, ()) if self.fields else self._recognised(first)
         # The Hugging Face copies of SNLI and MultiNLI mark a missing label so.
-        settled = replace(Labelled.settle(task, first), notes=notes)
+        settled = Labelled.settle(task, first)
+        settled = replace(settled, notes=(*notes, *settled.notes))
         return replace(settled, minus_one_is_missing=True) if task.fields == ("premise", "hypothesis") else settled
 
     def _recognised(self, first: FirstRecords) -> tuple["Pairs", tuple[str, ...]]:
@@ -81,7 +82,7 @@ class Pairs(SeparateTexts, Labelled):
         joined = [Column("input_ids", "ids"), Column("token_type_ids", "type_ids")]
         joined += [SIDES] if self.no_special_tokens else []
         sides = [Column(name, "ids", batch_name=name.replace("_ids", "_input_ids")) for name in _SIDES]
-        return (sides if self.separate else joined) + self.label_columns
+        return (sides if self.separate else joined) + self.label_columns(settled)
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         first, second = self.fields or ("", "")
@@ -106,7 +107,9 @@ class PairsBuilder(Builder[Pairs]):
     def extract(self, record: Record) -> tuple[str, str] | Dropped:
         first, second = (text_field(record, field, "fields") for field in self.task.fields or ())
         prefix = self.task.prefix
-        return EMPTY if is_blank(first) or is_blank(second) else (prefix + first, prefix * self.task.separate + second)
+        if (is_blank(first) or is_blank(second)) and not self.settled.keeps_all:
+            return EMPTY
+        return prefix + first, prefix * self.task.separate + second
 
     def build(self, items: Sequence[tuple[str, str]], ledger: Ledger) -> Iterator[Rows]:
         task, encoder = self.task, self.encoders[0]

@@ -11,6 +11,7 @@ import msgspec
 from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, offsets_of, rank_in_group, type_ids
 from silo.errors import InputError
 from silo.format.counts import Summary
+from silo.format.manifest import Settings
 from silo.lazy import np
 from silo.options import Count, Length, option
 from silo.phrases import counted, excerpt, flag, listing
@@ -95,6 +96,13 @@ class QA(RawText):
             f"{first.source}: expected the answers in {listing(named)}, found {listing(others)}. Name the field with "
             f"{flag('fields', ['QUESTION', 'CONTEXT', 'ANSWERS'])}, or name only the first two if there are none."
         )
+
+    def form_of(self, request: Record) -> str:
+        names = *(self.fields[2:] or _ANSWER_FIELDS), "is_impossible"
+        return "answered" if any(lookup(request, name) not in (MISSING, None) for name in names) else ""
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
+        return SettledTask(replace(self, unanswered=None), unused_roles=() if form else ("position",))
 
     def check_all(self, summary: Summary) -> None:
         if 0 < summary.untagged < summary.kept:
@@ -200,7 +208,7 @@ class QABuilder(Builder[QA]):
     def _question(self, record: Record, key: str) -> Question | Dropped:
         fields = self.task.fields
         question, context = text_field(record, fields[0], "fields"), text_field(record, fields[1], "fields")
-        if is_blank(question) or is_blank(context):
+        if (is_blank(question) and not self.settled.keeps_all) or is_blank(context):
             return EMPTY
         is_impossible, answers = _is_impossible(record), self.task.answers_of(record)
         if answers is None and self.task.unanswered == "drop":
@@ -230,7 +238,7 @@ class QABuilder(Builder[QA]):
         ledger.drop(kept, contexts.lengths == 0, "empty")
         ledger.drop_short(kept, whole, task.min_length)
         self._count([items[at] for at in np.flatnonzero(kept).tolist()], (first > last)[kept], ledger)
-        ledger.drop(kept, has_answer & (first > last), _NOT_FOUND)
+        ledger.drop(kept, has_answer & (first > last) & (not self.settled.keeps_all), _NOT_FOUND)
 
         owners = np.flatnonzero(kept)
         lengths = np.minimum(questions.lengths, task.max_question_length)
@@ -241,7 +249,12 @@ class QABuilder(Builder[QA]):
         questions, skipped = questions.cut(lengths).take(rows), windows.starts - contexts.starts[rows]
         before = template.pieces[: [piece.side for piece in template.pieces].index(1)]
         places = sum(len(piece.ids) for piece in before) + questions.lengths * any(piece.side == 0 for piece in before)
-        holds = has_answer[rows] & (first[rows] >= skipped) & (last[rows] < skipped + windows.lengths)
+        holds = (
+            has_answer[rows]
+            & (first <= last)[rows]
+            & (first[rows] >= skipped)
+            & (last[rows] < skipped + windows.lengths)
+        )
         positions = [np.where(holds, token[rows] - skipped + places, 0).astype(np.int32) for token in (first, last)]
         traces = np.stack([window_numbers, places, skipped, windows.lengths], axis=1).astype(np.int32)
 

@@ -5,18 +5,20 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 
 from silo.errors import InputError, OptionError
 from silo.format.counts import Summary
+from silo.format.manifest import Settings
 from silo.options import Count, Length, Positive, checked, option
 from silo.phrases import bad_option, counted, flag
 from silo.schema import RELEVANT, Column, TextPart, TokenizerFacts, scores_of
-from silo.sources.base import Expectation, Record
+from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.ids import OWN_IDS, QUERY_IDS
 from silo.tasks.base import Builder, FirstRecords, RawText, SettledTask, Task
+from silo.tasks.fields import MISSING, lookup
 from silo.tasks.passages import layouts
 from silo.tasks.passages.beir import beir_files
 from silo.tasks.passages.layouts import PASSAGE_FIELDS, QUERY_FIELDS
@@ -24,6 +26,7 @@ from silo.tasks.slots import Slot, prose_of
 
 FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=1, max_length=3, description="2 or 3 names")]
 Grade = Annotated[float, msgspec.Meta(gt=0, description="a positive number")]
+_ONLY = 'only="queries" or only="passages"'
 _LINK_FILES = ("qrels", "triples", "run", "scores")
 _OF_SPECIAL_TOKENS = ("specials_as_tokens", "specials_as_text", "no_special_tokens")
 _OF_A_CORPUS = ("max_passage_length", "title", "max_word_pieces", "passage_tokenizer", *_OF_SPECIAL_TOKENS)
@@ -197,6 +200,23 @@ class Retrieval(RawText):
         task = replace(self, keep=[name for name in self.keep if name != "query_id"])
         return SettledTask(task, found=found | ({"lists": "fields"} if has_lists else {}))
 
+    def form_of(self, request: Record) -> str:
+        """Tells a question with passages from a question alone, and from a passage."""
+        if self.only:
+            return self.only
+        if any(lookup(request, name) is not MISSING for name in (*(self.fields or ())[:1], *QUERY_FIELDS)):
+            lists = (*(self.fields or ())[1:], *layouts.READ_FIELDS, "context")
+            return "" if any(lookup(request, name) not in (MISSING, None) for name in lists) else "queries"
+        if "title" in request:
+            return "passages"
+        raise BadRecord(f"expected a 'query', or a passage with a 'title'. Say which it is with {_ONLY}")
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
+        return SettledTask(replace(self, only=cast(Any, form or None), corpus=None))
+
+    def as_request(self, text: str) -> Record:
+        return {"text": text}
+
     def columns(self, settled: SettledTask) -> list[Column]:
         if self.only == "passages":
             return [Column("passage_ids", "ids", 1, "max_passage_length", batch_name="passage_input_ids")]
@@ -232,6 +252,11 @@ class Retrieval(RawText):
 
     @classmethod
     def advice(cls, summary: Summary, is_like_another: bool) -> Iterator[str]:
+        if summary.queries_missing > summary.kept and not is_like_another:
+            yield (
+                f"{counted(summary.queries_missing, 'question')} with judgments are not in the input. If it should "
+                "have them, check the order of the judgments' columns."
+            )
         if summary.passages_unscored:
             yield (
                 f"{counted(summary.passages_unscored, 'passage')} without a teacher's score. With {flag('scores')} "

@@ -7,17 +7,17 @@ import numpy as np
 
 from silo.arrays import Lists
 from silo.encode.encoder import Encoder
-from silo.schema import WHOLE_RECORD
+from silo.schema import WEIGHT, WHOLE_RECORD
 from silo.sources.base import Lenient, Record
 from silo.sources.formats.objects import encode_json
 from silo.sources.weight import Weight
 from silo.tasks import spans
-from silo.tasks.base import SettledTask
+from silo.tasks.base import RawText, SettledTask, Task
 from silo.tasks.fields import check_is_text
 from silo.tasks.kept import TextsWithKept, kept_value
 from silo.tasks.labelling import labels
 from silo.tasks.labelling.labelled import Labelled
-from silo.tasks.labelling.record_label import UNKNOWN, RecordLabel
+from silo.tasks.labelling.record_label import UNKNOWN, RecordLabel, SeveralLabels, weight_of
 from silo.tasks.ledger import Dropped, Ledger, Rows
 from silo.tasks.windows import BYTES_A_WINDOW
 
@@ -27,10 +27,13 @@ class RowMaker:
         task = settled.task
         self._settled = settled
         self._builder = task.builder()(task, settled, encoders)
-        self._label = RecordLabel(task, settled) if isinstance(task, Labelled) and task.label else None
-        self._stored = [*task.keep, *[WHOLE_RECORD.name] * task.store_records]
-        self._has_extras = bool(self._label or self._stored)
-        self.text_field = None if self._label or task.store_records else self._builder.text_field
+        reader = SeveralLabels if settled.heads else RecordLabel
+        self._label = reader(task, settled) if isinstance(task, Labelled) and task.label else None
+        self._weighted = task if isinstance(task, Labelled) and task.weight else None
+        self._kept = () if settled.keeps_all else task.keep  # A request may lack them, and has them itself.
+        self._stored = [*self._kept, *[WHOLE_RECORD.name] * task.store_records]
+        self._has_extras = bool(self._label or self._stored or self._weighted)
+        self.text_field = None if self._label or self._weighted or task.store_records else self._builder.text_field
         """The one field that it reads beside the kept ones, if there is no other."""
         self.made_bytes = self._size_of if self._builder.expands else None
 
@@ -60,8 +63,9 @@ class RowMaker:
             label = self._label.of(record) if self._label else None
             if label is None and self._label and self._label.is_needed:
                 return Dropped("no_label")
-            kept = [kept_value(record, field) for field in self._settled.task.keep]
-            item = (item, label, [*kept, _whole(record)] if self._settled.task.store_records else kept)
+            kept = [kept_value(record, field) for field in self._kept]
+            kept += [_whole(record)] if self._settled.task.store_records else []
+            item = item, label, kept, self._weighted and weight_of(record, self._weighted)
         if type(record) is Lenient:
             check_is_text(item)
         return item
@@ -71,9 +75,8 @@ class RowMaker:
             self._builder.size_of(item[0]) + sum(map(len, item[2])) if self._has_extras else self._builder.size_of(item)
         )
 
-    def build(self, items: Sequence[Any], ledger: Ledger) -> Iterator[Rows]:
-        counts = ledger.counts
-        rows_of = np.zeros(len(items), np.int64)
+    def rows_of(self, items: Sequence[Any], ledger: Ledger) -> Iterator[Rows]:
+        """Yields the builder's rows, with their labels, weights and kept fields."""
         for rows in self._builder.build(self._for_builder(items), ledger):
             if isinstance(items, TextsWithKept):
                 for field, values in zip(self._stored, items.kept, strict=True):
@@ -81,13 +84,24 @@ class RowMaker:
             elif self._has_extras:
                 owners = [items[at] for at in rows.items.tolist()]
                 if self._label:
-                    rows.columns["label"] = self._label.column([label for _, label, _ in owners])
+                    rows.columns.update(self._label.columns([label for _, label, _, _ in owners]))
+                if self._weighted:
+                    rows.columns[WEIGHT.name] = np.array([weight for *_, weight in owners], np.float32)
                 for at, field in enumerate(self._stored):
-                    rows.columns[field] = [kept[at] for _, _, kept in owners]
-                if self._settled.task.store_records:  # A record's first row has it for all its windows.
-                    is_first = (np.diff(rows.items, prepend=-1) != 0) & (rows_of[rows.items] == 0)
-                    firsts = zip(owners, is_first.tolist(), strict=True)
-                    rows.columns[WHOLE_RECORD.name] = [kept[-1] if first else None for (_, _, kept), first in firsts]
+                    rows.columns[field] = [kept[at] for _, _, kept, _ in owners]
+            yield rows
+
+    def build(self, items: Sequence[Any], ledger: Ledger) -> Iterator[Rows]:
+        """Yields the rows as they are stored, and counts them."""
+        counts = ledger.counts
+        rows_of = np.zeros(len(items), np.int64)
+        for rows in self.rows_of(items, ledger):
+            if self._settled.task.store_records:  # A record's first row has it for all its windows.
+                is_first = (np.diff(rows.items, prepend=-1) != 0) & (rows_of[rows.items] == 0)
+                wholes: Any = rows.columns[WHOLE_RECORD.name]
+                rows.columns[WHOLE_RECORD.name] = [
+                    own if first else None for own, first in zip(wholes, is_first.tolist(), strict=True)
+                ]
             rows_of += np.bincount(rows.items, minlength=len(items))
             yield Rows(rows.items, {column.name: rows.columns[column.name] for column in self._settled.schema.columns})
         counts.rows += int(rows_of.sum())
@@ -116,6 +130,15 @@ class RowMaker:
             if isinstance(values, list):
                 seen.setdefault(name, set()).update(label for label in {*values} if label is not None)
                 labels.check_count(name, len(seen[name]))
+
+
+def encoder_options(task: Task) -> dict[str, Any]:
+    """Gives the options of the encoders with which a task's rows are made."""
+    return {
+        "max_word_pieces": task.cap_in_texts,
+        "specials_as_text": not task.renders_specials,
+        "trims_frame": task.reads_specials and isinstance(task, RawText),
+    }
 
 
 def _whole(record: Record) -> str:

@@ -1,5 +1,6 @@
 """What the parent does with any task before the work begins."""
 
+from collections import Counter
 from dataclasses import replace
 
 from silo.errors import OptionError
@@ -11,7 +12,8 @@ from silo.tasks.labelling.labels import implied_tags, is_integer
 
 
 def expectation(task: Task, has_transform: bool, may_lack_kept: bool = False) -> Expectation:
-    own, explicit = task.expectation(), (*getattr(task, "label_fields", ()), *([] if may_lack_kept else task.keep))
+    of_labels = *getattr(task, "label_fields", ()), *filter(None, [getattr(task, "weight", None)])
+    own, explicit = task.expectation(), (*of_labels, *([] if may_lack_kept else task.keep))
     own = replace(own, optional=(*own.optional, *task.keep)) if may_lack_kept else own
     # A transform may make any field out of a line of text.
     shape = "text" if has_transform and own.shape == "table" else own.shape
@@ -37,6 +39,9 @@ def settle(task: Task, first: FirstRecords) -> SettledTask:
         settled.task.keep
     ):
         problem = f"{flag('keep')} cannot take {excerpt(min(clash))}, which names one of silo's own columns"
+        raise OptionError(f"{problem}. Rename it in a {flag('transform')}.")
+    if twice := [name for name, count in Counter(each.name for each in settled.schema.columns).items() if count > 1]:
+        problem = f"{flag('label')} cannot take {excerpt(twice[0])}, which names one of silo's own columns"
         raise OptionError(f"{problem}. Rename it in a {flag('transform')}.")
     declared = {
         column: names for column, names in settled.class_names.items() if not _lists_ids(known.get(column), names)

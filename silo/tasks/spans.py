@@ -60,9 +60,9 @@ def span_field(records: list[Record]) -> str | None:
     return next(with_spans, next((name for name, value in lists if not value), None))
 
 
-def tagged_words(record: Record, text_in: str, spans_in: str | None, units: Units | None) -> Tagged:
+def tagged_words(record: Record, text_in: str, spans_in: str | None, units: Units | None, own_tokens: bool) -> Tagged:
     text = text_field(record, text_in, "word_column")
-    bounds = _given_bounds(record, text) or _word_bounds(text)
+    bounds = (own_tokens and _given_bounds(record, text)) or _word_bounds(text)
     words = [text[start:end] for start, end in bounds]
     if spans_in is None or (listed := _listed(record, spans_in)) is None:
         return Tagged(words, None)

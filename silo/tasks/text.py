@@ -38,7 +38,10 @@ class Text(SeparateTexts, Labelled):
         return True
 
     def expectation(self) -> Expectation:
-        has_columns = {*self.label_fields, *self.keep} - {*FILE_FIELDS, "text"} or self.field != "text"
+        has_columns = {*self.label_fields, *self.keep, self.weight or "text"} - {
+            *FILE_FIELDS,
+            "text",
+        } or self.field != "text"
         return Expectation(shape="table" if has_columns else "text", required=((self.field,),), record=self.record)
 
     def settle(self, first: FirstRecords) -> SettledTask:
@@ -46,7 +49,7 @@ class Text(SeparateTexts, Labelled):
         return Labelled.settle(replace(self, label=first.format.label_field) if has_own_labels else self, first)
 
     def columns(self, settled: SettledTask) -> list[Column]:
-        return [Column("input_ids", "ids"), *self.label_columns]
+        return [Column("input_ids", "ids"), *self.label_columns(settled)]
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         return [TextPart("text", "input_ids", field=self.field, prefix=self.prefix)]
@@ -64,7 +67,7 @@ class TextBuilder(Builder[Text]):
         text = record.get(self.task.field)
         if not isinstance(text, str):
             text = text_field(record, self.task.field, "field")
-        return text if text and not text.isspace() else EMPTY
+        return text if (text and not text.isspace()) or self.settled.keeps_all else EMPTY
 
     def build(self, items: Sequence[str], ledger: Ledger) -> Iterator[Rows]:
         task, encoder = self.task, self.encoders[0]

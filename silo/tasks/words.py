@@ -1,5 +1,6 @@
 """The words task."""
 
+import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +10,11 @@ from silo.arrays import Array, Lists, Ragged, Segments, Values, join, offsets_of
 from silo.encode.encoder import Encoder
 from silo.errors import InputError, OptionError, TokenizerError
 from silo.format.counts import Counts, Summary
+from silo.format.manifest import Settings
 from silo.lazy import np
 from silo.options import Count, Length, Name, Names, option
 from silo.phrases import NO_LIMIT, counted, excerpt, flag, listing
-from silo.schema import NO_LABEL, Column, TextPart
+from silo.schema import NO_LABEL, WHOLE_TEXT, Column, TextPart
 from silo.sources.base import BadRecord, Expectation, Record
 from silo.sources.formats.conll import Sentences
 from silo.tasks import spans
@@ -52,6 +54,9 @@ class Words(Task):
     )
     offsets: spans.Units | None = option(
         None, "What the offsets of spans count.", unset="whichever fits the words", group="Labels"
+    )
+    own_tokens: bool = option(
+        False, "Take an export's own tokens for the words. Requests must then have them too.", group="Reading"
     )
     labels: Names | None = LABELS
     unknown_labels: Literal["error", "ignore"] = UNKNOWN_LABELS
@@ -140,10 +145,44 @@ class Words(Task):
 
     def columns(self, settled: SettledTask) -> list[Column]:
         per_word = [Column(name, "words" if name == "words" else "word_label") for name in settled.word_fields]
-        return [Column("input_ids", "ids"), Column("word_lengths", "word_lengths"), *per_word]
+        return [Column("input_ids", "ids"), Column("word_lengths", "word_lengths"), *per_word] + [
+            WHOLE_TEXT
+        ] * settled.has_spans
 
     def parts(self, settled: SettledTask) -> list[TextPart]:
         return [TextPart("text", "input_ids", field="words", trace="words")]
+
+    def form_of(self, request: Record) -> str:
+        """Says whether a request is a text or a list of words, and names the fields of its columns."""
+        lists = (name for name in (self.word_column, *WORD_FIELDS) if name and _is_word_list(lookup(request, name)))
+        if words := next(lists, None):
+            named = self.tag_column and isinstance(lookup(request, self.tag_column), list)
+            labelled = {"tag": self.tag_column} if named else _label_fields([request])
+            return json.dumps([False, {"words": words} | labelled])
+        texts = (
+            name for name in (self.word_column, *spans.TEXT_FIELDS) if name and isinstance(lookup(request, name), str)
+        )
+        named = self.tag_column and isinstance(lookup(request, self.tag_column), list)
+        field = self.tag_column if named else spans.span_field([request])
+        return json.dumps([True, {"words": next(texts, "text")} | ({"tag": field} if field else {})])
+
+    def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
+        has_spans, fields = json.loads(form)
+        if "upos" in fields and "tag" in recipe.word_columns:
+            fields["tag"] = fields["upos"]
+        return SettledTask(
+            replace(self, overflow=self.overflow or "truncate", offsets=recipe.options["offsets"] or "characters"),
+            {name: field for name, field in fields.items() if name in recipe.word_columns},
+            known_labels=first.inherited,
+            implied_labels={"tag": labels.implied_tags(first.inherited.get("tag", []))},
+            class_names=recipe.class_names,
+            has_spans=has_spans,
+            minus_one_is_missing=True,
+            saw_records=False,
+        )
+
+    def as_request(self, text: str) -> Record:
+        return {"text": text}
 
     def builder(self) -> type[Builder[Any]]:
         return WordsBuilder
@@ -162,7 +201,7 @@ class Words(Task):
         if summary.spans_inside_words:
             yield (
                 f"{counted(summary.spans_inside_words, 'span')} with an end inside a word, which gets the tag whole. "
-                "If that is wrong, check the offsets, or give the words as tokens with a start and an end."
+                f"If that is wrong, check the offsets, or take the records' tokens with {flag('own_tokens', True)}."
             )
         if summary.spans_moved:
             yield f"{counted(summary.spans_moved, 'span')} moved to the nearest place where the text of each stands."
@@ -182,6 +221,10 @@ def _is_list_of_text(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, str) for item in value[:1])
 
 
+def _is_word_list(value: Any) -> bool:
+    return value == [] or _is_list_of_text(value)
+
+
 def _label_fields(records: list[Record]) -> dict[str, str]:
     """Finds the field of each label column. The first record that has any labels tells their kind."""
     present = [{name: None for name, value in record.items() if value is not None} for record in records]
@@ -199,6 +242,7 @@ class Sentence(NamedTuple):
     lacks_labels: bool
     span_fates: tuple[int, ...] = ()
     """How many of its spans were moved, how many were dropped, and how many end inside a word."""
+    text: str | None = None
 
 
 class WordsBuilder(Builder[Words]):
@@ -217,18 +261,21 @@ class WordsBuilder(Builder[Words]):
         if not self.settled.has_spans:
             return self._sentence(record)
         text, field = self.settled.word_fields["words"], self.settled.word_fields.get("tag")
-        if field is None and (late := spans.span_field([record])):
+        if field is None and not self.settled.keeps_all and (late := spans.span_field([record])):
             problem = f"this text has spans in {excerpt(late)}, unseen at the start"
             raise BadRecord(f"{problem}. Pass {flag('tag_column', late)}", fatal=True)
-        words, tags, *fates = spans.tagged_words(record, text, field, self.task.offsets)
+        words, tags, *fates = spans.tagged_words(record, text, field, self.task.offsets, self.task.own_tokens)
         found = self._sentence({text: words} | ({field: tags} if field else {}))
-        return found if isinstance(found, Dropped) else found._replace(span_fates=tuple(fates))
+        return (
+            found if isinstance(found, Dropped) else found._replace(span_fates=tuple(fates), text=lookup(record, text))
+        )
 
     def _sentence(self, record: Record) -> Sentence | Dropped:
         columns: dict[str, list[Any]] = {}
         unknown, lacks_labels = 0, False
         if (
             len(self.settled.word_fields) == 1
+            and not self.settled.keeps_all
             and (late := _label_fields([record]))
             and (name := first_present(record, late.values()))
             and isinstance(record[name], list)
@@ -303,6 +350,7 @@ class WordsBuilder(Builder[Words]):
         if task.overflow == "truncate":
             ledger.cut(totals[owners] - ids.lengths)
 
+        is_first = np.diff(owners, prepend=-1) != 0
         for block in blocks(ids):
             counts = end[block] - first[block]
             offsets = offsets_of(counts)
@@ -312,6 +360,9 @@ class WordsBuilder(Builder[Words]):
                 "input_ids": ledger.framed("input_ids", ids.take(block), facts),
                 "word_lengths": Ragged(pieces.lengths[words].astype(np.int32), offsets),
             }
+            if self.settled.has_spans:
+                own = zip(owners[block].tolist(), is_first[block].tolist(), strict=True)
+                columns[WHOLE_TEXT.name] = [items[item].text if has_text else None for item, has_text in own]
             for name, values in flat.items():
                 chosen = [values[word] for word in words.tolist()]
                 if name == "head":

@@ -18,9 +18,8 @@ from silo.loader.collators.base import Collation, Collator
 from silo.loader.collators.causal import Causal
 from silo.loader.collators.choose import Custom, CustomRows
 from silo.loader.collators.masked import Masked
-from silo.loader.collators.padded import Padded
-from silo.loader.collators.words import TokenLabels
-from silo.schema import NO_LABEL
+from silo.loader.collators.words import TokenIds, TokenLabels
+from silo.schema import NO_LABEL, WEIGHT
 from silo.transformers import models
 
 _TRIAL_ROWS = 8
@@ -29,8 +28,8 @@ _TRIAL_ROWS = 8
 def collator_for(view: View, model: Any) -> Collator | None:
     """Chooses the collator that a model needs, or None for the data's own."""
     if view.schema.names("words"):
-        return TokenLabels(column) if (column := tag_column(view)) else Padded()
-    if view.columns == ["input_ids"] and models.is_causal(model):
+        return TokenLabels(column) if (column := tag_column(view)) else TokenIds()
+    if [name for name in view.columns if name != WEIGHT.name] == ["input_ids"] and models.is_causal(model):
         return Causal(max_length=models.setting(model, "max_position_embeddings"))
     if view.schema.names("ids") == ["input_ids"] and models.is_a(model, "ForMaskedLM"):
         return Masked()

@@ -18,7 +18,7 @@ class Result(NamedTuple):
     """What the model gave for one batch. Each output is an array, or a nest of them."""
 
     rows: Array
-    targets: int
+    targets: float
     loss: float | None
     logits: Any
     labels: Any
@@ -112,6 +112,8 @@ class Evaluation:
         losses = None
         if "loss" in self._args.include_for_metrics:
             losses = np.repeat([result.loss for result in results], [len(result.rows) for result in results])
+            order = np.argsort(np.concatenate([result.rows for result in results]), kind="stable")
+            losses = losses[order] if self._is_shuffled else losses
         if self._args.batch_eval_metrics:
             logits, labels = across(lambda array: torch.as_tensor(array, device=self._args.device), (logits, labels))
         given = EvalPrediction(logits, labels, inputs=inputs, losses=losses)

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from silo.dataset.checks import check_same_tokens
@@ -15,6 +16,8 @@ from silo.loader.collators.packed import Packed
 from silo.loader.collators.passages import Passages
 from silo.loader.loader import Loader
 from silo.phrases import warn
+from silo.serving import saved
+from silo.serving.batches import SERVED_COLLATORS
 from silo.torch import DataLoader
 from silo.transformers import checks, classes, models, tokenizer
 from silo.transformers.collators import Stock, collator_for
@@ -80,8 +83,25 @@ class Feed:
         options |= trainer.loader_options
         return self._batches(self._collate, batch_size, options, args.dataloader_persistent_workers)
 
-    def for_evaluation(self) -> DataLoader:
-        """Gives the batches to evaluate on, unpacked and in the data's order.
+    def save_preparation(self, folder: Path) -> None:
+        saved.save(saved.preparations_of(self._given), folder, self._serving(), self._classes)
+
+    def _serving(self) -> saved.Serving:
+        model, view = self._trainer.model, self._given._view
+        collate = self._collate if isinstance(self._collate, SERVED_COLLATORS) else collator_for(view, model)
+        is_causal = models.is_causal(model)
+        return saved.Serving(
+            collate=collate.identity() if isinstance(collate, SERVED_COLLATORS) else None,
+            takes_type_ids=models.takes_type_ids(model),
+            pad_id=self._pad_id
+            if tokenizer.pools_by_padding(model) and self._pad_id != tokenizer.pad_id(view)
+            else None,
+            padding_side="left" if is_causal else None,
+            most_ids=None if is_causal else models.most_ids(model),
+        )
+
+    def for_evaluation(self, may_group: bool = False) -> DataLoader:
+        """Gives the batches to evaluate on, unpacked. They keep the data's order, unless it `may_group` by length.
 
         Only retrieval's questions are shuffled, since neighbours that share a passage leave each other no negatives.
         """
@@ -89,6 +109,10 @@ class Feed:
         has_passages = collate is None and self.data._view.schema.collator == "Passages"
         shuffle = has_passages or (isinstance(collate, Passages) and collate.distinct)
         options = {"shuffle": shuffle, "drop_last": False, "accumulate": 1, "whole_records": False}
+        args = self._trainer.args
+        keeps_order = not args.eval_do_concat_batches or args.batch_eval_metrics or isinstance(self._given, Mix)
+        if may_group and not (shuffle or keeps_order or _is_users(collate) or getattr(collate, "pack", None)):
+            options["by_length"] = True
         if isinstance(self._given, Dataset):
             self._given._view.stores[0].classes_of_trainer = self.other_classes
         return self._batches(collate, self._trainer.args.eval_batch_size, self._trainer.loader_options | options)

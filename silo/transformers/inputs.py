@@ -1,15 +1,12 @@
 """From a batch to what one model's forward takes."""
 
-import json
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from silo.dataset.view import View
-from silo.errors import DatasetError
 from silo.loader.batch import Batch
-from silo.phrases import excerpt
+from silo.loader.fields import are_whole, as_numbers, is_numeric
 from silo.schema import NO_LABEL
 from silo.transformers import models
 from silo.transformers.packing import unknown_boundaries
@@ -51,26 +48,14 @@ class ModelInputs:
 
         Numbers become a tensor, and lists of them are padded with 0. Anything else stays a list.
         """
-        rows = batch._made_of.tolist()
-        values = [json.loads(self._view.cell(row, name)) for row in rows]
-        if not any(map(_is_numeric, values)):
+        values = self._view.fetch(batch._made_of).kept(name)
+        if not any(map(is_numeric, values)):
             return values
-        for row, value in zip(rows, values, strict=True):
-            if not _is_numeric(value):
-                problem = f"the model takes the kept field {excerpt(name)} as numbers, got {excerpt(value)}"
-                raise DatasetError(f"{self._view.name_row(row)}: {problem}. Give it a number in a transform.")
-        if not isinstance(values[0], list):
-            return torch.tensor(values)
-        dtype = torch.tensor([number for value in values for number in value]).dtype
-        return pad_sequence([torch.tensor(value, dtype=dtype) for value in values], batch_first=True)
+        return torch.as_tensor(as_numbers(self._view, batch._made_of, name, values, are_whole(values)))
 
 
 def labelled_rows(labels: Any) -> Any:
     return labels.reshape(len(labels), -1).ne(NO_LABEL).any(dim=1)
-
-
-def _is_numeric(value: Any) -> bool:
-    return all(map(_is_numeric, value)) if isinstance(value, list) else isinstance(value, int | float)
 
 
 def _rows_of(value: Any, is_wanted: Any) -> Any:

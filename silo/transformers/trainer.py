@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from silo.dataset.dataset import Dataset
-from silo.errors import OptionError, SiloError
+from silo.errors import DatasetError, OptionError, SiloError
 from silo.loader.batch import Batch
-from silo.loader.checkpoint import note_data
+from silo.loader.checkpoint import note_data, state_in
 from silo.loader.collators.choose import Custom
 from silo.loader.collators.packed import Packed
 from silo.loader.loader import Loader
@@ -26,6 +26,7 @@ from silo.transformers.collators import Stock
 from silo.transformers.evaluation import Evaluation, Result, across, as_numpy
 from silo.transformers.feed import Feed
 from silo.transformers.inputs import labelled_rows
+from silo.transformers.losses import mean_loss, weighted_gradients
 from silo.transformers.packing import check_keeps_rows_apart
 from silo.transformers.training import TrainingBatches, silo_loader
 
@@ -65,6 +66,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.max_tokens, self.collate, self.loader_options = max_tokens, collate, loader_options
         self._training_batches: TrainingBatches | None = None
         self._feeds: dict[Dataset, Feed] = {}
+        self._state_to_resume: dict[str, Any] | None = None
         self._skips: list[tuple[set[int], list[range]]] = []
         self._has_tried_packing = False
         super().__init__(*arguments, **keywords)
@@ -72,6 +74,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         dev_sets = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         for data in filter(_is_ours, (self.train_dataset, *dev_sets)):
             self._feed(data)
+
+    def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        checkpoint, self._state_to_resume = resume_from_checkpoint, None
+        with contextlib.suppress(OSError, DatasetError):  # Trainer itself says what is wrong with a checkpoint.
+            if checkpoint := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint:
+                self._state_to_resume = state_in(Path(checkpoint))[0].as_json()
+        return super().train(resume_from_checkpoint, *arguments, **keywords)
 
     def skip(self, rows: Iterable[int] = (), steps: Iterable[int] = ()) -> None:
         """Leaves out these rows of the training data, and these steps as the log counts them, from 1.
@@ -113,9 +122,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 batch.weight = 1 / len(batches)
         elif self._counts_labels:
             counts = [self._targets(batch) * bool(len(batch.rows)) for batch in batches]
-            total = self.accelerator.reduce(torch.tensor(sum(counts), device=device), "sum").item()
+            total = self.accelerator.reduce(torch.tensor(float(sum(counts)), device=device), "sum").item()
             for batch, own in zip(batches, counts, strict=True):
-                batch.weight = own * self.accelerator.num_processes / max(1, total)
+                batch.weight = own * self.accelerator.num_processes / (total or 1)
         return batches, None
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
@@ -126,7 +135,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             vocab_size = feed.data._view.manifest.tokenizers[0].vocab_size
             check_keeps_rows_apart(self.model, model, vocab_size, self.args.device)
             self._has_tried_packing = True
-        with self._mean_loss_times(inputs.weight, inputs):
+        with self._mean_loss_times(inputs.weight, inputs, feed):
             return super().training_step(model, feed.inputs.with_labels(feed.inputs.of(inputs)))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -136,7 +145,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if _is_ours(test_dataset):
-            return self._feed(test_dataset).for_evaluation()
+            return self._feed(test_dataset).for_evaluation(may_group=True)
         return super().get_test_dataloader(test_dataset)
 
     def evaluation_loop(
@@ -154,13 +163,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         feed = next((each for each in self._feeds.values() if each.data is loader.data), None) or self._feed(
             loader.data
         )
-        is_shuffled = loader._batcher.options.shuffle
+        is_shuffled = loader._batcher.options.shuffle or loader._batcher.options.by_length
         evaluation = Evaluation(self, len(loader), description == "Prediction", feed.other_classes, is_shuffled)
 
         def keep_result(model: Any, batch: Batch, *others: Any, **keywords: Any) -> tuple[None, None, None]:
             inputs = feed.inputs.of(batch)
             labelled = feed.inputs.with_labels(inputs)
-            with self._mean_loss_times(1, batch):
+            with self._mean_loss_times(1, batch, feed):
                 loss, logits, labels = predict(model, inputs, *others, **keywords)
                 if labelled is not inputs:
                     loss = predict(model, labelled, True)[0]
@@ -174,7 +183,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return outcome._replace(metrics=of_subclass | outcome.metrics)
 
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
-        """Saves the model with the data's tokenizer. Without one, AutoTokenizer would silently load an empty one."""
+        """Saves the model with the data's tokenizer and preparation.
+
+        Without a tokenizer, AutoTokenizer would silently load an empty one.
+        """
         tokenizer = self.processing_class
         if tokenizer is None and _is_ours(self.train_dataset) and self.args.should_save:
             try:
@@ -184,8 +196,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         with replaced(self, processing_class=tokenizer):
             super().save_model(*arguments, **keywords)
         folder = Path(next(iter(arguments), None) or keywords.get("output_dir") or self.args.output_dir)
-        if _is_ours(self.train_dataset) and self.args.should_save and folder.name.startswith(PREFIX_CHECKPOINT_DIR):
+        if not (_is_ours(self.train_dataset) and self.args.should_save):
+            return
+        if folder.name.startswith(PREFIX_CHECKPOINT_DIR):
             note_data(self.train_dataset, folder)
+        try:
+            self._feed(self.train_dataset).save_preparation(folder)
+        except SiloError as error:
+            warn(f"the model is saved without what silo.processor needs: {error}")
 
     def _feed(self, data: Dataset) -> Feed:
         """Gives a dataset's `Feed`. It is made once, so that each dataset is checked against the model once."""
@@ -199,31 +217,59 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         """Whether targets are counted from each batch's labels, because a user's collator does not tell them."""
         return callable(self.collate) or (isinstance(self.collate, Custom) and self.collate.targets is None)
 
-    def _targets(self, batch: Batch) -> int:
-        labels = batch.get("labels")
-        if not self._counts_labels or labels is None or not torch.is_tensor(labels):
+    def _targets(self, batch: Batch) -> float:
+        """Counts the terms of a batch's mean loss, each times its row's weight."""
+        labels, weights = batch.get("labels"), batch.row_weights
+        if not torch.is_tensor(labels) or not (self._counts_labels or weights is not None):
             return batch.targets
-        if labels.is_floating_point():
-            return int(labelled_rows(labels).sum())
-        return int((labels[..., 1:] if models.is_causal(self.model) and labels.ndim > 1 else labels).ne(NO_LABEL).sum())
+        counts = self._row_targets(labels)
+        return int(counts.sum()) if weights is None else float((counts * weights).sum())
 
-    def _mean_loss_times(self, weight: float, batch: Batch) -> contextlib.AbstractContextManager[None]:
+    def _row_targets(self, labels: Any) -> Any:
+        if labels.is_floating_point():
+            return labelled_rows(labels).long()
+        shifted = labels[..., 1:] if models.is_causal(self.model) and labels.ndim > 1 else labels
+        return shifted.ne(NO_LABEL).reshape(len(labels), -1).sum(dim=1)
+
+    @contextlib.contextmanager
+    def _mean_loss_times(self, weight: float, batch: Batch, feed: Feed) -> Iterator[None]:
         """Gives a context in which `compute_loss` returns the batch's mean loss times `weight`.
 
         It wraps whatever `compute_loss` a subclass has, which an override here would not.
         """
-        compute, function, targets = self.compute_loss, self.compute_loss_func, max(1, self._targets(batch))
+        compute, function = self.compute_loss, self.compute_loss_func
+        is_soft, has_weights = feed.data._view.options.get("label_kind") == "soft", batch.row_weights is not None
+        is_stock = type(self).compute_loss is transformers.Trainer.compute_loss
+        is_stock = is_stock and not (function or self.args.label_smoothing_factor)
+        labels = batch.get("labels")
 
-        def weighted(*arguments: Any, **keywords: Any) -> Any:
-            found = compute(*arguments, **keywords | {"num_items_in_batch": None})
+        def row_weights(count: int) -> Any:
+            """Gives those of all rows, or of those with labels if the others were left out."""
+            own = torch.as_tensor(batch.row_weights) if has_weights else torch.ones(len(labels))  # type: ignore[arg-type]
+            return own if len(own) == count else own[labelled_rows(labels)]
+
+        def weighted(model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+            with contextlib.ExitStack() as stack:
+                if has_weights and not is_stock and torch.is_tensor(given := inputs.get("labels")):
+                    stack.enter_context(weighted_gradients(model, row_weights(len(given)), self._row_targets(given)))
+                found = compute(model, inputs, *arguments, **keywords | {"num_items_in_batch": None})
             return (found[0] * weight, *found[1:]) if isinstance(found, tuple) else found * weight
 
-        def own_mean(outputs: Any, labels: Any, num_items_in_batch: None) -> Any:
-            return function(outputs, labels, num_items_in_batch=targets)
+        def own_mean(outputs: Any, given: Any, num_items_in_batch: None) -> Any:
+            if function:
+                count = int(self._row_targets(labels).sum()) if has_weights else self._targets(batch)
+                return function(outputs, given, num_items_in_batch=max(1, count))
+            weights = row_weights(len(given)) if is_stock else torch.ones(len(given))
+            return mean_loss(outputs["logits"], given, weights, is_soft=is_soft, is_causal=models.is_causal(self.model))
 
-        return replaced(
-            self, compute_loss=weighted, compute_loss_func=function and own_mean, loss_is_scaled_for_ga=True
-        )
+        has_own_loss = function or (labels is not None and (is_soft or (has_weights and is_stock)))
+        with replaced(
+            self,
+            compute_loss=weighted,
+            compute_loss_func=own_mean if has_own_loss else None,
+            loss_is_scaled_for_ga=True,
+        ):
+            yield
 
     def _result(self, batch: Batch, loss: Any, logits: Any, labels: Any) -> Result:
         if not batch.has_targets:

@@ -1,5 +1,6 @@
 """A loader's epochs as the one run of batches that a Trainer takes its steps from."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Iterator
@@ -72,7 +73,12 @@ class TrainingBatches:
         return islice(self._stream, self._length) if is_trainer else iter(DataLoader(copy.copy(self.loader)))
 
     def _steps_of(self, epoch: int) -> int:
+        """Counts an epoch's steps. A phase that was added after a short last step may make them one more."""
         self.loader.set_epoch(epoch)
+        if not epoch and self.dataset._phase_ids and (saved := self._trainer._state_to_resume):
+            with contextlib.suppress(DatasetError):  # It is refused when the training begins.
+                (resumed := copy.copy(self.loader)).load_state_dict(saved)
+                return (self.loader if resumed.epoch else resumed).steps
         return self.loader.steps
 
     def _all_epochs(self) -> Iterator[Batch]:

@@ -13,7 +13,7 @@ LAYERS = [
     *("errors", "jobs", "variables", "phrases", "slice", "lazy", "options", "texts", "_loops", "loops"),
     *("run_loops", "text_loops", "schema", "arrays"),
     *("resources", "files", "format", "output", "sources", "encode", "chat", "dataset", "loader", "tasks", "report"),
-    *("filters", "engine", "preparing", "derive", "inference", "recipe", "api", "torch", "lightning"),
+    *("filters", "engine", "preparing", "derive", "inference", "serving", "recipe", "api", "torch", "lightning"),
     *("transformers", "sentence_transformers", "cli", "__main__"),
 ]
 SOURCES = {

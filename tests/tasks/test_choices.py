@@ -83,3 +83,10 @@ def test_a_rerankers_pairs_are_the_tokenizers_own(prepare, model, max_length):
     (batch,) = silo.Loader(data, max_tokens=99, collate=silo.Reranking(hard_negatives=2, max_length=max_length))
     assert unpadded(batch) == [pair.ids for pair in reference(model, question, [*texts, ""], max_length)]
     assert batch["passage_mask"].tolist() == [[1, 1, 0]] and batch["labels"].tolist() == [0]
+
+
+def test_answers_in_a_field_that_is_not_read_are_not_lost(prepare):
+    records = [{"question": "Who waits?", "choices": ["a heron", "a bee"], "correct": "A"}]
+    with pytest.raises(silo.InputError, match="found 'question', 'choices', 'correct'"):
+        prepare(records, silo.Choices())
+    assert prepare(records, silo.Choices(fields=["question", "choices", "correct"]))["label"].tolist() == [0]

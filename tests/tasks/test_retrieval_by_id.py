@@ -354,3 +354,20 @@ def test_verify_checks_the_corpus_too(prepare, folder):
     shard.unlink()
     shard.write_bytes(content)
     assert shard.name in commands.run("verify", data.path, status=1).stderr
+
+
+def test_files_that_give_the_questions_nothing_are_refused(prepare, folder, run, tmp_path):
+    other = lines(tmp_path / "other.run", [(f"x{query}", passage, rank) for query, passage, rank in ranked(MADE)])
+    for options, message in (
+        ({"run": other}, "none of the questions that are judged"),
+        ({"scores": other}, "none of the questions that are judged"),
+        ({"run": run, "ranks": (30, 40)}, "ranks 20 passages at most"),
+        (
+            {"qrels": lines(tmp_path / "bm25.tsv", [(*pair, 1 / at) for at, (*pair, _) in enumerate(ranked(MADE), 2)])},
+            "a run's scores",
+        ),
+    ):
+        with pytest.raises(silo.InputError, match=message):
+            prepare(folder, silo.Retrieval(**options))
+    with pytest.warns(silo.SiloWarning, match="nothing for 23 of 25 judged questions"):
+        prepare(folder, silo.Retrieval(run=lines(tmp_path / "part.run", ranked(MADE)[:40])))

@@ -73,3 +73,10 @@ def test_batch_shows_any_step_from_a_checkpoint_alone(tiny, run, tmp_path):
     assert "name it with --data" in commands.run("batch", checkpoint, status=1).stderr
     assert commands.run("batch", checkpoint, "--data", moved).stdout.startswith("step 4 ")
     assert "expected a checkpoint" in commands.run("batch", tmp_path, status=1).stderr
+
+
+def test_a_phase_that_is_added_after_a_short_last_step_is_trained_to_its_end(tiny, run, tmp_path):
+    data, phase = tiny.data_for("classes", tmp_path), {"rows": 6, "weights": {"a": 1}}
+    first = run(silo.mix({"a": data}, phases=[phase]), tmp_path / "run", num_train_epochs=1)
+    second = run(silo.mix({"a": data}, phases=[phase, phase]), tmp_path / "run", resume=True, num_train_epochs=1)
+    assert len({row for rows in (first.rows | second.rows).values() for row in rows}) == 12

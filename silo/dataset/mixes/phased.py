@@ -150,7 +150,7 @@ class Schedule:
         ends[parts] = ends_of(phase.size, sources)
         if by != "rows" or (ends == starts).all():
             counts = dict(zip(self._names, (ends - starts).tolist(), strict=True))
-            refuse_unmet_shares(phase.weights, counts, f"phase {number + 1}")
+            refuse_unmet_shares(phase.weights, counts, f"phase {number + 1}", self._units.offsets is not None)
         return ends
 
     def _figure(self, part: int, by: By) -> Figure | None:

@@ -81,13 +81,17 @@ def counts_for(
     return counts
 
 
-def refuse_unmet_shares(weights: Mapping[str, float], counts: Mapping[str, int], of_what: str) -> None:
+def refuse_unmet_shares(
+    weights: Mapping[str, float], counts: Mapping[str, int], of_what: str, of_records: bool = False
+) -> None:
     for name, weight in weights.items():
         if not counts[name] and weight >= _NOTICED_SHARE * sum(weights.values()):
+            unit, remedy = "rows", f"prepare the part with {flag('max_length')} and {flag('overflow', 'window')}"
+            if of_records:
+                unit, remedy = "records here, with all their windows", f"divide its texts in a {flag('transform')}"
             raise OptionError(
-                f"mix: it draws whole rows, and one of {excerpt(name)} is more than that part's share of {of_what}. "
-                f"Raise {flag('tokens')}, or prepare the part with {flag('max_length')} and "
-                f"{flag('overflow', 'window')}."
+                f"mix: it draws whole {unit}, and one of {excerpt(name)} is more than that part's share of {of_what}. "
+                f"Raise {flag('tokens')}, or {remedy}."
             )
 
 

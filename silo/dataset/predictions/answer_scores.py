@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from silo.arrays import Array
 from silo.dataset.predictions import coverage
 from silo.dataset.predictions.answers import context_of, key_of, questions
 from silo.dataset.view import View
@@ -25,17 +26,28 @@ _LEAST_UNSPACED_SHARE = 0.2
 
 An English text that quotes a Chinese name stays English.
 """
+_Score = tuple[float, float, bool]
+"""The exact match, the F1, and whether the question has an answer."""
 
 
 def score(view: View, answers: Mapping[Any, str], transform: Any) -> dict[str, float]:
     scores = [*_of_rows(view, answers), *_of_dropped(view, answers, transform)]
     if not scores:
         raise DatasetError(f"{view.stores[0].path}: its questions have no answers to compare with.")
-    exact, f1 = (100 * np.mean(scores, axis=0)).tolist()
-    return {"exact_match": exact, "f1": f1}
+    table = np.array(scores, np.float64)
+    kinds = {"answerable": table[table[:, 2] == 1], "unanswerable": table[table[:, 2] == 0]}
+    found = _means("", table)
+    for kind, own in kinds.items() if all(map(len, kinds.values())) else ():
+        found |= {kind: len(own)} | _means(f"{kind}_", own)
+    return found
 
 
-def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[tuple[float, float]]:
+def _means(prefix: str, table: Array) -> dict[str, float]:
+    exact, f1, _ = (100 * table.mean(axis=0)).tolist()
+    return {f"{prefix}exact_match": exact, f"{prefix}f1": f1}
+
+
+def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[_Score]:
     for key, rows in questions(view):
         if not isinstance(given := answers.get(key, answers.get(str(key))), str):
             raise OptionError(f"expected an answer to the question {excerpt(key)}, got {excerpt(given)}")
@@ -43,7 +55,7 @@ def _of_rows(view: View, answers: Mapping[Any, str]) -> Iterator[tuple[float, fl
             yield _compare(given, gold, context_of(view, rows[0]))
 
 
-def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[tuple[float, float]]:
+def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[_Score]:
     """Scores the dropped questions.
 
     A question that the model never got has an empty answer, unless one is given all the same.
@@ -53,16 +65,16 @@ def _of_dropped(view: View, answers: Mapping[Any, str], transform: Any) -> list[
     except DatasetError:
         if len(answers) > len(view.rows_by_record()):  # Some of them are answered, so their gold is needed.
             raise
-        return [(0, 0)] * sum(coverage.dropped_counts(view).values())
+        return [(0, 0, True)] * sum(coverage.dropped_counts(view).values())
     given = ((answers.get(key := key_of(each), answers.get(str(key), "")), each.gold) for each in dropped)
     return [_compare(own, gold["answers"], gold["context"]) for own, gold in given if gold["answers"] is not None]
 
 
-def _compare(given: str, gold: list[str], context: str) -> tuple[float, float]:
+def _compare(given: str, gold: list[str], context: str) -> _Score:
     is_unspaced = len(_UNSPACED_LETTER.findall(context)) > _LEAST_UNSPACED_SHARE * len(context)
     split = _letters if is_unspaced else _words
     words, right = split(given), list(filter(None, map(split, gold))) or [[]]
-    return words in right, max(_overlap(words, other) for other in right)
+    return words in right, max(_overlap(words, other) for other in right), bool(gold)
 
 
 def _words(answer: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,13 +40,14 @@ def read_dropped(view: View, transform: Any) -> list[Original]:
     return list(_gold(view, transform).of_left_out()) if dropped_counts(view) else []
 
 
-def dropped(view: View, transform: Any) -> list[Original]:
-    """Gives the dropped records in the order of the inputs, and warns of any others that get no prediction.
+def dropped(view: View, transform: Any) -> Iterator[Original]:
+    """Gives the dropped records in the order of the inputs, and at the end warns of any others that get no prediction.
 
     Blank ones that came from Python or a pipe are left out, as they cannot be read again.
     """
     try:
-        found = read_dropped(view, transform)
+        found = _gold(view, transform).of_left_out() if dropped_counts(view) else iter(())
+        first = list(islice(found, 1))
     except DatasetError as error:
         counts = dropped_counts(view)
         if counts.keys() != {"empty"} or not all(info.is_read_once for info in view.manifest.provenance.inputs):
@@ -54,25 +55,31 @@ def dropped(view: View, transform: Any) -> list[Original]:
                 f"the data has no row for {counted(sum(counts.values()), 'record')} ({listing(counts)}), which a "
                 f"score must count. To go without them, use data[:]. {error}"
             ) from None
-        found = []
-    summary = view.manifest.summary
-    if is_whole(view) and (rest := summary.records - summary.kept - len(found)):
+        found, first = iter(()), []
+    return _warning_of_others(view, chain(first, found))
+
+
+def _warning_of_others(view: View, found: Iterator[Original]) -> Iterator[Original]:
+    rest = view.manifest.summary.records - view.manifest.summary.kept
+    for record in found:
+        rest -= 1
+        yield record
+    if is_whole(view) and rest:
         warn(
             f"no prediction for {counted(rest, 'record')} that had no label or no text, were bad, or were removed by "
             "the transform. The others keep their numbers."
         )
-    return found
 
 
-def uncut_gold(view: View, first_rows: list[int], transform: Any) -> Iterator[Fields | None]:
-    """Gives the gold of these rows' records from the records themselves, or None where the rows have all of it."""
+def uncut_gold(view: View, first_rows: list[int] | None, transform: Any) -> Iterator[Fields | None]:
+    """Reads the gold of these rows' records, or of all, from the records. Each is None if the rows have all of it."""
     schema, counts = view.schema, view.manifest.preparation
     is_decoded = "target_ids" in view.columns and TARGET_TEXT not in schema.columns
     is_cut = bool(counts.truncated and (is_decoded or schema.names("words")) and _may_be_cut(view))
     ignores_labels = view.options.get("unknown_labels") == "ignore"
-    if first_rows and (is_cut or is_decoded or ignores_labels):
+    if first_rows != [] and (is_cut or is_decoded or ignores_labels):
         try:
-            return _gold(view.select(np.array(first_rows)), transform).of_rows()
+            return _gold(view if first_rows is None else view.select(np.array(first_rows)), transform).of_rows()
         except DatasetError as error:
             if is_cut:
                 remedy = f"With {flag('overflow', 'window')}, none is cut." if schema.names("words") else ""

@@ -1,31 +1,36 @@
-"""Predictions as JSON Lines, CSV or CoNLL columns."""
+"""Predictions as JSON Lines, CSV, Parquet or CoNLL columns."""
 
+import contextlib
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from silo.dataset.predictions.coverage import Fields
 from silo.errors import OptionError
-from silo.output.own_files import write_own
-from silo.phrases import bad_option
+from silo.files.durable import writing
+from silo.output.own_files import require_replaceable, write_own
+from silo.phrases import MIB, bad_option
 
-_Records = Iterable[dict[str, Any]]
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _FORMULA = re.compile(r"(?!-[0-9.]+$)(\s*[-=+@＝＋－＠]|[\t\r])")
 
 
-def _json_lines(records: _Records) -> Iterator[str]:
-    return (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+def _json_line(record: Fields) -> str:
+    return _as_json(record) + "\n"
 
 
-def _table(records: _Records) -> Iterator[str]:
-    yield "\ufeff"  # Without it, Excel does not take the file for UTF-8.
-    for number, record in enumerate(records):
-        lines = io.StringIO()
-        csv.writer(lines).writerows(map(_cell, row) for row in ([] if number else [record]) + [record.values()])
-        yield lines.getvalue()
+def _table_line(cells: Iterable[Any]) -> str:
+    csv.writer(line := io.StringIO()).writerow(map(_cell, cells))
+    return line.getvalue()
 
 
 def _cell(value: Any) -> Any:
@@ -35,20 +40,83 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _columns(records: _Records) -> Iterator[str]:
-    """Yields CoNLL's lines: the word, then the gold and the predicted label of each kind."""
-    for record in records:
-        if "words" not in record:
-            raise OptionError("CoNLL columns need a dataset of the words task. Write .jsonl or .csv instead.")
-        for cells in zip(*list(record.values())[list(record).index("words") :], strict=True):
-            yield "\t".join("_" if cell is None else " ".join(str(cell).split()) or "_" for cell in cells) + "\n"
-        yield "\n"
+def _columns(record: Fields) -> str:
+    """Gives CoNLL's lines: the word, then the gold and the predicted label of each kind."""
+    if "words" not in record:
+        raise OptionError("CoNLL columns need a dataset of the words task. Write .jsonl or .csv instead.")
+    names = [name for name in list(record)[list(record).index("words") :] if name != "entities"]
+    words = zip(*(record[name] for name in names), strict=True)
+    return "".join("\t".join(map(_column_cell, cells)) + "\n" for cells in words) + "\n"
 
 
-_WRITERS = {"jsonl": _json_lines, "csv": _table, "conll": _columns}
+def _column_cell(cell: Any) -> str:
+    return "_" if cell is None else " ".join(str(cell).split()) or "_"
 
 
-def write_predictions(path: Path, records: _Records, format: str | None, overwrite: bool) -> None:
-    if (kind := format or path.suffix[1:].lower()) not in _WRITERS:
-        raise bad_option("write_predictions", "jsonl, csv or conll, as the suffix or as format=", format or path.name)
-    write_own(path, map(str.encode, _WRITERS[kind](records)), "predictions", overwrite)
+class Format(NamedTuple):
+    """How predictions are written. Parquet is made of JSON Lines at the end, when the type of every field is known."""
+
+    name: str
+    line: Callable[[Fields], str]
+
+    @classmethod
+    def of(cls, path: Path, given: str | None) -> "Format":
+        if (name := given or path.suffix[1:].lower()) not in _LINES:
+            expected = "jsonl, csv, parquet or conll, as the suffix or as format="
+            raise bad_option("write_predictions", expected, given or path.name)
+        return cls(name, _LINES[name])
+
+    def header(self, record: Fields) -> str:
+        """Without its first character, Excel does not take a table for UTF-8."""
+        return "\ufeff" + _table_line(record) if self.name == "csv" else ""
+
+
+_LINES: dict[str, Callable[[Fields], str]] = {
+    "jsonl": _json_line,
+    "csv": lambda record: _table_line(record.values()),
+    "parquet": _json_line,
+    "conll": _columns,
+}
+
+
+def write_predictions(path: Path, records: Iterable[Fields], format: Format, overwrite: bool) -> None:
+    lines = (((format.header(each) if not at else "") + format.line(each)).encode() for at, each in enumerate(records))
+    if format.name != "parquet":
+        write_own(path, lines, "predictions", overwrite)
+        return
+    require_replaceable(path, "predictions", overwrite)
+    with writing(path), tempfile.TemporaryFile() as spool, tempfile.TemporaryFile() as table:
+        spool.writelines(lines)
+        lines_to_parquet(spool, table)
+        table.seek(0)
+        write_own(path, iter(partial(table.read, MIB), b""), "predictions", overwrite)
+
+
+def lines_to_parquet(lines: IO[bytes], file: IO[bytes]) -> None:
+    """Converts JSON Lines. A field whose values have no one type holds them as JSON text."""
+    kinds: dict[str, Any] = {}
+    for columns in _groups(lines):
+        for name, values in columns.items():
+            kinds[name] = _common_type(kinds.get(name, pa.null()), values)
+    schema = pa.schema([(name, pa.string() if kind is None else kind) for name, kind in kinds.items()])
+    with pq.ParquetWriter(file, schema) as writer:
+        for columns in _groups(lines):
+            for name in (name for name in columns if kinds[name] is None):
+                columns[name] = [each if isinstance(each, str | None) else _as_json(each) for each in columns[name]]
+            writer.write_table(pa.table(columns, schema))
+
+
+def _groups(lines: IO[bytes]) -> Iterator[dict[str, list[Any]]]:
+    lines.seek(0)
+    while some := lines.readlines(2 * MIB):
+        records = json.loads(b"[%s]" % b",".join(some))
+        yield {name: [record.get(name) for record in records] for name in records[0]}
+
+
+def _common_type(known: Any, values: list[Any]) -> Any:
+    """Gives the Arrow type that holds the values so far and these, or None if there is none."""
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+        both = [pa.schema([("value", kind)]) for kind in (known, pa.array(values).type)]
+        kind = pa.unify_schemas(both, promote_options="permissive").field(0).type
+        return None if "struct<>" in str(kind) else kind
+    return None

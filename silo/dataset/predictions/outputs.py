@@ -2,16 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from silo.arrays import Array
+from silo.arrays import Array, as_array
 from silo.dataset.predictions.coverage import Fields, Original
 from silo.dataset.view import View
 from silo.errors import OptionError
+from silo.options import Count, Options, Positive, option
 from silo.phrases import counted, excerpt
 from silo.schema import NO_LABEL
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes(Options):
+    """How a model's outputs become predictions."""
+
+    probabilities: bool = option(False, "The outputs are probabilities, and not logits.")
+    threshold: float = option(0.5, "The probability that one of several labels needs.")
+    all_scores: bool = option(False, "Also give every class's probability, as `scores`.")
+    entities: bool | None = option(None, "Also give the spans that words' tags make.", unset="if the records are texts")
+    n_best: Count = option(0, "Also give so many of a question's best spans.")
+    max_answer_length: Positive = option(30, "The most tokens in an answer.")
+    may_be_empty: bool | None = option(None, "An answer may be none.", unset="if the training data had such questions")
+    null_threshold: float | None = option(
+        None, "The answer is none if its logit is this far above the best span's.", unset="0"
+    )
 
 
 class Joiner(ABC):
@@ -27,6 +45,19 @@ class Joiner(ABC):
     @abstractmethod
     def of_dropped(self, record: Original) -> Fields:
         """Gives the gold of a dropped record, with a prediction that a scorer counts as missed."""
+
+
+def unwrapped(outputs: Any) -> Any:
+    """Takes the logits or the generated ids out of what a model of transformers returns, and makes tensors arrays."""
+    if isinstance(outputs, Mapping):
+        if "start_logits" in outputs:
+            return as_array(outputs["start_logits"]), as_array(outputs["end_logits"])
+        if name := next((name for name in ("sequences", "logits") if name in outputs), None):
+            return unwrapped(outputs[name])
+        return {name: unwrapped(own) if hasattr(own, "shape") else own for name, own in outputs.items()}
+    if isinstance(outputs, tuple):
+        return tuple(map(unwrapped, outputs))
+    return as_array(outputs) if hasattr(outputs, "detach") or hasattr(outputs, "devices") else outputs
 
 
 def by_row(view: View, outputs: Any) -> Sequence[Any]:

@@ -5,35 +5,35 @@ from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from silo.arrays import as_array
+from silo.arrays import Array, as_array
 from silo.dataset import class_order
 from silo.dataset.class_order import ClassNames
+from silo.dataset.documents import is_chat
 from silo.dataset.for_models import class_column
 from silo.dataset.predictions import coverage
 from silo.dataset.predictions.choices import ChoiceJoiner
 from silo.dataset.predictions.coverage import Fields
-from silo.dataset.predictions.labels import Labels
-from silo.dataset.predictions.outputs import Joiner, by_row
-from silo.dataset.predictions.texts import Answers, TargetJoiner
+from silo.dataset.predictions.labels import Labels, SeveralLabels
+from silo.dataset.predictions.outputs import Joiner, Wishes, by_row, unwrapped
+from silo.dataset.predictions.texts import Answers, AnswersFromLogits, Continuations, TargetJoiner
 from silo.dataset.predictions.words import WordJoiner
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.phrases import listing
 
 
-def predictions(
-    view: View, outputs: Any, of_model: ClassNames, threshold: float, probabilities: bool, transform: Any
-) -> Iterator[Fields]:
+def predictions(view: View, outputs: Any, of_model: ClassNames, wishes: Wishes, transform: Any) -> Iterator[Fields]:
     """Joins a model's outputs to their records. It checks what it can before the first record is asked for."""
-    joiner = _joiner(view, outputs, of_model, threshold, probabilities)
-    records, origins = view.rows_by_record(), view.all_origins()
+    joiner = joiner_for(view, outputs, of_model, wishes)
+    records, origins, kept = view.rows_by_record(), view.all_origins(), view.schema.names("kept")
     golds = coverage.uncut_gold(view, [rows[0] for rows in records], transform)
     with_rows = (
-        (int(origins[rows[0]]), _kept(view, rows[0]), joiner.of_rows(rows, gold))
+        (int(origins[rows[0]]), {name: view.value(rows[0], name) for name in kept}, joiner.of_rows(rows, gold))
         for rows, gold in zip(records, golds, strict=False)
     )
     without = [(each.origin, each.kept, joiner.of_dropped(each)) for each in coverage.dropped(view, transform)]
-    return (_line(view, *parts) for parts in heapq.merge(with_rows, without, key=itemgetter(0)))
+    merged = heapq.merge(with_rows, without, key=itemgetter(0))
+    return (line_of(view.stores[0].origin(origin), *parts) for origin, *parts in merged)
 
 
 def classes_of(view: View, outputs: Any, labels: Any) -> ClassNames:
@@ -65,31 +65,50 @@ def classes_of(view: View, outputs: Any, labels: Any) -> ClassNames:
     return of_trainer
 
 
-def _joiner(view: View, outputs: Any, of_model: ClassNames, threshold: float, probabilities: bool) -> Joiner:
-    schema = view.schema
+def joiner_for(view: View, outputs: Any, of_model: ClassNames, wishes: Wishes, prompts: Array | None = None) -> Joiner:
+    """Chooses how outputs become predictions. With the `prompts` of a batch, they may be what a model wrote on."""
+    schema = view.stores[0].schema
     if schema.names("position"):
-        return Answers(view, outputs)
+        return Answers(view, outputs) if isinstance(outputs, Mapping) else AnswersFromLogits(view, outputs, wishes)
     if schema.label_kind == "choice":
-        return ChoiceJoiner(view, by_row(view, outputs), probabilities)
+        return ChoiceJoiner(view, by_row(view, outputs), wishes)
     if schema.names("words"):
-        return WordJoiner(view, outputs, of_model)
-    if targets := [name for name in schema.names("ids") if schema[name].batch_name == "labels"]:
-        return TargetJoiner(view, by_row(view, outputs), targets[0])
-    if schema.label_kind or of_model:
-        names = (view.manifest.labels | of_model).get("label", [])
-        return Labels(view, by_row(view, outputs), names, threshold, probabilities)
+        return WordJoiner(view, outputs, of_model, wishes)
+    if "source_ids" in view.columns:
+        return TargetJoiner(view, by_row(view, outputs))
+    if schema.names("label") and not schema.label_kind:
+        return SeveralLabels(view, outputs, of_model, wishes)
+    if (schema.label_kind and (prompts is None or not is_chat(view))) or of_model:
+        return Labels(view, by_row(view, outputs), (view.manifest.labels | of_model).get("label", []), wishes)
+    if prompts is not None:
+        return Continuations(view, by_row(view, outputs), prompts)
     raise OptionError(
-        "predictions need data with labels, answers or targets. Prepare a test file like= the training data, "
-        "with keep_unlabelled=True, or pass the model's classes as labels=."
+        "predictions need data with labels, answers or targets. Prepare a test file like= the training data, or pass "
+        "the model's classes as labels=."
     )
 
 
-def _kept(view: View, row: int) -> Fields:
-    values = view.row(row)
-    return {name: values[name] for name in view.schema.names("kept")}
+def joiner_of_batch(rows: View, batch: Mapping[str, Any], outputs: Any, of_model: ClassNames, wishes: Wishes) -> Joiner:
+    """Does what `joiner_for` does, for what a model has returned for one batch of these rows."""
+    outputs, ids = unwrapped(outputs), next(array for name, array in batch.items() if name.endswith("input_ids"))
+    if "word_mask" in batch:
+        counts, width = rows.lengths("word_lengths").tolist(), batch["word_mask"].shape[1]
+        has_root = len(ids.shape) == 3
+
+        def of_words(own: Any) -> Any:
+            is_by_word = getattr(own, "shape", ())[1:2] == (width,) and (has_root or width != ids.shape[1])
+            return [row[has_root:][:count] for row, count in zip(own, counts, strict=True)] if is_by_word else own
+
+        outputs = (
+            {name: of_words(own) for name, own in outputs.items()} if isinstance(outputs, dict) else of_words(outputs)
+        )
+    return joiner_for(rows, outputs, of_model, wishes, as_array(ids))
 
 
-def _line(view: View, origin: int, kept: Fields, said: Fields) -> Fields:
-    place = zip(("file", "record"), view.stores[0].origin(origin), strict=True)
-    fields = {f"silo_{name}" if name in kept else name: value for name, value in place}
+def line_of(origin: tuple[str | None, int], kept: Fields, said: Fields) -> Fields:
+    """Joins a record's place, its kept fields and its prediction. Where two have one name, neither is lost."""
+    place = {"record": origin[1]} if origin[0] is None else {"file": origin[0], "record": origin[1]}
+    if not kept:
+        return place | said
+    fields = {f"silo_{name}" if name in kept else name: value for name, value in place.items()}
     return fields | {f"kept_{name}" if name in said else name: value for name, value in kept.items()} | said

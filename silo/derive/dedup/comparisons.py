@@ -101,7 +101,7 @@ class ByIds(Comparison):
         parts = chosen or view.schema.parts
         schema = view.schema
         answers = schema.traces("answers") + schema.traces("relevant")
-        labels = [] if chosen else schema.names("label", "word_label") + answers
+        labels = [] if chosen else schema.names("label", "shares", "word_label") + answers
         return cls(
             [PartReader.of(view, part) for part in parts],
             [unknown_id(view.tokenizer(part.column)) for part in parts],

@@ -15,6 +15,7 @@ from silo.loader.endings import Endings
 from silo.loader.epochs import Selection
 from silo.loader.joiner import Joiner, laid_out
 from silo.options import Positive, option
+from silo.phrases import flag
 from silo.schema import NO_LABEL
 
 Pack = Annotated[int, msgspec.Meta(ge=2, description="a whole number of 2 or more")]
@@ -37,8 +38,12 @@ class Causal(Collator):
     def bind(self, view: View, multiple: int) -> Collation:
         self._require(view, "input_ids", "one sequence in each row")
         self._require_multiple(self.pack, multiple)
-        if self.pack and view.schema.mask_of("input_ids"):
-            raise OptionError(f"Causal(pack=…) would split chats from their prompts. Use silo.Packed({self.pack}).")
+        masked = (store.manifest.provenance.recipe for store in view.stores if store.schema.mask_of("input_ids"))
+        if self.pack and any(recipe.options.get("train_on") != "all" for recipe in masked):
+            raise OptionError(
+                f"Causal(pack=…) would split chats from their prompts. Use silo.Packed({self.pack}), or to train on "
+                f"chats as on any text, prepare them with {flag('train_on', 'all')}."
+            )
         return (_Joined if self.pack else CausalRows)(view, multiple, self)
 
 

@@ -21,7 +21,7 @@ from silo.loader.collators.passages import Passages
 from silo.loader.collators.preferred import Preferred
 from silo.loader.collators.reranking import EachChoice, Reranking
 from silo.loader.collators.span_corruption import SpanCorruption
-from silo.loader.collators.words import TokenLabels, WordGrid, WordLabels
+from silo.loader.collators.words import TokenIds, TokenLabels, WordGrid, WordLabels
 from silo.loader.epochs import Selection
 from silo.options import Count, checked, option
 from silo.phrases import bad_option, excerpt
@@ -32,7 +32,7 @@ _DEFAULTS = {kind.__name__: kind for kind in (Causal, EachChoice, Padded, Passag
 
 def collator_named(identity: Mapping[str, Any]) -> Collator:
     """Makes a collator again from what a state has of it. A user's function is not there, and is never called."""
-    others = (FillInMiddle, Masked, Packed, Reranking, SpanCorruption, TokenLabels, WordGrid)
+    others = (FillInMiddle, Masked, Packed, Reranking, SpanCorruption, TokenIds, TokenLabels, WordGrid)
     kind = (_DEFAULTS | {kind.__name__: kind for kind in others}).get(identity["name"])
     return kind(**{name: value for name, value in identity.items() if name != "name"}) if kind else Custom(dict)
 

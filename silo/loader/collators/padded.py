@@ -1,6 +1,9 @@
 """The default batches of most tasks: each column padded as its role asks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from silo.dataset.shards.reader import Block
 from silo.dataset.view import Figure, View, figure_of
 from silo.format.manifest import Shard
 from silo.loader.collators.base import Arrays, Collation, Collator, pad
-from silo.schema import NO_LABEL
+from silo.schema import NO_LABEL, SHARES, Column
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class _Padded(Collation):
         self._columns, self._label_kind = view.schema.names("ids"), view.schema.label_kind
         self._keys = {name: view.schema[name].batch_name or name for name in view.schema.names("ids", "mask")}
         self._positions = [view.schema[name] for name in view.schema.names("position")]
+        self._labels = [view.schema[name] for name in view.schema.names("label")]
         self.may_pad_left = not (self._positions or view.schema.names("mask", "words"))
         self.pad_id(self._columns[0])
 
@@ -63,18 +67,18 @@ class _Padded(Collation):
                 arrays[name] = pad(self.view.masks(fetched, column), 0, self.multiple)[0]
         arrays |= self.pad_types(fetched)
         arrays |= {column.batch_name: fetched.values(column.name).astype(np.int64) for column in self._positions}
-        if self._label_kind == "class":
-            arrays["labels"] = fetched.values("label").astype(np.int64)
-        elif self._label_kind == "number":
-            arrays["labels"] = np.nan_to_num(fetched.values("label"), nan=NO_LABEL).astype(np.float32)
-        elif self._label_kind == "multi":
-            arrays["labels"] = self._multi_hot(fetched)
+        for label in self._labels:
+            arrays["labels" if label.name == "label" else label.name] = self._label(fetched, label)
         return arrays
 
-    def _multi_hot(self, fetched: Fetched) -> Array:
-        labels = np.zeros((len(fetched.rows), len(self.view.manifest.labels["label"])), np.float32)
-        for hot, active, (block, row) in zip(labels, fetched.lists("label"), fetched.places, strict=True):
-            hot[active] = 1
-            if not len(active) and block.python("label", row) is None:
-                hot[:] = NO_LABEL
+    def _label(self, fetched: Fetched, column: Column) -> Array:
+        if column.kind == "class":
+            return fetched.values(column.name).astype(np.int64)
+        if column.kind == "number":
+            return np.nan_to_num(fetched.values(column.name), nan=NO_LABEL).astype(np.float32)
+        labels = np.zeros((len(fetched.rows), len(self.view.manifest.labels[column.name])), np.float32)
+        shares: Iterable[Any] = fetched.lists(SHARES.name) if SHARES in self.view.schema.columns else repeat(1)
+        for own, classes, share in zip(labels, fetched.lists(column.name), shares, strict=False):
+            own[classes] = share
+        labels[~np.array(fetched.are_present(column.name))] = NO_LABEL
         return labels

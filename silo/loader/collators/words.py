@@ -38,6 +38,14 @@ class TokenLabels(Collator):
 
 
 @dataclass(frozen=True)
+class TokenIds(Collator):
+    """Gives a tagger only the ids and their mask, for words that have no labels."""
+
+    def bind(self, view: View, multiple: int) -> Collation:
+        return _TokenLabels(view, multiple, [])
+
+
+@dataclass(frozen=True)
 class WordGrid(Collator):
     """supar's layout: `input_ids` is [B, 1 + words, pieces], with the root first.
 
@@ -84,6 +92,8 @@ class _WordLabels(Collation):
 
 class _TokenLabels(_WordLabels):
     def collate(self, fetched: Fetched, key: int) -> Arrays:
+        if not self._columns:
+            return self.pad_ids(fetched.lists("input_ids"), "input_ids")
         words = super().collate(fetched, key)
         labels = np.full_like(words["input_ids"], NO_LABEL)
         row, word = np.nonzero(words["word_mask"])

@@ -11,6 +11,7 @@ from silo.engine.job import Outcome
 from silo.engine.pool.process import Host
 from silo.engine.runner import carry_out, refuse_to_spoil
 from silo.engine.workers import Workers
+from silo.errors import InputError
 from silo.files import hub
 from silo.files.durable import writing
 from silo.files.paths import folder_at, location_of
@@ -90,6 +91,9 @@ class _Joining(Preparing):
                 read[files.kind] = read_links(self.output.scratch, files, passages, workers.plan.drop_page_cache)
                 self._check(files, read[files.kind])
         judged = read.get("qrels") or read.get("triples")
+        for files in self._files:
+            if judged and files.kind in ("run", "scores"):
+                self._check_questions(files, read[files.kind], judged)
         self._corpus_info = CorpusInfo(
             digest=self._corpus.manifest.summary.digest,
             passages=len(self._corpus),
@@ -106,9 +110,33 @@ class _Joining(Preparing):
             self._finish(workers)
 
     def _check(self, files: LinkFiles, links: ReadLinks) -> None:
+        task: Any = self._resolved.settled.task
+        if files.kind == "qrels" and task.min_grade is None and links.has_fractions():
+            raise InputError(
+                f"{files.pattern}: expected grades of relevance, got what look like a run's scores. Pass it as "
+                f"{flag('run')} or {flag('scores')}, or say with {flag('min_grade')} which grade makes a positive."
+            )
         refuse_missing_passages(links.missing, links.named, self._request.max_bad_share, links.first_missing)
         if links.missing:
             self._reporter.warn(
                 f"{flag(files.kind, files.pattern)}: {counted(links.missing, 'id')} left out, since the corpus has no "
                 f"such passage or an empty one.{links.first_missing}"
+            )
+
+    def _check_questions(self, files: LinkFiles, links: ReadLinks, judged: ReadLinks) -> None:
+        """Refuses a run or scores that give no judged question anything, and warns if they leave some out."""
+        task: Any = self._resolved.settled.task
+        first_rank = task.ranks[0] if files.kind == "run" and task.ranks else 1
+        total = lacking = most = 0
+        for counts in map(links.table.counts, judged.queries()):
+            total, lacking = total + len(counts), lacking + int((counts < first_rank).sum())
+            most = max(most, int(counts.max(initial=0)))
+        if not most:
+            raise InputError(f"{files.pattern}: has none of the questions that are judged. Check that both use one id.")
+        if lacking == total:
+            raise InputError(f"{files.pattern}: ranks {most:,} passages at most, so lower {flag('ranks')}.")
+        if lacking:
+            effect = "get no hard negatives from it" if files.kind == "run" else "are dropped"
+            self._reporter.warn(
+                f"{files.pattern}: has nothing for {lacking:,} of {total:,} judged questions, which {effect}."
             )

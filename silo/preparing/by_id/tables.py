@@ -1,6 +1,7 @@
 """Makes the tables of the join: from a passage's id to its row, and from a question's id to its links."""
 
 import json
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from silo.sources.ids import hashes_in, id_hashes, id_text
 from silo.sources.links.files import LinkFiles
 from silo.tasks.passages.lookups import LinkTable
 
+_VALUES_SEEN, _MOST_GRADES = 10_000, 20
 _UNUSUAL = np.isin(np.arange(256), list(b"\\.[{ "))
 """With any of these bytes, a value's JSON may differ from the id by more than its quotes."""
 
@@ -63,9 +65,18 @@ class ReadLinks(NamedTuple):
     first_missing: str
     """A sentence on the first id that is not in the corpus, if any is not."""
 
-    def count_queries(self) -> int:
+    def queries(self) -> Iterator[Array]:
+        """Yields the hash of each question once."""
         keys = self.table.stretches.keys.array
-        return sum(int((keys[some] != keys[1:][some]).sum()) for some in slices(len(keys) - 1))
+        return (keys[some][keys[some] != keys[1:][some]] for some in slices(len(keys) - 1))
+
+    def count_queries(self) -> int:
+        return sum(map(len, self.queries()))
+
+    def has_fractions(self) -> bool:
+        """Tells whether the first values are mostly no whole numbers, and too varied for grades."""
+        first = self.table.values.array[:_VALUES_SEEN]
+        return bool((first % 1 > 0).mean() > 0.5) and len(np.unique(first)) > _MOST_GRADES
 
 
 def read_links(scratch: Path, files: LinkFiles, passages: KeyTable, drop_cache: bool) -> ReadLinks:

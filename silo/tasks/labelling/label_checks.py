@@ -45,8 +45,9 @@ def label_advice(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
 def _open_columns(settled: SettledTask, manifest: Manifest) -> Iterator[tuple[str, str, list[str]]]:
     """Yields each column whose classes were not listed, with its field and its classes. A treebank's are certain."""
     for column, names in manifest.labels.items():
-        if column in ("label", "tag") and column not in settled.known_labels:
-            yield column, excerpt(settled.word_fields.get(column) or getattr(settled.task, "label", column)), names
+        if column in ("label", "tag", *settled.heads) and column not in settled.known_labels:
+            task = settled.heads.get(column, settled).task
+            yield column, excerpt(settled.word_fields.get(column) or getattr(task, "label", column)), names
 
 
 def _can_list(names: Sequence[str]) -> bool:
