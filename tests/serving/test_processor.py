@@ -186,7 +186,7 @@ def test_the_transform_is_passed_again_and_rewriting_filters_apply(prepare):
     def shout(record):
         return {"text": record["body"].upper()}
 
-    records = [{"body": "Write to heron@example.org now"}]
+    records = [{"body": "Write to heron@reeds.net now"}]
     data = prepare(records, silo.Text(), GPT2, transform=shout, filter=["pii"])
     with pytest.raises(silo.OptionError, match="Pass it again as transform="):
         silo.processor(data.path)
