@@ -123,7 +123,7 @@ def test_every_flag_in_a_message_belongs_to_some_command():
         for name in re.findall(r"""\bflag\(["'](\w+)""", path.read_text())
     }
     assert {"--" + name.replace("_", "-") for name in named} <= {
-        flag for name in [*TASKS, *JOBS] for flag in commands.flags_of(name)
+        flag for name in [*TASKS, *JOBS, "batch"] for flag in commands.flags_of(name)
     }
 
 

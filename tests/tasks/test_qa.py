@@ -183,7 +183,9 @@ def test_a_question_is_not_answered_from_some_of_its_windows(prepare, tmp_path):
 def test_scores(prepare):
     data = prepare([*FLAT[:2], {"id": "c", "question": "Why?", "context": MILL, "answers": []}], silo.QA())
     scores = data.score_answers({"a": "the 1820.", "b": "Lund rebuilt it", "c": ""})
-    assert scores == pytest.approx({"exact_match": 200 / 3, "f1": 100 * (1 + 0.4 + 1) / 3})
+    apart = {"answerable": 2, "answerable_exact_match": 50, "answerable_f1": 70}
+    apart |= {"unanswerable": 1, "unanswerable_exact_match": 100, "unanswerable_f1": 100}
+    assert scores == pytest.approx({"exact_match": 200 / 3, "f1": 100 * (1 + 0.4 + 1) / 3} | apart)
 
 
 def test_a_long_question_is_cut_and_counted(prepare):

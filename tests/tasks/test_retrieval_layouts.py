@@ -23,7 +23,11 @@ def passages(row):
 @pytest.mark.parametrize(
     ("record", "hard", "other"),
     [
-        ({"query": "why", "pos": ["so"], "neg": ["oak", "elm"], "pos_scores": [1.0]}, ["oak", "elm"], []),
+        (
+            {"query": "why", "pos": ["so"], "neg": ["oak", "elm"], "pos_scores": [1], "neg_scores": [0, 0]},
+            ["oak", "elm"],
+            [],
+        ),
         ({"anchor": "why", "positive": "so", "negative": "oak"}, ["oak"], []),
         ({"anchor": "why", "positive": "so", "negative_1": "oak", "negative_2": "elm"}, ["oak", "elm"], []),
         ({"query": "why", "positive": "so", "positive_id": "d1", "negative": 3}, [], []),
