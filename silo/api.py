@@ -1,5 +1,7 @@
 """The command line's jobs from Python."""
 
+import functools
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, cast, overload
@@ -13,9 +15,11 @@ from silo.engine.pool.process import Host, fill_standard_streams
 from silo.jobs import job_class
 from silo.options import takes_the_fields_of
 from silo.preparing.clean import Clean
+from silo.preparing.inherit import task_with
 from silo.preparing.request import Request
 from silo.report.progress import Reporter
 from silo.report.terminal import TerminalReporter
+from silo.tasks.base import Task
 
 if TYPE_CHECKING:
     from silo.dataset.dataset import Dataset
@@ -40,7 +44,21 @@ def _typed_by_dry_run(function: Callable[Fields, Any]) -> _Prepare[Fields]:
     return cast(Any, function)
 
 
+def _with_options_of_every_task(function: Callable[Fields, Any]) -> Callable[Fields, Any]:
+    """Hands the options that every task has, such as `keep`, on to the task."""
+
+    @functools.wraps(function)
+    def call(*arguments: Fields.args, **options: Fields.kwargs) -> Any:
+        if not (own := {name: options.pop(name) for name in Task.declared if name in options}):
+            return function(*arguments, **options)
+        given = inspect.signature(function).bind(*arguments, **options).arguments
+        return cast(Any, function)(**given | {"task": task_with(given.get("task"), given.get("like"), own)})
+
+    return call
+
+
 @_typed_by_dry_run
+@_with_options_of_every_task
 @takes_the_fields_of(Request)
 def prepare(request: Request) -> Any:
     if request.dry_run or request.slice:

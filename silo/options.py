@@ -19,6 +19,7 @@ Length = Annotated[int, Meta(ge=1, lt=2**31, description="a whole number of 1 or
 Name = Annotated[str, Meta(description="a field's name or number")]
 Names = Annotated[Sequence[str], Meta(description="a list of names, each once")]
 TwoNames = Annotated[Sequence[str], Meta(min_length=2, max_length=2, description="2 names")]
+TwoOrThreeNames = Annotated[Sequence[str], Meta(min_length=2, max_length=3, description="2 or 3 names")]
 
 Fields = ParamSpec("Fields")
 Made = TypeVar("Made")

@@ -172,7 +172,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def label_kind(self) -> str | None:
-        """That of the column `label`. It is None if there is no label, or if there are several columns of them."""
+        """That of the column `label`, or None if there is no such column."""
         return next((column.kind for column in self.columns if (column.name, column.role) == ("label", "label")), None)
 
 

@@ -81,7 +81,11 @@ class Layouts:
                 verdict = str(fields.unread[name]).strip().lower()
                 if verdict in _UNDESIRABLE or (verdict in _MAYBE_A_CLASS and name not in self.keep):
                     raise _undesirable(name, fields.unread[name])
-        return self._finished(fields, [self._answered(fields, named)], named)
+        side = self._answered(fields, named)
+        is_open = isinstance(side, Conversation) and all(turn["role"] != "assistant" for turn in side.messages[-1:])
+        if self.refuses and is_open and not named and fields.has(*CHOSEN) and fields.has(*REJECTED):
+            raise fields.lacks("messages that end with an answer", _remedy_for_other_fields(fields))
+        return self._finished(fields, [side], named)
 
     def unpaired(self, record: Record, named: Sequence[Any] = ()) -> Read:
         fields = Fields(record)

@@ -86,6 +86,9 @@ def _messages_of(given: Any, template: str) -> list[Message]:
     results = _take_content(message, template)
     if "tool_calls" in message and (calls := read_calls(message.pop("tool_calls") or [])):
         message["tool_calls"] = calls
+    if isinstance(details := message.get("reasoning_details"), list) and not any(map(message.get, REASONING_KEYS)):
+        texts = (first_of(each, "text", "summary") for each in details if isinstance(each, dict))  # OpenRouter's form.
+        message[REASONING] = "".join(map(as_text, filter(None, texts)))
     if message.keys() & REASONING_KEYS:
         message = with_reasoning(message, _reasoning_of(message))
     elif not message.keys() & {"content", "tool_calls"} and not given.keys() & {"content", "value"}:

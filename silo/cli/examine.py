@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from silo.cli.output import show_table
+from silo.cli.output import AS_JSON, show_table
 from silo.errors import DatasetError
 from silo.filters import FILTERS, filter_class
 from silo.phrases import counted, size_text
@@ -16,13 +16,12 @@ if TYPE_CHECKING:
     from silo.files.paths import Folder
 
 _ROWS_SHOWN = 5
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _FOLDER = click.argument("folder", metavar="DIR")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(epilog="\b\nExample:\n  silo-prep doctor --json")
-@_JSON
+@AS_JSON
 def doctor(as_json: bool) -> None:
     """Show the limits that silo sees, and where each came from."""
     import importlib.metadata
@@ -69,7 +68,7 @@ def filters(name: str | None) -> None:
 @click.option("--dropped", metavar="REASON", help="Show instead the first records that were dropped for this reason.")
 @click.option("--html", metavar="FILE", type=_FILE, help="Write a page with charts.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that is no such page.")
-@_JSON
+@AS_JSON
 def inspect(
     folder: str, rows: int | None, dropped: str | None, html: Path | None, overwrite: bool, as_json: bool
 ) -> None:

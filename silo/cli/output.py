@@ -9,6 +9,8 @@ import click
 
 from silo.report.terminal import printable
 
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 def show_table(rows: Iterable[tuple[str, str]]) -> None:
     lines = list(rows)

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import click
 
-from silo.cli.output import show_table
+from silo.cli.output import AS_JSON, show_table
 from silo.phrases import counted
 
 _SHOWN = 20
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command(epilog='\b\nExample:\n  silo-prep grep prepared "lorem ipsum"')
@@ -20,7 +19,7 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="Show so many. [default: 20, or with --json all]")
 @click.option("--memory", metavar="SIZE", help="The memory to stay inside. [default: what is available]")
 @click.option("--workers", metavar="N", help="How many processes. [default: as CPUs and memory allow]")
-@_JSON
+@AS_JSON
 def grep(folder: str, text: str, limit: int | None, memory: str | None, workers: str | None, as_json: bool) -> None:
     """Find the records of a dataset or a mix that have some text."""
     from silo.derive.grep import Search
@@ -50,7 +49,7 @@ def grep(folder: str, text: str, limit: int | None, memory: str | None, workers:
 @click.option("--step", type=click.IntRange(1), metavar="N", help="As the log counts, from 1. [default: its last]")
 @click.option("--rows", type=click.IntRange(0), default=_SHOWN, metavar="N", help="Show so many. [default: 20]")
 @click.option("--data", metavar="DIR", multiple=True, help="Where a dataset of the run is now, if it has moved.")
-@_JSON
+@AS_JSON
 def batch(checkpoint: Path, step: int | None, rows: int, data: tuple[str, ...], as_json: bool) -> None:
     """Show the records of one step of a Trainer's run, with the most repetitive first."""
     from silo.loader.checkpoint import loader_of

@@ -20,6 +20,8 @@ from silo.phrases import excerpt, listing, warn
 from silo.schema import NO_LABEL, Column
 
 _LISTS = {"ids": pa.int32(), "id_lists": pa.list_(pa.int32()), "type_ids": pa.int8(), "mask": pa.int8()}
+LARGE_INTEGER = r"(^|[:,\[])-?\d{16,}"
+"""Finds in JSON an integer that a float may not hold."""
 _MIXED = (pa.ArrowException, OverflowError, TypeError)
 
 
@@ -114,7 +116,7 @@ def _type_of_kept(views: list[View], name: str) -> Any:
         for rows in (rows for view in views for rows in tables(view, [name])):
             array = pa.array(_decoded(rows.table[name]))
             schema = pa.unify_schemas([schema, pa.schema([(name, array.type)])], promote_options="permissive")
-            has_large_integers |= pc.any(pc.match_substring_regex(rows.table[name], r"(^|[:,\[])-?\d{16,}")).as_py()
+            has_large_integers |= pc.any(pc.match_substring_regex(rows.table[name], LARGE_INTEGER)).as_py()
         kind = schema.field(name).type
         # Parquet cannot hold an object without keys, nor a float all integers.
         if "struct<>" not in str(kind) and not (has_large_integers and "double" in str(kind)):

@@ -14,8 +14,9 @@ from silo.errors import DatasetError
 from silo.format.columns import arrow_lists, arrow_numbers
 from silo.format.manifest import Manifest
 from silo.phrases import NO_LIMIT, flag
+from silo.schema import WEIGHT
 
-_IDS_OF_AN_ENDING = 3
+IDS_OF_AN_ENDING = 3
 """How many of a chat's last ids are searched for the end-of-text token.
 
 A template may write a line end after the token, and a tokenizer may put a space before that.
@@ -147,7 +148,8 @@ def length_if_cut(manifest: Manifest) -> int:
 
 
 def is_plain_text(view: View) -> bool:
-    return view.columns == ["input_ids"] and not is_chat(view)
+    """Tells whether each row is a text and has nothing beside it, except perhaps a weight."""
+    return [name for name in view.columns if name != WEIGHT.name] == ["input_ids"] and not is_chat(view)
 
 
 def is_chat(view: View) -> bool:
@@ -158,7 +160,7 @@ def is_chat(view: View) -> bool:
 def ended(view: View, ids: Ragged, is_last: Array, eos: int, most: int | None = None) -> Ragged:
     """Ends each document with the token, unless it is there, the text was cut, or its row has the `most` ids."""
     lacks = is_last & (ids.lengths != length_if_cut(view.manifest)) & (ids.lengths != most)
-    for back in range(1, 1 + (_IDS_OF_AN_ENDING if is_chat(view) else 1)):
+    for back in range(1, 1 + (IDS_OF_AN_ENDING if is_chat(view) else 1)):
         filled = ids.lengths >= back
         lacks[filled] &= ids.values[ids.offsets[1:][filled] - back] != eos
     end = Segments(np.array([eos]), np.zeros(len(ids), np.int64), lacks.astype(np.int64))

@@ -66,6 +66,8 @@ class Search(contextlib.ExitStack):
         self._searched = list(_searched(data))
         self._results: dict[tuple[int, int], _Result] = {}
         views = [each.view for each in self._searched]
+        if any(view.has_windows and not view.is_in_order for view in views):
+            raise OptionError("grep: this view has reordered the windows of its records. Search the dataset itself.")
         needles = [_Needle.all_of(view, text) for view in views]
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silo-grep-")))

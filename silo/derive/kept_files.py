@@ -6,9 +6,9 @@ from typing import Any
 
 import xxhash
 
+from silo.files.large import new_file
 from silo.files.paths import Folder, file_blocks
 from silo.output.base import Output
-from silo.output.exported_files import new_file
 
 CHECKSUM_BYTES = 8
 

@@ -1,6 +1,7 @@
 """The job that stores a mix."""
 
 import math
+import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePath
@@ -31,7 +32,8 @@ def _parts(given: Any) -> dict[str, str]:
 
 def _named(given: str) -> tuple[str, str]:
     name, _, path = given.partition("=")
-    return (name, path) if name and path and "/" not in name else (PurePath(given).name, given)
+    is_named = name and path and "/" not in name and not os.path.exists(given)  # A folder may be called lang=en.
+    return (name, path) if is_named else (PurePath(given).name, given)
 
 
 def _weights(given: Any) -> Any:

@@ -165,8 +165,7 @@ def _from_object(tokenizer: Any) -> Located:
 def _settings(path: Folder | None) -> dict[str, Any]:
     if path is None:
         return {}
-    import json  # These files may hold Infinity, which msgspec refuses.
-
+    # These files may hold Infinity, which msgspec refuses.
     try:
         return msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
     except ValueError as error:

@@ -112,8 +112,13 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     """What its records take from its path."""
 
     @property
+    def locations(self) -> list[str]:
+        """All that it may have read. Two aligned files are joined by a plus, which one file's name may have too."""
+        return [self.location, *self.location.split(" + ")]
+
+    @property
     def is_read_once(self) -> bool:
-        return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.location.split(" + "))
+        return not {"<iterable>", "<table>", "<pipe>", "-"}.isdisjoint(self.locations)
 
 
 class StoredFilter(msgspec.Struct):

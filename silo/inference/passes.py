@@ -80,7 +80,8 @@ class Pass(contextlib.ExitStack):
         A pool counts as done once the next is asked for. `request` has all the options that decide the file.
         """
         outputs = self.first[1]
-        request = f"{self._batcher.data._view.fingerprint} {self._batcher.options} {request}"
+        options = vars(self._batcher.options) | {"collate": self._batcher.options.collate.identity()}
+        request = f"{self._batcher.data._view.fingerprint} {options} {request}"
         progress = self._progress(_Progress(request, _probe(outputs).tolist()))
         self.file.truncate(self.file.seek(progress.size))
         while selections := self._epoch.batches_of(progress.pools):

@@ -21,6 +21,7 @@ from silo.dataset.predictions.coverage import Fields
 from silo.dataset.predictions.files import Format, lines_to_parquet
 from silo.dataset.predictions.outputs import Joiner, Wishes
 from silo.dataset.predictions.records import classes_of, joiner_of_batch, line_of
+from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.files.durable import synced, writing
@@ -75,9 +76,20 @@ def _whole_records_in_order(data: Dataset) -> Dataset:
         is_wanted = np.zeros(len(view.whole), bool)
         is_wanted[view.stored_rows(np.array([row for rows in view.rows_by_record() for row in rows], np.int64))] = True
         data = Dataset(view.whole.where(is_wanted), data._run)
+    if not _is_in_input_order(data._view):  # A shuffled view may have been saved.
+        data = data.select([row for rows in data._view.rows_by_record() for row in rows])
     if not len(data):
         raise OptionError("write_predictions: expected a dataset with rows, got an empty view")
     return data
+
+
+def _is_in_input_order(view: View) -> bool:
+    last = -1
+    for rows in tables(view, []) if view.manifest.provenance.derivation else ():
+        if (np.diff(rows.origins.astype(np.int64), prepend=last) < 0).any():
+            return False
+        last = int(rows.origins.max(initial=0))
+    return True
 
 
 def _collator(view: View, given: Any) -> Collator:

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,40 +11,13 @@ import msgspec
 
 from silo.errors import InputError, OutputError
 from silo.files import durable
+from silo.files.large import append, new_file
 from silo.files.paths import Folder, file_blocks, file_stamp, names_in
-from silo.files.reading import drop_page_cache
 from silo.format.health import checksum_of
 from silo.phrases import flag, listing
 
-_CACHED_BYTES = 2**23
 _RECEIPT = "receipt.json"
 _BESIDE_AN_EXPORT = re.compile(r"\..*|(README|LICEN[CS]E).*|lost\+found")
-
-
-@contextlib.contextmanager
-def new_file(path: Folder, heartbeat: Callable[[], None] = lambda: None) -> Iterator[IO[bytes]]:
-    with durable.writing(path), durable.replacing(path) if isinstance(path, Path) else tempfile.TemporaryFile() as file:
-        yield file
-        if not isinstance(path, Path):
-            path.upload(file, heartbeat)
-
-
-def append(file: IO[bytes], data: Any) -> None:
-    """Writes to a large file, whose earlier pages leave the cache so that they do not count as memory."""
-    before = file.tell()
-    file.write(data)
-    if file.tell() // _CACHED_BYTES > before // _CACHED_BYTES:
-        drop_page_cache(file.fileno(), max(0, before - 8 * _CACHED_BYTES), file.tell())
-
-
-def open_locally(path: Folder) -> IO[bytes]:
-    """Opens a file so that it can be mapped. One in a bucket is copied to this machine first."""
-    if isinstance(path, Path) and path.exists():
-        return path.open("rb")
-    with durable.writing(tempfile.gettempdir()):
-        (file := tempfile.TemporaryFile()).writelines(file_blocks(str(path)))  # noqa: SIM115
-        file.flush()
-    return file
 
 
 class Receipt(msgspec.Struct):
@@ -161,8 +133,7 @@ class ExportedFiles:
     def _is_as_written(self, name: str) -> bool:
         if not (name in self.receipt.files and (stamp := self._stamp(name))):
             return False
-        if not (checksums := self.receipt.checksums.get(name)):  # An earlier release noted only the size.
-            return stamp.partition(":")[0] == self.receipt.files[name]
+        checksums = self.receipt.checksums.get(name, [])
         return stamp == self.receipt.stamps.get(name) or self._checksum_of(name, stamp) in checksums
 
     def _is_blank(self, name: str) -> bool:

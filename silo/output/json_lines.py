@@ -22,7 +22,8 @@ def as_line(record: dict[str, Any]) -> bytes:
     try:
         return _encode(record) + b"\n"
     except (UnicodeEncodeError, TypeError):  # Half an emoji stays its escape, and NumPy's values become Python's.
-        return json.dumps(record, separators=(",", ":"), default=_as_python).encode() + b"\n"
+        plain = json.loads(json.dumps(record, default=_as_python), parse_constant=lambda _: None)
+        return json.dumps(plain, separators=(",", ":")).encode() + b"\n"
 
 
 def _as_python(value: Any) -> Any:

@@ -29,7 +29,7 @@ def refuse_if_read(path: Folder, manifests: Iterable[Manifest], others: Iterable
 
 def _files_read_for(manifest: Manifest) -> Iterator[str]:
     for info in manifest.provenance.inputs:
-        yield from info.location.split(" + ")
+        yield from info.locations
     used = {file.path for shard in manifest.shards for file in shard.used_files or ()}
     yield from map(location_of, filter(os.path.isfile, used))
 

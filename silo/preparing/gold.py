@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,8 @@ from silo.dataset.predictions.coverage import Original
 from silo.dataset.tables import tables
 from silo.dataset.view import View
 from silo.preparing.records import RecordsOfView, task_of
-from silo.preparing.reread import Rereader
+from silo.preparing.reread import Rereader, settled_as_stored
 from silo.sources.base import BadRecord, Record
-from silo.tasks.base import SettledTask
 from silo.tasks.fields import MISSING, lookup
 from silo.tasks.labelling.labelled import Labelled
 from silo.tasks.labelling.record_label import RecordLabel
@@ -27,12 +27,8 @@ class Gold:
         self._view, self._transform, self._task = view, transform, task_of(view.manifest)
         recipe = view.manifest.provenance.recipe
         # Without the known labels, so that one which was ignored has its name here.
-        settled = SettledTask(
-            self._task,
-            word_fields=recipe.word_columns,
-            class_names=recipe.class_names,
-            minus_one_is_missing=not any("-1" in names for names in view.manifest.labels.values()),
-        )
+        is_a_label = view.schema.label_kind == "number" or any("-1" in own for own in view.manifest.labels.values())
+        settled = replace(settled_as_stored(self._task, recipe), minus_one_is_missing=not is_a_label)
         self._read = self._task.gold_reader(settled)
         if isinstance(self._task, Labelled) and self._task.label_kind == "separate":
             self._read = partial(_fields_of, self._task.label_fields)

@@ -75,6 +75,14 @@ def choose(request: Request) -> Choices:
     return Choices(task, tokenizers, inherited_special | special, reading, labels, earlier, "keep" not in given)
 
 
+def task_with(task: Task | None, like: Any, options: dict[str, Any]) -> Task:
+    """Gives the task of a request, with some more options."""
+    if task is not None:
+        return type(task)(**task.given() | options)
+    earlier = like is not None and read_manifest(preparation_in(folder_at(getattr(like, "path", like))))
+    return task_class(earlier.provenance.recipe.task if earlier else "text")(**options)
+
+
 def with_files_found(request: Request, choices: Choices) -> tuple[Any, Choices]:
     """Gives the inputs, and a task that names its other files.
 

@@ -167,7 +167,7 @@ def _refuse_to_replace_what_is_read(request: Request, out: Folder, inputs: Itera
         raise OptionError(
             f"{out} is read for {flag('like')}, so it cannot be the output too. Choose another {flag('out')}."
         )
-    for location in (location for info in inputs for location in info.location.split(" + ")):
+    for location in (location for info in inputs for location in info.locations):
         if location.startswith(f"{own}/") and is_datasets_own(location.removeprefix(f"{own}/")):
             raise OptionError(f"{location} is an input, and the run would replace it. Choose another {flag('out')}.")
 

@@ -74,6 +74,7 @@ def first_records(
         chat=chat,
         tokenizers=[(each.spec.facts, each.languages) for each in tokenizers],
         earlier=choices.earlier.preparation if choices.earlier else Counts(),
+        earlier_found=choices.earlier.provenance.recipe.found if choices.earlier else {},
     )
 
 

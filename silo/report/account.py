@@ -82,10 +82,12 @@ def _lines_on_rows(manifest: Manifest, most_words: int, with_lengths: bool) -> I
 
 
 def label_notes(manifest: Manifest) -> Iterator[str]:
-    kind = manifest.provenance.recipe.options.get("label_kind")
+    recipe = manifest.provenance.recipe
+    kind = recipe.options.get("label_kind")
     if kind == "number":
         yield "label: a number"
     for column, names in manifest.labels.items():
         shown = ", ".join(f"{number}={listing([name])}" for number, name in enumerate(names[:_NOTED_LABELS]))
         rest = f" and {len(names) - _NOTED_LABELS:,} more" if len(names) > _NOTED_LABELS else ""
-        yield f"{column} ({'multi-label' if kind in ('multi', 'multi-hot') else 'class'}): {shown or 'none'}{rest}"
+        is_multi = (recipe.found.get(f"label {column}") or kind) in ("multi", "multi-hot")
+        yield f"{column} ({'multi-label' if is_multi else 'class'}): {shown or 'none'}{rest}"

@@ -57,7 +57,11 @@ class _Feed(Feed):
         self._padding_tokenizer, self.other_classes, self._classes = None, {}, {}
         self._loss, self._has_passages = loss_name(trainer.loss), view.schema.collator == "Passages"
         may_use_other_rows = not _is_known(type(trainer.loss))
-        self._collate = trainer.collate or Passages(distinct=may_use_other_rows) if self._has_passages else Padded()
+        if trainer.collate and not self._has_passages:
+            raise OptionError(
+                f"{type(trainer).__name__}: collate is for retrieval data, and these are pairs. Leave it out."
+            )
+        self._collate = (trainer.collate or Passages(distinct=may_use_other_rows)) if self._has_passages else Padded()
         checks.check_parallelism(trainer)
         checks.check_ids(view, trainer.model.transformers_model, trainer.processing_class, None)
         checks.check_lengths(view, trainer.model.transformers_model, self._collate)

@@ -27,7 +27,7 @@ class BatchMaker:
         self._lists, self._mask = schema.names("id_lists"), schema.mask_of("input_ids")
         if isinstance(collate, TokenLabels) and collate.column not in like.columns:
             collate = TokenIds()
-        is_padded = self._lists or schema.collator == "Causal" or (isinstance(collate, Reranking) and not self._lists)
+        is_padded = self._lists or schema.collator == "Causal" or isinstance(collate, Reranking)
         self._collation: Collation = (Padded() if is_padded else choose_collator(collate, like)).bind(like, 1)
         joins_pairs = schema.collator == "EachChoice" or (isinstance(collate, Reranking) and self._lists)
         self._pairs = PairMaker(self._collation, getattr(collate, "max_length", None)) if joins_pairs else None

@@ -25,7 +25,7 @@ from silo.filters.user.transform import load_transform
 from silo.loader.batch import Batch
 from silo.loader.collators.base import Collator
 from silo.loader.collators.choose import collator_named
-from silo.loader.fields import are_whole, as_numbers
+from silo.loader.fields import are_whole, as_numbers, is_whole_in
 from silo.phrases import bad_option, excerpt, listing
 from silo.preparing.reread import settled_as_stored
 from silo.serving import saved
@@ -63,10 +63,15 @@ def processor(
     if padding_side not in (None, "right", "left"):
         raise bad_option("padding_side", "right or left", padding_side)
     chosen = collate.identity() if collate else serving.collate
-    serving = replace(serving, collate=chosen, padding_side=padding_side or serving.padding_side)
-    return Processor(
-        view, serving, transform and load_transform(transform), [fields] if isinstance(fields, str) else fields
+    fields = [fields] if isinstance(fields, str) else fields
+    fractional = [name for name in fields if name in view.schema.names("kept") and not is_whole_in(view, name)]
+    serving = replace(
+        serving,
+        collate=chosen,
+        padding_side=padding_side or serving.padding_side,
+        fractional_fields=sorted({*serving.fractional_fields, *fractional}),
     )
+    return Processor(view, serving, transform and load_transform(transform), fields)
 
 
 class _Served(NamedTuple):
@@ -87,7 +92,7 @@ class Processor:
 
     def __init__(self, view: View, serving: saved.Serving, transform: Any, fields: Sequence[str]) -> None:
         self._view, self._serving, self._transform, self._fields = view, serving, transform, list(fields)
-        self._task, self._tokenizers = task_for_requests(view, serving.most_ids), tokenizers_of(view)
+        self._task, self._tokenizers = task_for_requests(view), tokenizers_of(view)
         self._collate = serving.collate and collator_named(serving.collate)
         stored = ((each, filter_class(each.name)) for each in view.manifest.provenance.recipe.filters)
         filters: list[Filter] = [
@@ -151,7 +156,8 @@ class Processor:
     def save(self, folder: PathName, *, labels: ClassOrder | None = None) -> None:
         """Stores it beside a model that you have trained yourself. `labels` has its classes, if they differ."""
         classes = {} if labels is None else classes_of(self._view, None, labels)
-        saved.save({"": self._view}, Path(folder), self._serving, classes)
+        serving = replace(self._serving, most_ids=saved.limit_in(Path(folder), self._view))
+        saved.save({"": self._view}, Path(folder), serving, classes)
 
     def _take_worker(self) -> "_Worker":
         """Takes one that no thread is using. One that a thread was using at a fork never comes back in the child."""
@@ -200,7 +206,8 @@ class _Worker:
         batch = self._batch_makers[key].batch(rows)
         for name in self._owner._fields:
             values = [None if (value := lookup(records[at], name)) is MISSING else value for at in owners]
-            batch[name] = as_numbers(rows, rows.rows, name, values, are_whole(values))
+            is_whole = are_whole(values) and name not in self._owner._serving.fractional_fields
+            batch[name] = as_numbers(rows, rows.rows, name, values, is_whole)
         batch.rows, batch.records, batch._requests = rows.rows, np.array([numbers[at] for at in owners]), served
         return batch
 

@@ -1,5 +1,6 @@
 """Makes the rows of some requests with the task's own builder, and holds them in memory."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -24,23 +25,17 @@ from silo.tasks.ledger import Dropped, Ledger
 from silo.tasks.rows import RowMaker, encoder_options
 
 _CACHE_BYTES = 8 * MIB
+_NAMING_A_FIELD = re.compile(r"\. Name (the|it|them) [^.]*with \w+=[^.]*\.?$")
+"""A remedy that is for preparing. A request must have the fields that the training data had."""
 
 
-def task_for_requests(view: View, most_ids: int | None) -> Task:
+def task_for_requests(view: View) -> Task:
     """Gives the task as `like=` would inherit it, so that it drops nothing."""
     recipe = view.manifest.provenance.recipe
     kind = task_class(recipe.task)
     options = kind.passed_on(
         {name: value for name, value in recipe.options.items() if name in kind.declared}, {}, recipe.word_columns
     )
-    if (
-        most_ids
-        and not recipe.chat
-        and "max_length" in options
-        and not options["max_length"]
-        and "head" not in recipe.word_columns
-    ):
-        options = kind.passed_on(options | {"max_length": most_ids}, {}, recipe.word_columns)
     return kind(**options | {"store_records": False})
 
 
@@ -216,4 +211,5 @@ def _each(values: Values) -> list[Any]:
 
 
 def _refusal(number: int, bad: BadRecord) -> InputError:
-    return InputError(f"request {number}: {bad.problem.rstrip('. ')}.")
+    problem = _NAMING_A_FIELD.sub("", bad.problem)
+    return InputError(f"request {number}: {problem.rstrip('. ')}.")

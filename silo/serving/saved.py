@@ -1,5 +1,6 @@
 """What is saved beside a model: its training data's preparation, as a dataset without rows."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +38,8 @@ class Serving(msgspec.Struct):
     padding_side: Literal["right", "left"] | None = None
     most_ids: int | None = None
     """Where a request is cut, if the data had no limit of its own."""
+    fractional_fields: list[str] = []
+    """The kept fields that the model gets as floats, even if a request has whole numbers."""
     parts: list[str] = []
     """The parts of a mix that were prepared differently. Each has a folder with its number."""
 
@@ -46,7 +49,7 @@ def preparations_of(data: Dataset) -> dict[str, View]:
     lead = data._view.lead
     parts = {name: part._view for name, part in data.parts.items()} if isinstance(data, Mix) else {}
     parts = {name: view for name, view in parts.items() if view.schema.collator == lead.schema.collator}
-    ways = {repr([view.options.get(name) for name in _OF_A_PART]) for view in parts.values()}
+    ways = {repr([view.manifest.provenance.recipe.chat, *map(view.options.get, _OF_A_PART)]) for view in parts.values()}
     return parts if len(ways) > 1 else {"": lead}
 
 
@@ -61,7 +64,7 @@ def save(views: dict[str, View], folder: Path, serving: Serving, classes: ClassN
             file: view.tokenizer_file(at).read_bytes()
             for at, file in enumerate(TOKENIZER_FILES[: len(view.manifest.tokenizers)])
         }
-        own[MANIFEST] = _without_rows(view, classes).as_bytes()
+        own[MANIFEST] = _without_rows(view, classes, serving.most_ids).as_bytes()
         files |= {f"{number}/{file}" if name else file: content for file, content in own.items()}
     with durable.writing(target):
         shutil.rmtree(target, ignore_errors=True)
@@ -70,12 +73,25 @@ def save(views: dict[str, View], folder: Path, serving: Serving, classes: ClassN
             durable.write_atomically(target / name, [content], target)
 
 
-def _without_rows(view: View, classes: ClassNames) -> Manifest:
+def limit_in(folder: Path, view: View) -> int | None:
+    """Gives the most ids that a model of transformers in this folder takes, if it has a table of positions."""
+    if view.schema.collator == "Causal" or not (folder / "config.json").is_file():
+        return None
+    config = json.loads((folder / "config.json").read_bytes())
+    is_relative = any(name.startswith("rope_") for name in config) or config.get("position_biased_input") is False
+    if is_relative or not isinstance(positions := config.get("max_position_embeddings"), int) or positions <= 0:
+        return None
+    return min(positions, view.manifest.tokenizers[0].model_max_length or positions)
+
+
+def _without_rows(view: View, classes: ClassNames, most_ids: int | None) -> Manifest:
     """Gives a manifest that names none of the user's files, since a model's folder gets passed around."""
     known, recipe = view.manifest, view.manifest.provenance.recipe
+    lacks_limit = "max_length" in recipe.options and not recipe.options["max_length"] and not recipe.chat
+    limit = {"max_length": most_ids} if lacks_limit else {}
     recipe = replace(
         recipe,
-        options=recipe.options | {name: None for name in _OF_FILES if name in recipe.options},
+        options=recipe.options | limit | {name: None for name in _OF_FILES if name in recipe.options},
         known_labels=recipe.known_labels | classes,
         filters=[each for each in recipe.filters if not filter_class(each.name).files],
     )
@@ -112,6 +128,8 @@ def load(source: Any, part: str | None) -> tuple[View, Serving]:
             f"{source}: has a model, but not how its data was prepared. Give silo.processor the prepared dataset, and "
             "call its save with this folder."
         )
+    if not isinstance(source, Dataset) and isinstance(path := folder_at(source), Path) and not path.exists():
+        raise DatasetError(f"{source}: expected a saved model's folder or a prepared dataset, but it does not exist.")
     return _chosen(preparations_of(source if isinstance(source, Dataset) else open_data(source)), part), serving
 
 

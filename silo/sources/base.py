@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import xxhash
 
+from silo.files.reading import BLOCK_BYTES
 from silo.phrases import excerpt, flag
 from silo.texts import Texts
 
@@ -189,6 +190,17 @@ def not_utf8(error: UnicodeDecodeError) -> BadRecord:
     remedy = f"Name the file's encoding, as in {flag('encoding', 'cp1252')}, cp1251, shift_jis, gbk or euc-kr"
     problem = f"expected UTF-8, got the byte 0x{data[at]:02X}. {remedy}"
     return BadRecord(problem, line_offset=data.count(b"\n", 0, at))
+
+
+def in_blocks(pieces: ByteStream) -> ByteStream:
+    """Joins small pieces into blocks of the usual size."""
+    block = bytearray()
+    for piece in pieces:
+        block += piece
+        if len(block) >= BLOCK_BYTES:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
 
 
 def peek(blocks: ByteStream, size: int) -> tuple[bytes, bool, ByteStream]:

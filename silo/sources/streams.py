@@ -1,4 +1,4 @@
-"""Iterators of byte blocks: from files, looked ahead in, and turned into UTF-8 with line feeds."""
+"""Iterators of byte blocks: from files, and turned into UTF-8 with line feeds."""
 
 import codecs
 import json

@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from silo.encode.encoder import Encoder
@@ -53,6 +54,8 @@ class FirstRecords(NamedTuple):
     tokenizers: list[tuple[TokenizerFacts, Languages]]
     earlier: Counts
     """The account of the run that `like=` names."""
+    earlier_found: Mapping[str, Any] = MappingProxyType({})
+    """What that run has found out from its first records."""
 
 
 @dataclass(frozen=True, kw_only=True)

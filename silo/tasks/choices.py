@@ -5,15 +5,13 @@ import re
 import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, NamedTuple, cast
-
-import msgspec
+from typing import Any, Literal, NamedTuple, cast
 
 from silo.arrays import Lists, Ragged, Values, longest_first, offsets_of, sum_groups
 from silo.errors import InputError
 from silo.format.manifest import Settings
 from silo.lazy import np
-from silo.options import Length, option
+from silo.options import Length, TwoOrThreeNames, option
 from silo.phrases import counted, excerpt, flag, listing
 from silo.schema import NO_LABEL, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
@@ -24,7 +22,6 @@ from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
 from silo.tasks.slots import Slot, prose_of
 
 AnswerKind = Literal["index", "letter", "text"]
-FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=2, max_length=3, description="2 or 3 names")]
 _CONTEXTS = ("article", "context", "passage")
 _QUESTIONS = ("sent1", "ctx", "question_stem", "question", "goal", "1")
 _LISTS = ("choices", "options", "endings")
@@ -54,7 +51,7 @@ class Choices(Task):
     example = "swag-train.csv --max-length 128"
     formats = ("csv", "tsv")
 
-    fields: FieldNames | None = option(
+    fields: TwoOrThreeNames | None = option(
         None,
         "The fields.",
         unset="the usual names",
@@ -125,14 +122,14 @@ class Choices(Task):
         return {name: value for name, value in earlier.items() if name != "answer_kind"}
 
     def form_of(self, request: Record) -> str:
-        """Tells how a request spells its answer, if it has one."""
+        """Names the kinds of answer that a request's may be, if it has one."""
         question = self.question_of(request)
         kinds = (kind for kind in ("letter", "index", "text") if _place(question, kind) is not None)
-        return "" if question.answer in _NO_ANSWER else next(kinds, "index")
+        return "" if question.answer in _NO_ANSWER else " ".join(kinds) or "index"
 
     def for_requests(self, form: str, first: FirstRecords, recipe: Settings) -> SettledTask:
-        is_either = form == "index" and recipe.options["answer_kind"] == "text"  # A choice's text may be a number.
-        task = replace(self, answer_kind="text" if is_either else cast(AnswerKind, form or "index"))
+        kinds, trained = form.split() or ["index"], recipe.options["answer_kind"]
+        task = replace(self, answer_kind=cast(AnswerKind, trained if trained in kinds else kinds[0]))
         return SettledTask(task, unused_roles=() if form else ("label",))
 
     def question_of(self, record: Record) -> Question:

@@ -15,6 +15,7 @@ from silo.chat.for_trl import TRL_NAMES, in_trl_layout
 from silo.chat.guard import WRITABLE
 from silo.chat.layouts import Layouts, Read
 from silo.chat.leave_out import KINDS
+from silo.chat.variables import refuse_mistaken
 from silo.encode.spellings import Spellings
 from silo.errors import DatasetError, OptionError
 from silo.format.counts import Summary
@@ -171,6 +172,7 @@ class Conversations(Task):
 
         chat = first.chat(self.template)  # type: ignore[arg-type]
         self.renderer(chat, Vocabulary())
+        refuse_mistaken(self.template_var or {}, chat.templates.values())  # type: ignore[arg-type]
         return SettledTask(self, chat=chat)
 
     def form_of(self, request: Record) -> str:
@@ -201,7 +203,8 @@ class Conversations(Task):
         options["specials_as_tokens"] = self.specials_as_tokens
         if name == "prompts":
             return kind(**options, field=next(iter(self.named_fields), None))
-        return kind(**options, max_length=self.max_length, field=self.field)
+        fields = self.named_fields if len(self.named_fields) == 2 else None
+        return kind(**options, max_length=self.max_length, field=self.field, fields=fields)
 
     def renderer(self, chat: ChatSettings, vocabulary: "Vocabulary") -> "Renderer":
         from silo.chat.renderer import Renderer

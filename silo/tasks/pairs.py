@@ -59,9 +59,9 @@ class Pairs(SeparateTexts, Labelled):
         if self.prefix and self.overflow in ("window", "sentences"):
             raise OptionError(f"only a pair's first window would have the {flag('prefix')}. Truncate or drop instead.")
         task, notes = (self, ()) if self.fields else self._recognised(first)
-        # The Hugging Face copies of SNLI and MultiNLI mark a missing label so.
         settled = Labelled.settle(task, first)
         settled = replace(settled, notes=(*notes, *settled.notes))
+        # The Hugging Face copies of SNLI and MultiNLI mark a missing label with -1.
         return replace(settled, minus_one_is_missing=True) if task.fields == ("premise", "hypothesis") else settled
 
     def _recognised(self, first: FirstRecords) -> tuple["Pairs", tuple[str, ...]]:

@@ -18,6 +18,7 @@ from silo.sources.base import BadRecord, Expectation, Record
 from silo.tasks.base import MAX_LENGTH, OVERFLOW, Builder, FirstRecords, RawText, SeparateTexts, SettledTask
 from silo.tasks.fields import MISSING, is_blank, lookup, text_field
 from silo.tasks.ledger import EMPTY, Dropped, Ledger, Rows, room_for_text
+from silo.tasks.slots import Slot, slots_of
 
 Ratio = Annotated[float, msgspec.Meta(ge=1, lt=1e9, description="a number of 1 or more")]
 _LINE = "text"
@@ -61,6 +62,12 @@ class Parallel(SeparateTexts, RawText):
     @property
     def fields_with_text(self) -> Sequence[str]:
         return (self.fields[0], _LINE) if self.sources_only else self.fields
+
+    def prose(self, record: Record, settled: SettledTask) -> list[Slot]:
+        """Leaves a field `text` alone, unless it is the source."""
+        if not self.sources_only:
+            return super().prose(record, settled)
+        return slots_of(record, self.fields[0] if lookup(record, self.fields[0]) is not MISSING else _LINE)
 
     def expectation(self) -> Expectation:
         wanted = Expectation(shape="table", required=(tuple(self.fields),), named_by="fields")

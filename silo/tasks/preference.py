@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
-
-from msgspec import Meta
+from typing import Any, ClassVar
 
 from silo.chat.fields import CHOSEN, REJECTED
 from silo.chat.layouts import Layouts, Read
-from silo.options import option
+from silo.options import TwoOrThreeNames, option
 from silo.schema import TextPart, Turn
 from silo.sources.base import Expectation, Record
 from silo.tasks.base import SettledTask
 from silo.tasks.conversations import Conversations, part
-
-_TwoOrThreeNames = Annotated[Sequence[str], Meta(min_length=2, max_length=3, description="2 or 3 names")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +23,7 @@ class Preference(Conversations):
     answer_names = ("chosen", "rejected")
     layouts = tuple(zip(CHOSEN, REJECTED, strict=True))
 
-    fields: _TwoOrThreeNames | None = option(
+    fields: TwoOrThreeNames | None = option(
         None,
         "The fields of the prompt, the chosen answer and the rejected one, which may be left out if it is 'rejected'.",
         unset="by the layout",

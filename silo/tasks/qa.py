@@ -4,16 +4,14 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
-
-import msgspec
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from silo.arrays import Array, Lists, Ragged, Segments, Values, apply_template, offsets_of, rank_in_group, type_ids
 from silo.errors import InputError
 from silo.format.counts import Summary
 from silo.format.manifest import Settings
 from silo.lazy import np
-from silo.options import Count, Length, option
+from silo.options import Count, Length, TwoOrThreeNames, option
 from silo.phrases import counted, excerpt, flag, listing
 from silo.schema import SIDES, Column, TextPart, TokenizerFacts
 from silo.sources.base import BadRecord, Expectation, Record
@@ -34,7 +32,6 @@ from silo.tasks.moved_answers import follow_answers
 from silo.tasks.slots import Slot, slots_of
 from silo.tasks.windows import fixed_windows, kept_beside_windows
 
-FieldNames = Annotated[Sequence[str], msgspec.Meta(min_length=2, max_length=3, description="2 or 3 names")]
 _ANSWER_FIELDS = ("answers", "answer", "answer_text")
 _ID_FIELDS = ("id", "qid", "question_id")
 _OTHER_FIELDS = (*_ANSWER_FIELDS, *_ID_FIELDS, "answer_start", "is_impossible", "detected_answers")
@@ -53,7 +50,7 @@ class QA(RawText):
     truncated_by = "max_question_length"
     overflow: ClassVar[str] = "window"
 
-    fields: FieldNames = option(
+    fields: TwoOrThreeNames = option(
         ("question", "context"),
         "The fields.",
         unset="question context answers",

@@ -111,7 +111,8 @@ class RowMaker:
         counts.starts_with_special += sum(ledger.spelling.values())
         if self._label:
             stored = [items[at][1] for at in np.flatnonzero(rows_of).tolist()]
-            counts.unknown_labels += sum(label is UNKNOWN for label in stored)
+            of_heads = [label for own in stored for label in own or ()] if self._settled.heads else stored
+            counts.unknown_labels += sum(label is UNKNOWN for label in of_heads)
             are_whole = [label.is_integer() for label in stored if type(label) is float]
             counts.whole_labels += sum(are_whole)
             counts.fractional_labels += len(are_whole) - sum(are_whole)

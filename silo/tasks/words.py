@@ -191,7 +191,9 @@ class Words(Task):
         def read(record: Record) -> Record | None:
             has_spans = isinstance(lookup(record, settled.word_fields["words"]), str)
             found = (of_spans if has_spans else of_lists).extract(record)
-            return None if isinstance(found, Dropped) else found.columns
+            if isinstance(found, Dropped):  # Among records without tags, a blank one still gets its line.
+                return {"words": []} if settled.word_fields.keys() == {"words"} else None
+            return found.columns
 
         of_lists, of_spans = (WordsBuilder(self, replace(settled, has_spans=spans), []) for spans in (False, True))
         return read

@@ -45,14 +45,19 @@ class Feed:
         self.other_classes = {name: own for name, own in self._classes.items() if own != given.labels.get(name)}
         """The model's classes, where they are not the data's own."""
 
+    @property
+    def _models_own_pad_id(self) -> int | None:
+        """The id by which the model finds a row's end, if that is not the data's padding."""
+        differs = self._pad_id != tokenizer.pad_id(self.data._view)
+        return self._pad_id if differs and tokenizer.pools_by_padding(self._trainer.model) else None
+
     @cached_property
     def inputs(self) -> ModelInputs:
         trainer, view = self._trainer, self.data._view
         is_ours = not _is_users(self._collate)
-        pads_otherwise = tokenizer.pools_by_padding(trainer.model) and self._pad_id != tokenizer.pad_id(view)
         # Trainer then keeps the labels from the model, which would have made its decoder's inputs of them.
         shifts_labels = bool(trainer.args.label_smoothing_factor or trainer.compute_loss_func)
-        pad_id = self._pad_id if is_ours and pads_otherwise else None
+        pad_id = self._models_own_pad_id if is_ours else None
         return ModelInputs(view, trainer.model, self._named_fields() if is_ours else [], pad_id, shifts_labels)
 
     @cached_property
@@ -93,9 +98,8 @@ class Feed:
         return saved.Serving(
             collate=collate.identity() if isinstance(collate, SERVED_COLLATORS) else None,
             takes_type_ids=models.takes_type_ids(model),
-            pad_id=self._pad_id
-            if tokenizer.pools_by_padding(model) and self._pad_id != tokenizer.pad_id(view)
-            else None,
+            pad_id=self._models_own_pad_id,
+            fractional_fields=self.inputs.fractional_fields,
             padding_side="left" if is_causal else None,
             most_ids=None if is_causal else models.most_ids(model),
         )
@@ -113,8 +117,7 @@ class Feed:
         keeps_order = not args.eval_do_concat_batches or args.batch_eval_metrics or isinstance(self._given, Mix)
         if may_group and not (shuffle or keeps_order or _is_users(collate) or getattr(collate, "pack", None)):
             options["by_length"] = True
-        if isinstance(self._given, Dataset):
-            self._given._view.stores[0].classes_of_trainer = self.other_classes
+        self._given._view.stores[0].classes_of_trainer = self.other_classes
         return self._batches(collate, self._trainer.args.eval_batch_size, self._trainer.loader_options | options)
 
     def _batches(self, collate: Any, size: int, options: dict[str, Any], is_persistent: bool = False) -> DataLoader:

@@ -6,7 +6,7 @@ import torch
 
 from silo.dataset.view import View
 from silo.loader.batch import Batch
-from silo.loader.fields import are_whole, as_numbers, is_numeric
+from silo.loader.fields import as_numbers, is_numeric, is_whole_in
 from silo.schema import NO_LABEL
 from silo.transformers import models
 from silo.transformers.packing import unknown_boundaries
@@ -19,6 +19,7 @@ class ModelInputs:
         Batches will get the `kept` fields, and `pad_id` if that is given.
         """
         self._view, self._kept, self._pad_id = view, kept, pad_id
+        self.fractional_fields = [name for name in kept if not is_whole_in(view, name)]
         self._unknown = unknown_boundaries(model) if "input_ids" in models.parameters(model) else frozenset()
         self._takes_types = models.takes_type_ids(model)
         self._shift = getattr(model, "prepare_decoder_input_ids_from_labels", None) if shifts_labels else None
@@ -51,7 +52,7 @@ class ModelInputs:
         values = self._view.fetch(batch._made_of).kept(name)
         if not any(map(is_numeric, values)):
             return values
-        return torch.as_tensor(as_numbers(self._view, batch._made_of, name, values, are_whole(values)))
+        return torch.as_tensor(as_numbers(self._view, batch._made_of, name, values, name not in self.fractional_fields))
 
 
 def labelled_rows(labels: Any) -> Any:

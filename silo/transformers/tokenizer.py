@@ -8,11 +8,11 @@ import transformers
 from transformers.trainer_utils import align_special_tokens
 
 from silo.dataset.decoder import Decoder
+from silo.dataset.documents import IDS_OF_AN_ENDING
 from silo.dataset.view import View
 from silo.transformers import models
 
 _SAMPLE_ROWS = 200
-_IDS_OF_AN_ENDING = 3
 
 
 def tokenizer_of(view: View, model: Any) -> Any:
@@ -70,6 +70,6 @@ def _end_of_answers(view: View) -> int | None:
         return None
     specials, found = set(view.tokenizer(column).control_ids), Counter[int]()
     for row in map(view.row, range(min(len(view), _SAMPLE_ROWS))):
-        ending = row[column][row[mask] > 0][-_IDS_OF_AN_ENDING:].tolist()
+        ending = row[column][row[mask] > 0][-IDS_OF_AN_ENDING:].tolist()
         found.update([token for token in ending if token in specials][-1:])
     return found.most_common(1)[0][0] if found else None

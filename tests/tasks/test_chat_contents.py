@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import silo
+from silo.chat.messages import read_messages
 from support.chats import CHATML, END, FORGETFUL, all_trained, called, decoded, said
 from support.reference import GPT2, SMOLLM, tokenizer_file
 from support.texts import write
@@ -346,3 +347,25 @@ def test_exports_keep_the_mask_and_add_no_second_end_token(chat, tmp_path):
     assert data.decode(row["labels"]) == "A" + END and len(row["labels"]) == len(row["input_ids"])
     silo.export(data, tmp_path / "ids.bin", to="bin", no_masks=True)
     assert np.fromfile(tmp_path / "ids.bin", np.uint16).tolist() == row["input_ids"]
+
+
+def test_a_preference_is_not_trained_as_its_history(prepare):
+    record = {"messages": said("Hi", "Hello", "Why?"), "chosen": "Because.", "rejected": "No."}
+    with pytest.raises(silo.InputError, match="the task 'preference'"):
+        prepare([record], silo.Chat(), SMOLLM)
+
+
+def test_reasoning_details_are_reasoning():
+    answer = {"role": "assistant", "content": "b", "reasoning_details": [{"type": "reasoning.text", "text": "Why so"}]}
+    assert read_messages([answer])[0]["reasoning_content"] == "Why so"
+
+
+@pytest.mark.parametrize("variables", [{"enable_thinkng": False}, {"enable_thinking": "false"}])
+def test_a_mistaken_variable_is_refused(prepare, variables):
+    template = "{% for m in messages %}{{ m.content }}{{ '!' if enable_thinking }}<|im_end|>{% endfor %}"
+    with pytest.raises(silo.OptionError, match="enable_thinking"):
+        prepare(
+            [{"messages": said("Hi", "Hello")}],
+            silo.Chat(template=template, template_var=variables, train_on="all"),
+            SMOLLM,
+        )

@@ -200,3 +200,10 @@ def test_every_window_has_the_prefix(prepare, model):
 def test_short_records_are_dropped(prepare, kind, fields, least):
     data = prepare([dict.fromkeys(fields.split(), text) for text in ("a b", "a b c", "a")], kind(min_length=least))
     assert (len(data), data.origin(0)[1], data.summary["dropped"]["too_short"]) == (1, 1, 2)
+
+
+def test_prepare_takes_the_options_that_every_task_has(tmp_path):
+    records = [{"text": "a", "id": 1, "url": "u"}]
+    data = silo.prepare(records, tmp_path / "first", tokenizer=BERT, keep=["id"])
+    again = silo.prepare(records, tmp_path / "second", like=data, keep=["url"])
+    assert (data[0]["id"], again[0]["url"]) == (1, "u")

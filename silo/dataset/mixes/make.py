@@ -81,7 +81,8 @@ def _check_go_together(views: list[View], any_template: bool) -> None:
     first = View.joined(views).lead
     for other in views:
         both = f"{other.stores[0].path} and {first.stores[0].path}"
-        if is_plain_text(other) and first.schema.mask_of("input_ids") and not first.schema.label_kind:
+        is_text = is_plain_text(other) and len(other.columns) == 1
+        if is_text and first.schema.mask_of("input_ids") and not first.schema.label_kind:
             check_same_tokens(other, first)
             continue
         check_alike(other, first, is_for_mix=True)

@@ -14,6 +14,7 @@ from silo.dataset.view import Figure, View, figure_of
 from silo.errors import OptionError
 from silo.format.manifest import Shard
 from silo.phrases import excerpt, flag, listing
+from silo.schema import WEIGHT
 
 By = Literal["rows", "tokens", "targets"]
 _NOTICED_SHARE = 0.05
@@ -28,7 +29,7 @@ def figure_for(view: View, by: By) -> Figure | None:
 
 
 def size_of(part: Dataset, by: By) -> int:
-    if by == "tokens" or (by == "targets" and part._view.columns == ["input_ids"]):
+    if by == "tokens" or (by == "targets" and _is_all_trained(part._view)):
         return int(part.summary["tokens"])
     figure = figure_for(part._view, by)
     return len(part) if figure is None else sum(int(figure(rows).sum()) for rows in ranges(len(part)))
@@ -46,7 +47,11 @@ def _targets(view: View) -> Figure | None:
     counted = [column.name for column in schema.columns if column.batch_name == "labels"] + schema.names("word_lengths")
     if counted:
         return figure_of(view.lengths(counted[0]))
-    return figure_of(view.token_counts()) if view.columns == ["input_ids"] else None
+    return figure_of(view.token_counts()) if _is_all_trained(view) else None
+
+
+def _is_all_trained(view: View) -> bool:
+    return [name for name in view.columns if name != WEIGHT.name] == ["input_ids"]
 
 
 def checked_weights(weights: Any, names: list[str], *, needs_all: bool) -> dict[str, float]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from silo.arrays import Array
+from silo.dataset.contents.folding import UNSPACED
 from silo.dataset.predictions import coverage
 from silo.dataset.predictions.answers import context_of, key_of, questions
 from silo.dataset.view import View
@@ -17,7 +18,7 @@ from silo.errors import DatasetError, OptionError
 from silo.phrases import excerpt
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last, _ in UNSPACED)
 """The characters of the scripts without spaces: Thai, Lao, Burmese, Khmer, kana and Han."""
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _LETTER_OR_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
@@ -31,6 +32,8 @@ _Score = tuple[float, float, bool]
 
 
 def score(view: View, answers: Mapping[Any, str], transform: Any) -> dict[str, float]:
+    if not isinstance(answers, Mapping):
+        raise OptionError(f"score_answers: expected a dict of texts, as best_answers gives, got {excerpt(answers)}")
     scores = [*_of_rows(view, answers), *_of_dropped(view, answers, transform)]
     if not scores:
         raise DatasetError(f"{view.stores[0].path}: its questions have no answers to compare with.")

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from silo.dataset.arrow import LARGE_INTEGER
 from silo.dataset.predictions.coverage import Fields
 from silo.errors import OptionError
 from silo.files.durable import writing
@@ -95,9 +96,13 @@ def write_predictions(path: Path, records: Iterable[Fields], format: Format, ove
 def lines_to_parquet(lines: IO[bytes], file: IO[bytes]) -> None:
     """Converts JSON Lines. A field whose values have no one type holds them as JSON text."""
     kinds: dict[str, Any] = {}
+    with_large_integers = set()
     for columns in _groups(lines):
         for name, values in columns.items():
             kinds[name] = _common_type(kinds.get(name, pa.null()), values)
+            if "int64" in str(kinds[name]) and re.search(LARGE_INTEGER, json.dumps(values, separators=(",", ":"))):
+                with_large_integers.add(name)
+    kinds |= {name: None for name in with_large_integers if "double" in str(kinds[name])}
     schema = pa.schema([(name, pa.string() if kind is None else kind) for name, kind in kinds.items()])
     with pq.ParquetWriter(file, schema) as writer:
         for columns in _groups(lines):

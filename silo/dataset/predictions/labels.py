@@ -8,12 +8,16 @@ import numpy as np
 
 from silo.arrays import Array, as_array
 from silo.dataset.class_order import ClassNames
+from silo.dataset.held import HeldRows
 from silo.dataset.predictions.coverage import Fields, Original
 from silo.dataset.predictions.outputs import Joiner, Wishes, by_row, misfit, name_of, softmax
 from silo.dataset.view import View
 from silo.errors import OptionError
 from silo.phrases import counted, excerpt, listing
 from silo.schema import NO_LABEL, SHARES
+
+_BEYOND_CHANCE = 64
+"""Fewer logits of one batch may all lie between 0 and 1 by chance."""
 
 
 class Labels(Joiner):
@@ -28,6 +32,11 @@ class Labels(Joiner):
         self._kind = label_kinds(view).get(column, "class")
         self._gives_all = wishes.all_scores and self._kind != "number"
         self._best = self._best_of_each() if self._kind == "class" and not self._gives_all else None
+        if self._kind == "multi" and wishes.probabilities is None and _may_be_probabilities(view, outputs):
+            raise OptionError(
+                "the outputs all lie between 0 and 1, so as logits they would predict every label for every record. "
+                "Pass probabilities=True, or probabilities=False if they are logits."
+            )
 
     def of_rows(self, rows: list[int], gold: Fields | None) -> Fields:
         stored = self._stored(rows[0])
@@ -49,7 +58,7 @@ class Labels(Joiner):
         return (
             {"label": record.gold[self._column], "prediction": [] if self._kind == "multi" else None}
             | ({"score": None} if has_scores and self._kind == "class" else {})
-            | ({"scores": None} if self._gives_all else {})
+            | ({"scores": None} if has_scores and self._gives_all else {})
         )
 
     def _best_of_each(self) -> tuple[list[int], list[float]] | None:
@@ -110,6 +119,15 @@ class Labels(Joiner):
         if np.isnan(scores).any() or not (self._are_logits or 0 <= scores.min() <= scores.max() <= 1):
             raise ValueError(scores)
         return scores
+
+
+def _may_be_probabilities(view: View, outputs: Sequence[Any]) -> bool:
+    count = 0
+    for own in map(as_array, outputs):
+        if own.dtype.kind != "f" or not ((own >= 0) & (own <= 1)).all():
+            return False
+        count += own.size
+    return count >= (_BEYOND_CHANCE if isinstance(view, HeldRows) else 1)
 
 
 class SeveralLabels(Joiner):

@@ -20,7 +20,7 @@ from silo.schema import NO_LABEL
 class Wishes(Options):
     """How a model's outputs become predictions."""
 
-    probabilities: bool = option(False, "The outputs are probabilities, and not logits.")
+    probabilities: bool | None = option(None, "The outputs are probabilities, and not logits.", unset="logits")
     threshold: float = option(0.5, "The probability that one of several labels needs.")
     all_scores: bool = option(False, "Also give every class's probability, as `scores`.")
     entities: bool | None = option(None, "Also give the spans that words' tags make.", unset="if the records are texts")

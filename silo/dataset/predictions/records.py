@@ -90,7 +90,9 @@ def joiner_for(view: View, outputs: Any, of_model: ClassNames, wishes: Wishes, p
 
 def joiner_of_batch(rows: View, batch: Mapping[str, Any], outputs: Any, of_model: ClassNames, wishes: Wishes) -> Joiner:
     """Does what `joiner_for` does, for what a model has returned for one batch of these rows."""
-    outputs, ids = unwrapped(outputs), next(array for name, array in batch.items() if name.endswith("input_ids"))
+    outputs, ids = unwrapped(outputs), next((own for name, own in batch.items() if name.endswith("input_ids")), None)
+    if ids is None:  # A collate function may give its arrays any names.
+        return joiner_for(rows, outputs, of_model, wishes)
     if "word_mask" in batch:
         counts, width = rows.lengths("word_lengths").tolist(), batch["word_mask"].shape[1]
         has_root = len(ids.shape) == 3

@@ -9,8 +9,9 @@ from silo.arrays import Array
 from silo.dataset.documents import end_token
 from silo.derive.export.base import Exported, ExportFormat
 from silo.derive.export.stream import Stream
+from silo.files.large import append
 from silo.files.paths import Folder, file_blocks, file_size
-from silo.output.exported_files import ExportedFiles, append
+from silo.output.exported_files import ExportedFiles
 from silo.phrases import MIB, flag
 
 _LENGTH = np.dtype("<i8")

@@ -24,11 +24,12 @@ from silo.engine.worker.memory import MemoryGuard
 from silo.engine.worker.protocol import Report, Stage, WorkOrder
 from silo.engine.workers import Demands, Workers
 from silo.errors import OptionError
+from silo.files.large import new_file
 from silo.files.paths import Folder, folder_at
 from silo.format.layout import INTERIM
 from silo.format.manifest import Step
 from silo.output.choose import claim_output
-from silo.output.exported_files import ExportedFiles, new_file
+from silo.output.exported_files import ExportedFiles
 from silo.output.own_files import refuse_if_read
 from silo.phrases import bad_option, counted, size_text
 from silo.report.progress import Reporter

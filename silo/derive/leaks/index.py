@@ -13,9 +13,9 @@ from silo.arrays import Array, ranges, slices
 from silo.dataset.contents.folding import hashes_between
 from silo.derive.leaks.items import TestItems
 from silo.derive.leaks.patterns import Patterns
+from silo.files.large import new_file, open_locally
 from silo.files.on_disk import sorted_hashes, zeros
 from silo.files.paths import Folder
-from silo.output.exported_files import new_file, open_locally
 from silo.text_loops import ANCHOR_SIZES, LENGTH_BITS, QuoteIndex
 
 _ANCHORS_A_SLOT = 2

@@ -54,7 +54,7 @@ PyObject *token_starts(PyObject *module, PyObject *args) {
     return starts;
 }
 
-/* Reads the tuple that quality/profiles.py makes. The profile points into it. */
+/* Reads the tuple that quality/judge.py makes. The profile points into it. */
 static int read_profile(PyObject *given, Profile *profile) {
     Py_ssize_t limit_bytes, upper_bytes, stop_bytes;
     if (!given || !PyArg_ParseTuple(given, "y#y#O&y#ipiipppp", &profile->limits, &limit_bytes, &profile->are_upper,

@@ -9,11 +9,11 @@ import xxhash
 
 from silo.arrays import Array
 from silo.engine.worker.protocol import Report, WorkOrder
+from silo.files.large import new_file
 from silo.files.paths import Folder, file_blocks, file_size
 from silo.filters.repeated_lines import Hashing
 from silo.format.layout import INTERIM
 from silo.output.choose import pending_shard
-from silo.output.exported_files import new_file
 from silo.preparing.bookkeeping import Books
 from silo.preparing.shard_maker import ShardMaker
 from silo.preparing.shard_stage import ShardStage, Stretch

@@ -13,10 +13,9 @@ from silo.errors import InputError
 from silo.files.durable import writing
 from silo.files.finding import is_data_name
 from silo.files.paged import Paged
-from silo.files.reading import BLOCK_BYTES
 from silo.output.json_lines import as_line
 from silo.phrases import flag, listing
-from silo.sources.base import BadRecord, ByteStream, Expectation, Format, peek
+from silo.sources.base import BadRecord, ByteStream, Expectation, Format, in_blocks, peek
 from silo.sources.formats import envelopes, members
 from silo.sources.formats.envelopes import Enveloped
 from silo.sources.inputs import ConvertedFile, Input, with_path_fields
@@ -59,14 +58,10 @@ class _Member(Pipe):
 
 
 def _lines(path: str, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> ByteStream:
-    lines = bytearray()
-    for source, format in _files(path, name, kind, options, wanted):
-        for line in _lines_of(source, format, source.name.removeprefix(f"{name}/")):
-            lines += line
-            if len(lines) >= BLOCK_BYTES:
-                yield bytes(lines)
-                lines.clear()
-    yield bytes(lines)
+    files = _files(path, name, kind, options, wanted)
+    return in_blocks(
+        line for source, format in files for line in _lines_of(source, format, source.name.removeprefix(f"{name}/"))
+    )
 
 
 def _lines_of(source: Input, format: Format, inner: str) -> Iterator[bytes]:

@@ -103,7 +103,7 @@ def members(head: bytes) -> dict[str, bool]:
     return {found[0]: _holds_records(start[found[1] :]) for start in starts if (found := member_at(start))}
 
 
-def array_under_key(blocks: ByteStream, key: str, name: str, guessed: bool) -> ByteStream:
+def array_under_key(blocks: ByteStream, name: str, key: str, guessed: bool) -> ByteStream:
     """Yields the array alone, after as many line feeds as stood before it, so that lines keep their numbers."""
     keys: list[str] = []
     start, is_wanted, is_known = b"", False, False

@@ -4,7 +4,7 @@ import re
 
 from silo.errors import InputError
 from silo.phrases import flag, listing
-from silo.sources.base import BadRecord, ByteStream, Expectation, Format
+from silo.sources.base import BadRecord, Expectation, Format
 from silo.sources.beginning import HEAD_BYTES, Beginning
 from silo.sources.formats.json_array import JsonArray, array_under_key, members, wrong_key
 from silo.sources.formats.jsonl import JsonLines, parse_record
@@ -33,7 +33,7 @@ def _layout(file: Beginning) -> Format:
             return JsonArray(start=file.head.index(b"[") + 1, field=field)
     key = _records_key(file.name, body, file.is_whole, file.kind, file.options, file.wanted)
     if key is not None:
-        file.convert(Conversion(_under_key, (key, file.options.json_key is None)))
+        file.convert(Conversion(array_under_key, (key, file.options.json_key is None)))
         while b"[" not in file.head and not file.is_whole:
             file.look(max(HEAD_BYTES, 2 * len(file.head)))
         return JsonArray(start=file.head.index(b"[") + 1, field=field)
@@ -42,10 +42,6 @@ def _layout(file: Beginning) -> Format:
 
         return JsonObjects(start=file.start)
     return JsonLines(start=file.start, field=field)
-
-
-def _under_key(blocks: ByteStream, name: str, key: str, is_guessed: bool) -> ByteStream:
-    return array_under_key(blocks, key, name, is_guessed)
 
 
 def _is_line_by_line(body: bytes) -> bool:

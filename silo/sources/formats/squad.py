@@ -9,7 +9,7 @@ from silo.errors import InputError
 from silo.files.durable import writing
 from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB, excerpt, listing
-from silo.sources.base import LONG_TITLE, MOST_TITLE_BYTES, ByteStream, peek
+from silo.sources.base import LONG_TITLE, MOST_TITLE_BYTES, ByteStream, in_blocks, peek
 from silo.sources.formats.json_array import member_at, member_pieces, members
 
 _HEAD_BYTES = 4096
@@ -24,17 +24,15 @@ def starts_with_article(head: bytes) -> bool:
 
 def paragraph_lines(blocks: ByteStream, name: str, with_titles: bool) -> ByteStream:
     """Turns an array of articles into JSON Lines, in which each line is an article of one paragraph."""
-    lines = bytearray()
+    return in_blocks(_pieces(blocks, name, with_titles))
+
+
+def _pieces(blocks: ByteStream, name: str, with_titles: bool) -> ByteStream:
     for number, (head, article) in enumerate(_children(blocks, name, b"["), 1):
         where = f"{name}, article {number}"
         if not head.startswith(b"{"):
             raise InputError(f"{where}: expected an object, got {excerpt(head[:80].decode(errors='replace'))}.")
-        for piece in _article_lines(article, where, with_titles):
-            lines += piece
-            if len(lines) >= BLOCK_BYTES:
-                yield bytes(lines)
-                lines.clear()
-    yield bytes(lines)
+        yield from _article_lines(article, where, with_titles)
 
 
 def _article_lines(article: ByteStream, where: str, with_titles: bool) -> ByteStream:

@@ -9,9 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from silo.errors import InputError
-from silo.files.reading import BLOCK_BYTES
 from silo.phrases import KIB, excerpt
-from silo.sources.base import ByteStream
+from silo.sources.base import ByteStream, in_blocks
 from silo.sources.beginning import Beginning
 from silo.sources.formats import web_pages
 from silo.sources.formats.envelopes import Enveloped, for_page
@@ -32,14 +31,12 @@ def open_crawl(file: Beginning) -> Enveloped:
 
 
 def _page_lines(blocks: ByteStream, name: str) -> ByteStream:
-    reader, lines = _WarcRecords(blocks, name), bytearray()
+    return in_blocks(_pieces(_WarcRecords(blocks, name)))
+
+
+def _pieces(reader: "_WarcRecords") -> ByteStream:
     while headers := reader.headers():
-        for piece in _line_of(headers, reader.content(int(headers["content-length"]))):
-            lines += piece
-            if len(lines) >= BLOCK_BYTES:
-                yield bytes(lines)
-                lines.clear()
-    yield bytes(lines)
+        yield from _line_of(headers, reader.content(int(headers["content-length"])))
 
 
 def _line_of(headers: dict[str, str], content: Iterator[bytes]) -> Iterator[bytes]:

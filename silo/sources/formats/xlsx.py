@@ -11,10 +11,9 @@ from typing import Any
 
 from silo.errors import InputError, OptionError, SiloError
 from silo.files.paths import arrow_file
-from silo.files.reading import BLOCK_BYTES
 from silo.phrases import MIB, excerpt, flag, listing, size_text
 from silo.resources.limits import require_memory
-from silo.sources.base import BadRecord, ByteStream, Record
+from silo.sources.base import BadRecord, ByteStream, Record, in_blocks
 from silo.sources.formats.delimited import Delimited
 
 # XML cannot hold these four, so no cell does.
@@ -65,17 +64,17 @@ def sheet_lines(path: str, name: str) -> ByteStream:
     require_memory(reader_bytes(path), f"{path}: reading this workbook")
     with _reading(path), arrow_file(path) as file:
         sheet = _chosen(path, openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets, name)
-        width, lines, last = min(sheet.max_column or 0, 1000), bytearray(), 0
-        for number, cells in _rows(path, sheet):
-            if number - last > _MOST_EMPTY_ROWS:
-                raise ValueError(f"it has a row with the number {number:,}")
-            lines += b"\n" * (number - last - 1)
-            lines += BETWEEN_CELLS.join([*cells, *[""] * (width - len(cells))]).encode(errors="surrogatepass") + b"\n"
-            last = max(last + 1, number)
-            if len(lines) >= BLOCK_BYTES:
-                yield bytes(lines)
-                lines.clear()
-        yield bytes(lines)
+        yield from in_blocks(_lines(path, sheet))
+
+
+def _lines(path: str, sheet: Any) -> ByteStream:
+    width, last = min(sheet.max_column or 0, 1000), 0
+    for number, cells in _rows(path, sheet):
+        if number - last > _MOST_EMPTY_ROWS:
+            raise ValueError(f"it has a row with the number {number:,}")
+        yield b"\n" * (number - last - 1)
+        yield BETWEEN_CELLS.join([*cells, *[""] * (width - len(cells))]).encode(errors="surrogatepass") + b"\n"
+        last = max(last + 1, number)
 
 
 def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:

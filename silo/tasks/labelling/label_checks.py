@@ -20,14 +20,19 @@ Shorter names, such as the tags n and N, often differ in case on purpose.
 def refuse_ambiguous_labels(settled: SettledTask, manifest: Manifest) -> None:
     problems = list(_of_numbers(settled, manifest))
     for column, field, names in _open_columns(settled, manifest):
-        problems += [*_of_marks(column, field, names), *_of_spellings(field, names), *_of_lists(field, names, settled)]
+        can_list = column not in settled.heads
+        problems += _of_marks(column, field, names, can_list)
+        problems += _of_spellings(field, names, can_list)
+        problems += _of_lists(field, names, settled)
     if problems:
         raise InputError(f"{' Also, '.join(problems)} The shards that this does not change are kept.")
 
 
 def label_advice(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
     for column, field, names in _open_columns(settled, manifest):
-        if marks := not names and {name for shard in manifest.shards for name in shard.labels.get(column, ())}:
+        if column in settled.heads:
+            yield from _advice_on_one_of_several(field, names)
+        elif marks := not names and {name for shard in manifest.shards for name in shard.labels.get(column, ())}:
             remedy = f"If it is a class, pass {_listed(*marks)}."
             yield f"every label in {field} is {min(marks)}, which is taken for none. {remedy}"
         elif len(names) == 1:
@@ -40,6 +45,14 @@ def label_advice(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
                 f"the integer labels of {field} are renumbered: {names[moved[0]]} has the id {moved[0]}. {keep}"
                 f"To accept the new ones, pass {_listed(*names)}."
             )
+
+
+def _advice_on_one_of_several(field: str, names: list[str]) -> Iterator[str]:
+    """Names no option, since none lists the classes of one of several columns."""
+    if len(names) < 2:
+        yield f"{field} has {f'only one class, {listing(names)}' if names else 'no labels'}. Check the field."
+    elif all(map(labels.is_integer, names)) and (moved := [at for at, name in enumerate(names) if int(name) != at]):
+        yield f"the integer labels of {field} are renumbered: {names[moved[0]]} has the id {moved[0]}."
 
 
 def _open_columns(settled: SettledTask, manifest: Manifest) -> Iterator[tuple[str, str, list[str]]]:
@@ -77,36 +90,39 @@ def _of_numbers(settled: SettledTask, manifest: Manifest) -> Iterator[str]:
         )
 
 
-def _of_marks(column: str, field: str, names: list[str]) -> Iterator[str]:
+def _of_marks(column: str, field: str, names: list[str], can_list: bool) -> Iterator[str]:
     """Yields a complaint if a value such as -1 may be either a class or a mark for no label.
 
     A mark is plainly a class beside its opposite alone, and -1 is one beside other negative numbers.
     """
     negatives = [name for name in names if name.startswith("-") and labels.is_integer(name)]
     marks = ["-1"] if negatives == ["-1"] and {*names} - {"-1"} not in ({"1"}, {"+1"}) else []
-    marks += ["-"] if "-" in names and "+" not in names and column == "label" else []
+    marks += ["-"] if "-" in names and "+" not in names and column != "tag" else []
     spelled = [name for name in names if name != "-" and labels.is_missing_number(name)]
     marks += spelled if all(name in spelled or labels.is_integer(name) for name in names) else []
     marks += [name for name in spelled if name.startswith("#") and name not in marks]  # A spreadsheet's errors.
     if marks and (others := [name for name in names if name not in marks]):
         as_missing = flag("missing_labels", ",".join(marks))
-        if column != "label":
+        as_class = f"pass {_listed(*names)}" if can_list else f"give it another name in a {flag('transform')}"
+        if column == "tag":
             as_missing = f"{_listed(*others)} {flag('unknown_labels', 'ignore')}"
         yield (
             f"{listing(marks)} in {field} may be a class, or may mean no label. For no label, pass {as_missing}. "
-            f"For a class, pass {_listed(*names)}."
+            f"For a class, {as_class}."
         )
 
 
-def _of_spellings(field: str, names: list[str]) -> Iterator[str]:
+def _of_spellings(field: str, names: list[str], can_list: bool) -> Iterator[str]:
     counts = Counter(labels.folded(name) for name in names if len(name) >= _LEAST_LETTERS or name.isdigit())
     if alike := [name for name in names if counts[labels.folded(name)] > 1]:
         plainest = {labels.folded(name): name for name in sorted(alike, key=_oddness, reverse=True)}
         joined = [name for name in names if name not in alike or name in plainest.values()]
-        to_join = f"pass {_listed(*joined)}" if _can_list(joined) else f"spell them alike in a {flag('transform')}"
+        to_join = f"spell them alike in a {flag('transform')}"
+        to_join = f"pass {_listed(*joined)}" if can_list and _can_list(joined) else to_join
+        to_keep = f"pass {_listed(*names)}" if can_list else "give them other names there"
         yield (
             f"classes of {field} differ only in case or form: {listing(sorted(alike, key=labels.folded), 6)}. To join "
-            f"them, {to_join}. To keep them apart, pass {_listed(*names)}."
+            f"them, {to_join}. To keep them apart, {to_keep}."
         )
 
 

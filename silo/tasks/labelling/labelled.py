@@ -99,7 +99,8 @@ class Labelled(RawText):
         def of_column(task: Labelled, column: str) -> SettledTask:
             names = {"label": recipe.class_names[column]} if column in recipe.class_names else {}
             known = {"label": first.inherited[column]} if column in first.inherited else {}
-            return SettledTask(task, known_labels=known, class_names=names, minus_one_is_missing=True)
+            has_classes = task.label_kind != "number"
+            return SettledTask(task, known_labels=known, class_names=names, minus_one_is_missing=has_classes)
 
         task = replace(self, keep_unlabelled=True)
         kinds: dict[str, Any] = {name.removeprefix(_HEAD): kind for name, kind in recipe.found.items()}
@@ -142,10 +143,12 @@ class Labelled(RawText):
         heads = {}
         for field, values in found.items():
             inherited = {"label": first.inherited[field]} if field in first.inherited else {}
-            kind = self.label_kind if self.label_kind != "separate" else None
-            kind = kind or ("number" if first.earlier.records and not inherited else None)
+            kind: Any = self.label_kind if self.label_kind != "separate" else None
+            kind = kind or first.earlier_found.get(_HEAD + field)
             own = first._replace(inherited=inherited, class_names=lambda _, field: first.class_names(field, field))
             head = replace(self, label=field, label_kind=kind, keep_unlabelled=True)._of_one_field(field, values, own)
+            if not kind:
+                _refuse_whole_decimals(field, values, head)
             heads[field] = replace(head, known_labels=head.known_labels | head.class_names | inherited)
         kinds = {field: getattr(head.task, "label_kind", "") for field, head in heads.items()}
         return SettledTask(
@@ -159,7 +162,8 @@ class Labelled(RawText):
 
     def _of_shares(self, found: dict[str, list[Any]], first: FirstRecords) -> SettledTask:
         """Settles a soft label: a probability for each field, for each place of a list, or for each name of a dict."""
-        present = [value for values in found.values() for value in values if not labels.is_missing(value)]
+        given = (value for values in found.values() for value in values)
+        present = [value for value in given if not labels.is_missing(value) and value not in labels.MINUS_ONE]
         known = self.labels or first.inherited.get("label") or []
         if len(found) == 1 and not (known and not present) and all(isinstance(value, dict) for value in present):
             return SettledTask(self)
@@ -245,6 +249,18 @@ def _are_bits(found: dict[str, list[Any]]) -> bool:
         if sum(labels.bits_of([value]) is None for value in present) > max(1, len(present) // 20):
             return False
     return True
+
+
+def _refuse_whole_decimals(field: str, values: list[Any], head: SettledTask) -> None:
+    """Refuses one of several columns whose labels, such as 1.0 and 2.0, may be classes or numbers."""
+    present = [value for value in values if not labels.is_missing_number(value)]
+    is_number = getattr(head.task, "label_kind", None) == "number"
+    if is_number and head.has_few_values and present and labels.are_whole(present):
+        raise InputError(
+            f"the labels in {excerpt(field)} are written as decimals, but all are whole, so they may be classes or "
+            f"numbers. Pass {flag('label_kind', 'class')} or {flag('label_kind', 'number')} for all fields, or make "
+            f"classes integers in a {flag('transform')}."
+        )
 
 
 def _refuse_sequences(field: str, values: list[Any]) -> None:

@@ -93,6 +93,8 @@ class RecordLabel:
 
     def _shares(self, value: Any) -> dict[str, float] | None:
         """Reads the probability of each class, and leaves out those that have none."""
+        if value in labels.MINUS_ONE:
+            return None
         items = list(value.values()) if isinstance(value, dict) else labels.items_of(value)
         if not isinstance(value, dict) and len(items) != len(self._names):
             expected = f"a probability for each of {listing(self._names)}" if self._names else "a dict of probabilities"
@@ -105,7 +107,10 @@ class RecordLabel:
             remedy += f"name a field for each, and pass {flag('label_kind', 'number')}"
             raise wrong_type(self._field, "probabilities that add up to 1", value, remedy)
         names = map(self._classes.name, value) if isinstance(value, dict) else self._names
-        found = {name: share for name, share in zip(names, shares, strict=True) if name is not None and share}
+        found: dict[str, float] = {}
+        for name, share in zip(names, shares, strict=True):
+            if name is not None and share:  # Two spellings may name one class.
+                found[name] = found.get(name, 0) + share
         return {name: found[name] / sum(found.values()) for name in sorted(found)} or None
 
     def _several(self, value: Any) -> list[str]:
