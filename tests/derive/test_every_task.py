@@ -126,8 +126,9 @@ def check_every_command(data, folder):
     """Each runs as its help shows. What it writes has only rows that it was given, or it says why it cannot."""
     rows = set(map(str, data))
     for name in (name for name in JOBS if job_class(name).source_name == "data"):
-        _, _, out, *options = job_class(name).example.split()
-        done = commands.run(name, data.path, "-o", folder / name / out, *options, "--json", status=None)
+        given, (out, *options) = map(str.split, job_class(name).example.split(" -o "))
+        named = [f"{each.partition('=')[0]}={data.path}" if "=" in each else data.path for each in given]
+        done = commands.run(name, *named, "-o", folder / name / out, *options, "--json", status=None)
         assert done.returncode == 0 or "keeps every column" in done.stderr, done.stderr
         for written in (silo.open(path.parent) for path in (folder / name).glob("**/manifest.json")):
             summary = written.summary

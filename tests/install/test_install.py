@@ -1,4 +1,4 @@
-"""Each way of installing gives a command that prepares text, chats and questions outside the checkout."""
+"""Each way of installing gives a command that prepares text, chats, questions and a crawl outside the checkout."""
 
 import json
 import os
@@ -66,3 +66,8 @@ def test_the_main_jobs(sources, tmp_path, prepare, kind, has_compiler):
         assert summary["digest"] == expected
         assert (summary["encoder"] == "kernel") == is_compiled != ("installed without its C kernel" in done.stderr)
     call(target / "bin" / "silo-prep", "inspect", "chats", "--html", "page.html", **options)
+    if is_compiled:  # The filters need the compiled part.
+        shutil.copytree(needs.ROOT / "docs" / "examples", tmp_path, dirs_exist_ok=True)
+        call(target / "bin" / "silo-prep", "run", "crawl.toml", **options)
+        pages = [page["url"] for page in silo.read(tmp_path / "prepared" / "corpus.jsonl.gz")]
+        assert len(pages) == 3 and "https://river.example/herons" in pages

@@ -53,6 +53,15 @@ def _banking():
     return [{"text": record["text"], "label": record["category"]} for record in records]
 
 
+def _intents():
+    """Asks which of four intents a message has."""
+    records, questions = _banking(), []
+    for at, record in enumerate(records):
+        choices = [records[(at + 70 * (place - at % 4)) % len(records)]["label"] for place in range(4)]
+        questions.append({"question": record["text"], "choices": choices, "answer_index": at % 4})
+    return questions
+
+
 _SOURCES = [
     _squad,
     _snli,
@@ -62,6 +71,7 @@ _SOURCES = [
     lambda: _read("chat/alpaca_en.json"),
     lambda: _read("chat/dpo_en.json"),
     lambda: _read("chat/kto_en.json"),
+    _intents,
 ]
 
 
