@@ -4,8 +4,8 @@
 
 The passages are cut from the corpus's texts, and the links are random. `--datasets` names a Python that has that
 library and `tokenizers` 1.0. It is timed in two ways: tokenizing the corpus once and storing lists of rows, and
-tokenizing every joined row, as its users' scripts do. The second would take hours, so it is timed on few questions and
-on twice as many, and extrapolated.
+tokenizing every joined row, as its users' scripts do. The second would take hours, so its last step is timed on few
+questions and extrapolated.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from measure import hardware, measure, print_header, print_row
 import silo
 
 PASSAGES, QUERIES, RANKED = 8_800_000, 500_000, 200
-FEW_QUERIES = 500
+FEW_QUERIES = 1000
 
 
 def write_texts(path, text, count, size, draw):
@@ -54,15 +54,16 @@ def batches_a_second(data):
 def with_datasets(python, how, folder, tokenizer):
     peer = Path(__file__).parent / "peers" / "join_with_datasets.py"
     shutil.rmtree(folder / "theirs", ignore_errors=True)
-    return measure([python, peer, how, folder, tokenizer, folder / "theirs"]).seconds
+    return measure([python, peer, how, folder, tokenizer, folder / "theirs"])
 
 
 def joined_with_datasets(python, folder, tokenizer, queries):
-    lines, seconds = (folder / "queries.tsv").read_text().splitlines(keepends=True), []
-    for count in (FEW_QUERIES, 2 * FEW_QUERIES):
-        (folder / "queries.tsv").write_text("".join(lines[:count]))
-        seconds.append(with_datasets(python, "joined", folder, tokenizer))
-    return seconds[0] + (seconds[1] - seconds[0]) * (queries / FEW_QUERIES - 1)
+    """The seconds that all questions would take. Reading the files and the links is paid once."""
+    lines = (folder / "queries.tsv").read_text().splitlines(keepends=True)
+    (folder / "queries.tsv").write_text("".join(lines[:FEW_QUERIES]))
+    run = with_datasets(python, "joined", folder, tokenizer)
+    last_step = float(run.printed.split()[-1])
+    return run.seconds + last_step * (queries / FEW_QUERIES - 1)
 
 
 def main():
@@ -90,7 +91,7 @@ def main():
         wait, speed = batches_a_second(silo.open(first))
         print_row("the loader's first batch", f"{wait:.1f}", f"then {speed:.0f} batches of 32 × 8 passages a second")
         if options.datasets:
-            once = with_datasets(options.datasets, "once", folder, tokenizer)
+            once = with_datasets(options.datasets, "once", folder, tokenizer).seconds
             print_row("datasets, the corpus once", f"{once:.0f}", f"{once / seconds:.1f} times as long")
             joined = joined_with_datasets(options.datasets, folder, tokenizer, queries)
             print_row("datasets, joined (extrapolated)", f"{joined:.0f}", f"{joined / seconds:.0f} times as long")

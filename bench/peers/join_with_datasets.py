@@ -1,6 +1,10 @@
-"""Joins a corpus, queries, judgments and a run with `datasets`, and tokenizes: the corpus once, or every joined row."""
+"""Joins a corpus, queries, judgments and a run with `datasets`, and tokenizes: the corpus once, or every joined row.
+
+It prints the seconds of its last step, which joins the questions.
+"""
 
 import sys
+import time
 from collections import defaultdict
 
 import datasets
@@ -44,4 +48,6 @@ positives = lists_of(load("qrels.tsv", ["qid", "zero", "pid", "grade"]))
 ranked = lists_of(load("run.txt", ["qid", "q0", "pid", "rank", "score", "tag"], " "))
 if how == "once":
     corpus.map(lambda batch: {"ids": encode(batch["text"])}, batched=True, remove_columns=["text"])
+start = time.perf_counter()
 queries.map(join, batched=True, batch_size=100, remove_columns=["text"], new_fingerprint="joined")
+print(time.perf_counter() - start)
