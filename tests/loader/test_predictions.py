@@ -41,7 +41,7 @@ def test_numbers_and_several_labels(prepare):
     assert [(one["label"], one["prediction"]) for one in numbers.predictions([[1.25], [3.0]])] == [(1.5, 1.25), (2, 3)]
     for outputs, options in (
         ([[3.0, -1, 0.2], [-1.0, -1, -1]], {}),
-        ([[0.3, 0.0, 0.2], [0.0] * 3], {}),
+        ([[0.3, 0.0, 0.2], [0.0] * 3], {"probabilities": False}),
         ([[0.9, 0.3, 0.6], [0.1] * 3], {"probabilities": True}),
         ([[0.2, 3.0, -1, -1], [-1.0] * 4], {"labels": ["WARY", "CALM", "SAD", "GLAD"]}),
         ([[1, 0, 1], [0] * 3], {}),
