@@ -57,10 +57,6 @@ class _Feed(Feed):
         self._padding_tokenizer, self.other_classes, self._classes = None, {}, {}
         self._loss, self._has_passages = loss_name(trainer.loss), view.schema.collator == "Passages"
         may_use_other_rows = not _is_known(type(trainer.loss))
-        if trainer.collate and not self._has_passages:
-            raise OptionError(
-                f"{type(trainer).__name__}: collate is for retrieval data, and these are pairs. Leave it out."
-            )
         self._collate = (trainer.collate or Passages(distinct=may_use_other_rows)) if self._has_passages else Padded()
         checks.check_parallelism(trainer)
         checks.check_ids(view, trainer.model.transformers_model, trainer.processing_class, None)
@@ -101,8 +97,9 @@ class _Feed(Feed):
             pairs = "pairs" if self.takes_joined_pairs else f"pairs with {flag('separate', True)}"
             task = view.manifest.provenance.recipe.task
             raise OptionError(f"{name}: expected retrieval data, or {pairs}, got data of the {task} task.")
-        if self._has_passages and not isinstance(self._collate, Passages):
-            raise OptionError(f"{name}: expected silo.Passages(…) as collate, since the loss joins the texts itself.")
+        # Pairs accept Passages too, since a trainer that learns from passages may be evaluated on pairs.
+        if not isinstance(self._trainer.collate, Passages | None):
+            raise OptionError(f"{name}: expected silo.Passages(…) or no collate, since the loss joins the texts.")
 
     def _check_labels(self, view: View) -> None:
         path, has_scores = view.stores[0].path, bool(view.schema.names("scores"))

@@ -117,6 +117,9 @@ def test_data_that_does_not_suit_is_refused(tiny, folder, data, prepare):
         tiny.trainer_for(folder, prepare(["a"], tokenizer=BERT), *LOSSES[0])
     with pytest.raises(silo.OptionError, match="query_prefix"):
         tiny.trainer_for(folder, data, *LOSSES[0], prompts="query: ")
+    pairs = prepare([{"sentence1": "a", "sentence2": "b", "score": 0.5}], silo.Pairs(separate=True))
+    with pytest.raises(silo.OptionError, match="or no collate"):
+        tiny.trainer_for(folder, pairs, "embedding", "CosineSimilarityLoss", collate=silo.Masked())
 
 
 def test_a_model_for_multiple_choice_trains_on_choices_and_on_passages(tiny, folder, data, prepare, tmp_path):
