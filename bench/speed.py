@@ -104,7 +104,8 @@ class Job:
         name, version = tool.split("-")
         shutil.rmtree(self.out, ignore_errors=True)
         if name == "silo":
-            options = ["--max-negatives", "0"] if self.task == "retrieval" else []
+            options = ["--allow-unknown"]  # The peers do not refuse a tokenizer that lacks a text's characters.
+            options += ["--max-negatives", "0"] if self.task == "retrieval" else []
             command = ["silo-prep", self.task, source, "-o", self.out, "-t", self.tokenizer, *options]
         else:
             self.out.mkdir()
