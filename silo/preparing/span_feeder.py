@@ -59,10 +59,11 @@ class SpanFeeder:
         # A filter that rewrites the text does so in a kept field of that name too.
         keeps_filtered = equipment.filters and equipment.rows.text_field in equipment.stage.settled.task.keep
         bare_field = None if equipment.filters.needs_records or keeps_filtered else equipment.rows.text_field
-        self.reader = SpanReader(
+        self.reader = reader = SpanReader(
             equipment.stage, order, staged, report, equipment.memory, equipment.appetite, bare_field
         )
-        self.books = Books(equipment.stage, order, pending, lambda: self.reader.bytes_done)
+        # A lambda that named `self` would make a cycle, and so keep this span's labels and buffers long after its end.
+        self.books = Books(equipment.stage, order, pending, lambda: reader.bytes_done)
         self.tally = Tally(self.books.counts)
         self._texts: dict[int, str] = {}
         """Of the records that are being filtered, by their numbers, if those that go are listed with their text."""

@@ -89,10 +89,10 @@ class SpanReader:
         """Yields the chunks of one stretch. `before_unusual` is called before one that is large or suspect."""
         stretch = self.order.stretches[index]
         self._hasher, self._bytes_before = stretch.format.hasher(), self.bytes_done
-        self._chunker = Chunker(stretch.format, self.chunk_bytes, self._can_hold, self._stage.give_up_bytes)
+        chunker = Chunker(stretch.format, self.chunk_bytes, self._can_hold, self._stage.give_up_bytes)
         skipped = 0 if stretch.start else stretch.format.start
-        for chunk in self._chunker.chunks(self._blocks(stretch), skipped, stretch.last):
-            place = Place(index, chunk.line, self._chunker.lines)
+        for chunk in chunker.chunks(self._blocks(stretch), skipped, stretch.last):
+            place = Place(index, chunk.line, chunker.lines)
             is_large = chunk.size > 2 * self.chunk_bytes()
             if is_large or self.is_suspect(place):
                 before_unusual()
@@ -103,11 +103,12 @@ class SpanReader:
             portion = [Portion(place, chunk.size, records)]
             del chunk, records
             yield portion.pop()
+        self._lines = chunker.lines
 
     def part(self, index: int, records: int) -> Part:
         """Describes the stretch that was read last."""
         stretch = self.order.stretches[index]
-        digest, lines, in_rows = self._hasher.hexdigest(), self._chunker.lines, stretch.decoding.counts_rows
+        digest, lines, in_rows = self._hasher.hexdigest(), self._lines, stretch.decoding.counts_rows
         end = stretch.start + (lines if in_rows else self.bytes_done - self._bytes_before)
         repeats = xxh3_64_hexdigest(stretch.repeats) if stretch.repeats else ""
         return Part(

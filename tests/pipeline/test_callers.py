@@ -1,5 +1,6 @@
 """The pool works from anywhere, and leaves its caller alone."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import threading
 
 import pytest
 
+import silo
+from silo.preparing.row_sink import RowSink
+from silo.preparing.span_reader import SpanReader
 from support import commands
 from support.texts import write
 
@@ -104,3 +108,16 @@ def test_ray_is_imported_only_when_asked_for_and_missing_says_what_to_install(co
     write(tmp_path / "without" / "sitecustomize.py", "import sys; sys.modules['ray'] = None")
     done = commands.run(*job, "--executor", "ray", status=2, env={"PYTHONPATH": str(tmp_path / "without")})
     assert "pip install ray" in done.stderr
+
+
+def test_what_a_span_holds_is_freed_without_the_collector(prepare, tmp_path):
+    """Workers seldom collect cycles, so each span's labels would otherwise stay until the limit is reached."""
+    source = write(tmp_path / "in.jsonl", '{"text": "a", "label": "x"}\n{"text": "b", "label": "y"}\n')
+    gc.collect()
+    gc.disable()
+    try:
+        prepare(source, silo.Text(label="label"))
+        left = [each for each in gc.get_objects() if type(each) in (RowSink, SpanReader)]
+    finally:
+        gc.enable()
+    assert left == []
