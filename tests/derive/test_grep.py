@@ -30,6 +30,7 @@ def test_it_equals_a_search_of_real_text_in_many_scripts(prepare, task):
         assert origins(data, wanted) == [at for at, own in enumerate(texts) if wanted in own]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("model", [BERT, GPT2, XLMR])
 def test_inside_words_and_across_tokens_but_not_across_records(prepare, model):
     texts = ["the unbelievable heron", "waits; we don't believe it", "a heron waits", "herons", "see [SEP] and </s>"]

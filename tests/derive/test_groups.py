@@ -57,6 +57,7 @@ RECORDS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", RECORDS)
 def test_a_shared_input_stays_together(prepare, divide_by, name):
     task, make = RECORDS[name]

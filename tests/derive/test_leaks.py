@@ -39,6 +39,7 @@ def between(text, first, end):
     return " ".join(text.split()[first:end])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("tokenizer", [BERT, ROBERTA, XLMR, T5, SMOLLM, *GENERATED])
 def test_no_tokenizer_case_punctuation_or_wrapping_decides(leaks, prepare, tokenizer):
     quotes = [

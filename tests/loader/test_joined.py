@@ -56,6 +56,7 @@ def test_unshuffled_sequences_are_the_joined_rows(prepare, pack, shuffle):
     }
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("_small_pools")
 @pytest.mark.parametrize("resident_bytes", [2**30, 0], ids=["mapped", "read directly"])
 @pytest.mark.parametrize("shuffle", [True, silo.Blocks(rows=4, at_once=2)], ids=["all", "blocks"])

@@ -9,6 +9,8 @@ from support import commands
 from support.commands import Running, wait_for
 from support.texts import write
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def large(corpus, tmp_path_factory, bert):

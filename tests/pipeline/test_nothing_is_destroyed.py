@@ -14,6 +14,8 @@ from support import commands
 from support.reference import BERT, GPT2, tokenizer_file
 from support.texts import column, sentences, write
 
+pytestmark = pytest.mark.thorough
+
 COMMANDS = {
     "text": lambda place, out: ["text", place / "raw.jsonl", "-t", tokenizer_file(GPT2), "-o", out],
     "like": lambda place, out: ["text", place / "raw.jsonl", "--like", place / "data", "-o", out],

@@ -9,6 +9,7 @@ from support.reference import BERT, GPT2, IS_NEW, MODERNBERT, XLMR, reference
 from support.texts import awkward_texts, column, in_contexts, without_specials, write
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("kind", "options", "env"),
     [

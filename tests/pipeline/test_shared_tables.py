@@ -13,6 +13,8 @@ from support.pipelines import split
 from support.reference import BERT, GPT2, Reference, edited, reference
 from support.texts import column, sentences, write
 
+pytestmark = pytest.mark.thorough
+
 LOOK = "support.hooks:look_around"
 
 

@@ -26,6 +26,7 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_slices_are_even_and_the_last_publishes(prepare, tmp_path, divide, layout):
     inputs, out = laid_out(tmp_path / "in", RECORDS, layout), tmp_path / "array"

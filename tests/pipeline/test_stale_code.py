@@ -6,6 +6,8 @@ import silo
 from support import commands
 from support.texts import column, write
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture
 def transformed(tmp_path, bert):
