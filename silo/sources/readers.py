@@ -5,6 +5,7 @@ import pkgutil
 import re
 from typing import Any, NamedTuple
 
+from silo.errors import InputError
 from silo.sources import compression
 
 
@@ -78,4 +79,7 @@ def reader_of_file(name: str, head: bytes, given: str | None) -> str | None:
     if by_magic == "zip" and "xlsx" in (by_suffix, given):
         return "xlsx"
     found = by_magic or by_suffix
-    return found if not given or (found and READERS[found].is_archive and not READERS[given].is_archive) else given
+    kind = found if not given or (found and READERS[found].is_archive and not READERS[given].is_archive) else given
+    if kind and kind != "tar" and READERS[kind].opens_file and (wrapper := compression.compression_of(head)):
+        raise InputError(f"{name}: expected {kind}, got a file that is compressed with {wrapper}. Decompress it first.")
+    return kind

@@ -103,6 +103,30 @@ def test_an_archive_gives_its_folders_records(prepare, tmp_path, kind):
     assert sorted(column(prepare(archive, workers=2))) == sorted(column(prepare(folder)))
 
 
+@pytest.mark.parametrize("name", ["first.parquet", "second.parquet"])
+def test_an_error_names_the_member_and_not_its_copy(name, tmp_path):
+    pq.write_table(pa.table({"text": ["one"]}), whole := write(tmp_path / "in/middle.parquet", b""))
+    write(tmp_path / "in" / name, whole.read_bytes()[:-20])
+    with pytest.raises(silo.InputError, match=rf"\.zip/{name}: expected a whole Parquet file"):
+        list(silo.read(archived(tmp_path / "in", "zip")))
+
+
+def test_an_error_in_the_middle_of_a_member_names_it_too(tmp_path):
+    table = pa.table({"text": [f"line {at:06}" for at in range(200_000)]})
+    options = {"compression": "none", "write_page_checksum": True, "row_group_size": 10_000, "write_statistics": False}
+    pq.write_table(table, member := write(tmp_path / "in/a.parquet", b""), **options)
+    write(member, member.read_bytes().replace(b"line 199999", b"line 199990"))
+    with pytest.raises(silo.InputError, match=r"\.zip/a\.parquet: expected a whole Parquet file"):
+        list(silo.read(archived(tmp_path / "in", "zip")))
+
+
+def test_a_table_that_was_compressed_afterwards_is_not_called_damaged(tmp_path):
+    pq.write_table(pa.table({"text": ["one"]}), inside := tmp_path / "a.parquet.gz", compression="gzip")
+    assert list(silo.read(inside)) == [{"text": "one"}]
+    with pytest.raises(silo.InputError, match=r"b\.parquet\.gz: .* compressed with gzip\. Decompress it first"):
+        list(silo.read(write(tmp_path / "b.parquet.gz", gzip.compress(inside.read_bytes()))))
+
+
 def test_a_folder_for_each_class_inside_an_archive(prepare, tmp_path):
     for name in ("good/1.txt", "bad/2.txt"):
         write(tmp_path / "in" / name, "a\nreview")
