@@ -90,8 +90,9 @@ def stamps_of(inputs: Iterable[Input]) -> Iterator[str]:
 
 
 class File(Input):
-    def __init__(self, name: str, options: ReadOptions, wanted: Expectation) -> None:
-        self.name, self.location = name, location_of(name)
+    def __init__(self, name: str, options: ReadOptions, wanted: Expectation, path: str | None = None) -> None:
+        """Takes the file that `name` stands for. Its bytes are read from `path`, if they are kept elsewhere."""
+        self.name, self.location = name, location_of(path or name)
         self._options, self._wanted = options, wanted
         self._first_stamp = self.stamp()
         self.size = int(self._first_stamp.split(":")[0])
@@ -192,8 +193,10 @@ class TextFile(File):
 class ConvertedFile(File):
     """A file that its reader opens by its path and turns into lines, such as a table or an archive."""
 
-    def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
-        super().__init__(name, options, wanted)
+    def __init__(
+        self, name: str, kind: str, options: ReadOptions, wanted: Expectation, path: str | None = None
+    ) -> None:
+        super().__init__(name, options, wanted, path)
         self._kind = kind
 
     @abstractmethod

@@ -80,6 +80,7 @@ def reader_of_file(name: str, head: bytes, given: str | None) -> str | None:
         return "xlsx"
     found = by_magic or by_suffix
     kind = found if not given or (found and READERS[found].is_archive and not READERS[given].is_archive) else given
-    if kind and kind != "tar" and READERS[kind].opens_file and (wrapper := compression.compression_of(head)):
+    must_seek = kind and READERS[kind].opens_file and kind != "tar"  # A tar archive is read from start to end.
+    if must_seek and (wrapper := compression.compression_of(head)):
         raise InputError(f"{name}: expected {kind}, got a file that is compressed with {wrapper}. Decompress it first.")
     return kind

@@ -56,7 +56,7 @@ def test_a_text_column_becomes_the_bytes_that_its_rows_would(tmp_path, kind, nul
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=2500)
     expected = b"".join(objects.json_lines(table.select(["text"]).to_pylist(), "x"))
     for rows in (
-        list(columnar.parquet_rows(str(tmp_path / "in.parquet"), Expectation(), 0, None)),
+        list(columnar.parquet_rows(str(tmp_path / "in.parquet"), "x", Expectation(), 0, None)),
         list(columnar.table_rows(table, "x", Expectation())),
     ):
         assert b"".join(objects.json_lines(rows, "x")) == expected and len(rows) < len(table) / 4

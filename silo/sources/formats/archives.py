@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from silo.errors import InputError, SiloError
+from silo.errors import InputError
 from silo.files.durable import writing
 from silo.files.finding import is_data_name
 from silo.files.paged import Paged
@@ -37,8 +37,7 @@ class Archive(ConvertedFile):
         """The format of its first file, and the memory that it takes to read that."""
         with contextlib.closing(_files(self.location, self.name, *self._conversion().arguments)) as files:
             source, format = next(files)
-            with _naming(source.name, instead_of=source.location):
-                return replace(format, path_fields=()), source.reader_bytes
+            return replace(format, path_fields=()), source.reader_bytes
 
     def _own_format(self) -> Format:
         first = self._first[0]
@@ -59,23 +58,10 @@ class _Member(Pipe):
 
 
 def _lines(path: str, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> ByteStream:
-    return in_blocks(_lines_of_all(_files(path, name, kind, options, wanted), name))
-
-
-def _lines_of_all(files: Iterator[tuple[Input, Format]], name: str) -> Iterator[bytes]:
-    for source, format in files:
-        with _naming(source.name, instead_of=source.location):
-            yield from _lines_of(source, format, source.name.removeprefix(f"{name}/"))
-
-
-@contextlib.contextmanager
-def _naming(member: str, instead_of: str) -> Iterator[None]:
-    """Makes errors name a member, and not the temporary copy that its reader has opened."""
-    try:
-        yield
-    except SiloError as error:
-        error.args = (str(error).replace(instead_of, member),)
-        raise
+    files = _files(path, name, kind, options, wanted)
+    return in_blocks(
+        line for source, format in files for line in _lines_of(source, format, source.name.removeprefix(f"{name}/"))
+    )
 
 
 def _lines_of(source: Input, format: Format, inner: str) -> Iterator[bytes]:
@@ -106,9 +92,7 @@ def _files(
                     copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="silo-"))
                     copy.writelines(blocks)
                     copy.flush()
-                stack.enter_context(_naming(shown, instead_of=copy.name))
-                source = READERS[own_kind].load()(copy.name, own_kind, options, wanted)
-                source.name = shown
+                source = READERS[own_kind].load()(shown, own_kind, options, wanted, copy.name)
             yield source, with_path_fields(source, source.format, inner, wanted, is_in_archive=True)
 
 

@@ -65,7 +65,7 @@ def release_memory() -> None:
     pa.default_memory_pool().release_unused()
 
 
-def parquet_layout(path: str, wanted: Expectation) -> RowLayout:
+def parquet_layout(path: str, name: str, wanted: Expectation) -> RowLayout:
     """Reads from a Parquet file's footer where its row groups start, and how large their used columns are."""
     import pyarrow.parquet as pq
 
@@ -74,7 +74,7 @@ def parquet_layout(path: str, wanted: Expectation) -> RowLayout:
             footer = pq.read_metadata(file)
         return RowLayout.of_footer(footer, set(_used(footer.schema.to_arrow_schema().names, wanted)))
     except _faults() as error:
-        raise _not_whole(path, "parquet", error) from error
+        raise _not_whole(name, "parquet", error) from error
 
 
 def _faults() -> tuple[type[Exception], ...]:
@@ -84,12 +84,12 @@ def _faults() -> tuple[type[Exception], ...]:
     return pa.ArrowException, OSError, ValueError, ArithmeticError, LookupError
 
 
-def _not_whole(path: str, kind: str, error: Exception) -> InputError:
+def _not_whole(name: str, kind: str, error: Exception) -> InputError:
     remedy = f"Fetch it again, or name its {flag('format')}."
-    return InputError(f"{path}: expected a whole {kind.title()} file ({error}). {remedy}")
+    return InputError(f"{name}: expected a whole {kind.title()} file ({error}). {remedy}")
 
 
-def declared_by(path: str, kind: str) -> Declared:
+def declared_by(path: str, name: str, kind: str) -> Declared:
     import pyarrow as pa
 
     try:
@@ -106,7 +106,7 @@ def declared_by(path: str, kind: str) -> Declared:
             first = next(batches, None) if ordered_columns(schema) else None
             return Declared.by_schema(schema) if first is None else Declared.by_schema(schema).with_orders(first)
     except _faults() as error:
-        raise _not_whole(path, kind, error) from error
+        raise _not_whole(name, kind, error) from error
 
 
 def lacks_end_marker(path: str) -> bool:
@@ -120,23 +120,23 @@ def _is_stream(file: Any) -> bool:
     return start != b"ARROW1"
 
 
-def arrow_rows(path: str, wanted: Expectation) -> Iterator[Any]:
+def arrow_rows(path: str, name: str, wanted: Expectation) -> Iterator[Any]:
     import pyarrow as pa
 
     try:
         with arrow_file(path, mapped=True) as file:
             schema = (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
-            yield from _rows(_arrow_batches(file, _used(schema.names, wanted)), wanted, path)
+            yield from _rows(_arrow_batches(file, _used(schema.names, wanted)), wanted, name)
     except _faults() as error:
-        raise _not_whole(path, "arrow", error) from error
+        raise _not_whole(name, "arrow", error) from error
 
 
-def parquet_rows(path: str, wanted: Expectation, start: int, end: int | None) -> Iterator[Any]:
+def parquet_rows(path: str, name: str, wanted: Expectation, start: int, end: int | None) -> Iterator[Any]:
     """Yields the rows from the number `start` up to `end`, or else to the last."""
     try:
-        yield from _rows(batches_between(path, partial(_used, wanted=wanted), wanted, start, end), wanted, path)
+        yield from _rows(batches_between(path, partial(_used, wanted=wanted), wanted, start, end), wanted, name)
     except _faults() as error:
-        raise _not_whole(path, "parquet", error) from error
+        raise _not_whole(name, "parquet", error) from error
 
 
 def _arrow_batches(file: Any, columns: list[str]) -> Iterator[Any]:

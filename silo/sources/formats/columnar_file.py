@@ -27,7 +27,7 @@ class ColumnarFile(ConvertedFile):
 
     @cached_property
     def declared(self) -> Declared:
-        return columnar.declared_by(self.location, self._kind)
+        return columnar.declared_by(self.location, self.name, self._kind)
 
     def head(self, size: int) -> tuple[bytes, bool]:
         head = super().head(size)
@@ -36,8 +36,10 @@ class ColumnarFile(ConvertedFile):
 
 
 class ArrowFile(ColumnarFile):
-    def __init__(self, name: str, kind: str, options: ReadOptions, wanted: Expectation) -> None:
-        super().__init__(name, kind, options, wanted)
+    def __init__(
+        self, name: str, kind: str, options: ReadOptions, wanted: Expectation, path: str | None = None
+    ) -> None:
+        super().__init__(name, kind, options, wanted, path)
         if not options.format and columnar.lacks_end_marker(self.location):
             raise InputError(
                 f"{name}: the Arrow stream has no end marker, so it is probably cut off. Fetch or write it again. If "
@@ -70,7 +72,7 @@ class ParquetFile(ColumnarFile):
 
     @cached_property
     def row_layout(self) -> RowLayout:
-        return columnar.parquet_layout(self.location, self._wanted)
+        return columnar.parquet_layout(self.location, self.name, self._wanted)
 
     @property
     def reader_bytes(self) -> int:
@@ -89,8 +91,8 @@ class ParquetFile(ColumnarFile):
 
 
 def _arrow_lines(path: str, name: str, wanted: Expectation) -> ByteStream:
-    return json_lines(columnar.arrow_rows(path, wanted), name)
+    return json_lines(columnar.arrow_rows(path, name, wanted), name)
 
 
 def _parquet_lines(path: str, name: str, wanted: Expectation, start: int, end: int | None) -> ByteStream:
-    return json_lines(columnar.parquet_rows(path, wanted, start, end), name)
+    return json_lines(columnar.parquet_rows(path, name, wanted, start, end), name)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
-from silo.sources.base import ByteStream, Format
+from silo.sources.base import Format
 from silo.sources.beginning import HEAD_BYTES
 from silo.sources.formats import xlsx
 from silo.sources.formats.dialect import sniff_table
@@ -21,11 +21,7 @@ class Workbook(ConvertedFile):
 
     @cached_property
     def reader_bytes(self) -> int:
-        return xlsx.reader_bytes(self.location)
+        return xlsx.reader_bytes(self.location, self.name)
 
     def _conversion(self) -> Conversion:
-        return Conversion(_sheet_lines, (self._options.sheet or "",))
-
-
-def _sheet_lines(path: str, name: str, sheet: str) -> ByteStream:
-    return xlsx.sheet_lines(path, sheet)
+        return Conversion(xlsx.sheet_lines, (self._options.sheet or "",))

@@ -46,30 +46,30 @@ class Sheet(Delimited):
         return {name: cell.translate(_BACK) for name, cell in record.items()}
 
 
-def reader_bytes(path: str) -> int:
+def reader_bytes(path: str, name: str) -> int:
     """Estimates the memory to read a workbook.
 
     All the texts of a workbook stand in one table, which is held while it is read.
     """
-    with _reading(path), arrow_file(path) as file, zipfile.ZipFile(file) as archive:
+    with _reading(name), arrow_file(path) as file, zipfile.ZipFile(file) as archive:
         return _LIBRARY_BYTES + 4 * sum(one.file_size for one in archive.infolist() if "sharedStrings" in one.filename)
 
 
-def sheet_lines(path: str, name: str) -> ByteStream:
-    """Yields a sheet's rows as lines. Without a `name`, the workbook must have one sheet with anything in it."""
+def sheet_lines(path: str, name: str, title: str) -> ByteStream:
+    """Yields a sheet's rows as lines. Without a `title`, the workbook must have one sheet with anything in it."""
     if importlib.util.find_spec("openpyxl") is None:
-        raise OptionError(f"{path}: reading a workbook needs openpyxl: pip install openpyxl")
+        raise OptionError(f"{name}: reading a workbook needs openpyxl: pip install openpyxl")
     import openpyxl
 
-    require_memory(reader_bytes(path), f"{path}: reading this workbook")
-    with _reading(path), arrow_file(path) as file:
-        sheet = _chosen(path, openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets, name)
-        yield from in_blocks(_lines(path, sheet))
+    require_memory(reader_bytes(path, name), f"{name}: reading this workbook")
+    with _reading(name), arrow_file(path) as file:
+        sheet = _chosen(name, openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets, title)
+        yield from in_blocks(_lines(name, sheet))
 
 
-def _lines(path: str, sheet: Any) -> ByteStream:
+def _lines(name: str, sheet: Any) -> ByteStream:
     width, last = min(sheet.max_column or 0, 1000), 0
-    for number, cells in _rows(path, sheet):
+    for number, cells in _rows(name, sheet):
         if number - last > _MOST_EMPTY_ROWS:
             raise ValueError(f"it has a row with the number {number:,}")
         yield b"\n" * (number - last - 1)
@@ -77,7 +77,7 @@ def _lines(path: str, sheet: Any) -> ByteStream:
         last = max(last + 1, number)
 
 
-def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _rows(name: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
     """Yields the rows that a sheet stores, with their numbers. Its own `iter_rows` would keep each one's attributes."""
     from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
@@ -93,7 +93,7 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
     book = sheet.parent
     dates = {"epoch": book.epoch, "date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
     with sheet._get_source() as file:
-        source = _WithinMemory(file, path)
+        source = _WithinMemory(file, name)
         parser = Parser(source, sheet._shared_strings, data_only=True, **dates)
         for number, cells in parser.parse():
             parser.row_dimensions.clear()
@@ -105,26 +105,26 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
 class _WithinMemory:
     """A sheet's XML. It stops at a row that would not fit, since the parser holds a row whole."""
 
-    def __init__(self, file: Any, path: str) -> None:
-        self._file, self._path, self.row_bytes = file, path, 0
+    def __init__(self, file: Any, name: str) -> None:
+        self._file, self._name, self.row_bytes = file, name, 0
 
     def read(self, size: int) -> bytes:
         before, self.row_bytes = self.row_bytes, self.row_bytes + size
         if self.row_bytes // MIB > before // MIB:
-            what = f"{self._path}: a row of over {size_text(self.row_bytes)}"
+            what = f"{self._name}: a row of over {size_text(self.row_bytes)}"
             require_memory(_COPIES_OF_A_CELL * self.row_bytes, what)
         return self._file.read(size)
 
 
-def _chosen(path: str, sheets: list[Any], name: str) -> Any:
-    if name:
-        found = [sheet for sheet in sheets if sheet.title == name]
+def _chosen(name: str, sheets: list[Any], title: str) -> Any:
+    if title:
+        found = [sheet for sheet in sheets if sheet.title == title]
     else:
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        found = [sheet for sheet in visible if any(cells for _, cells in _rows(path, sheet))] or visible[:1]
+        found = [sheet for sheet in visible if any(cells for _, cells in _rows(name, sheet))] or visible[:1]
     if len(found) != 1:
         titles = listing(sheet.title for sheet in found or sheets)
-        raise InputError(f"{path}: expected one sheet to read, found {titles}. Choose with {flag('sheet')}.")
+        raise InputError(f"{name}: expected one sheet to read, found {titles}. Choose with {flag('sheet')}.")
     return found[0]
 
 
@@ -138,10 +138,10 @@ def _as_text(value: Any) -> str:
 
 
 @contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (SiloError, MemoryError):
         raise
     except Exception as error:  # The zip and XML libraries' own come through.
-        raise InputError(f"{path}: expected a whole .xlsx workbook ({error}). Save it again, or as CSV.") from error
+        raise InputError(f"{name}: expected a whole .xlsx workbook ({error}). Save it again, or as CSV.") from error
